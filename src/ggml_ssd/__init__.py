@@ -1,0 +1,18 @@
+"""Faster Mamba-2 and Nemotron-H prefill for an unmodified llama.cpp."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ggml_ssd.library import library_path
+
+if TYPE_CHECKING:
+    from ggml_ssd.ops import scan
+
+__all__ = ["library_path", "scan"]
+
+
+def __getattr__(name: str) -> Any:
+    # `scan` brings in NumPy, which `ggml-ssd run` should not wait for.
+    if name == "scan":
+        return import_module("ggml_ssd.ops").scan
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

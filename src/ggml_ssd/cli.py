@@ -1,0 +1,68 @@
+"""The `ggml-ssd` command line: finds the commands, parses the arguments and reports errors."""
+
+import argparse
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+
+from ggml_ssd import commands
+from ggml_ssd.errors import UserError
+
+
+def _version() -> str:
+    try:
+        return metadata.version("ggml-ssd")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command in `ggml_ssd.commands`."""
+    parser = argparse.ArgumentParser(
+        prog="ggml-ssd", description="Faster Mamba-2 and Nemotron-H prefill for an unmodified llama.cpp."
+    )
+    parser.add_argument("--version", action="version", version=f"ggml-ssd {_version()}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for entry in pkgutil.iter_modules(commands.__path__):
+        if entry.name.startswith("_"):
+            continue
+        module = import_module(f"{commands.__name__}.{entry.name}")
+        description = (module.__doc__ or entry.name).strip()
+        subparser = subparsers.add_parser(
+            entry.name,
+            help=description.splitlines()[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        subparser.add_argument("--json", action="store_true", help="print the result as JSON")
+        module.add_arguments(subparser)
+        subparser.set_defaults(run_command=module.run)
+    return parser
+
+
+def _fail(message: str) -> int:
+    print(f"ggml-ssd: error: {message}", file=sys.stderr)
+    return 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    args = build_parser().parse_args(argv)
+    try:
+        status: int = args.run_command(args)
+        sys.stdout.flush()
+    except UserError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        # The reader has gone, as in `| head`. Python flushes stdout once more at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error))
+    except KeyboardInterrupt:
+        print("ggml-ssd: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return status

@@ -1,0 +1,76 @@
+"""One llama.cpp installation, and the environments in which its tools run."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ggml_ssd.errors import UserError
+from ggml_ssd.library import library_path
+
+BASE_LIBRARY = "libggml-base.so"
+
+# Tools that llama.cpp has renamed, under their present names.
+_FORMER_NAMES = {"ggml-rpc-server": "rpc-server"}
+
+
+@dataclass(frozen=True)
+class Host:
+    """A llama.cpp: a build tree, an unpacked release, a conda prefix, or a pip target folder."""
+
+    bin_dir: Path
+    lib_dir: Path  # holds libggml*; bin_dir when none was found
+
+    @classmethod
+    def at(cls, directory: Path) -> "Host":
+        """The host in `directory`, which holds the tools itself, or in bin/ or build/bin/."""
+        if not directory.is_dir():
+            raise UserError(f"the host {directory} is not a folder")
+        directory = directory.resolve()
+        for bin_dir in (directory / "bin", directory / "build" / "bin", directory):
+            if any(_is_program(path) for path in bin_dir.glob("llama-*")):
+                return cls(bin_dir, _find_lib_dir(bin_dir))
+        raise UserError(f"{directory} holds no llama.cpp tools (llama-cli, llama-bench...), nor does its bin/")
+
+    def find_tool(self, name: str) -> Path | None:
+        """The path of a tool such as "llama-bench", if this host has it."""
+        candidates = (self.bin_dir / name, self.bin_dir / _FORMER_NAMES.get(name, name))
+        return next(filter(_is_program, candidates), None)
+
+    def tool(self, name: str) -> Path:
+        """The path of a tool that is needed."""
+        if path := self.find_tool(name):
+            return path
+        raise UserError(f"the llama.cpp in {self.bin_dir} has no {name}: name another with --host, or build that tool")
+
+    def library(self, name: str) -> Path | None:
+        """The path of a shared library such as "libggml.so", with or without a version, if this host has it."""
+        return min(self.lib_dir.glob(f"{name}*"), default=None)
+
+    def environment(self) -> dict[str, str]:
+        """This process's environment, changed so that the host's tools find their libraries and run as stock."""
+        environment = dict(os.environ)
+        if "ggml-ssd" in Path(environment.get("GGML_BACKEND_PATH", "")).name:
+            del environment["GGML_BACKEND_PATH"]
+        # Tools that pip installed carry no run path. Other layouts do, and their lib/ may hold a libstdc++ or the like.
+        if (self.bin_dir.parent / "llama_cpp").is_dir():
+            paths = (str(self.lib_dir), environment.get("LD_LIBRARY_PATH", ""))
+            environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+        return environment
+
+    def backend_environment(self, stats_file: Path | None = None) -> dict[str, str]:
+        """The same with the backend loaded, writing its counters to `stats_file` if that is given."""
+        environment = self.environment() | {"GGML_BACKEND_PATH": str(library_path())}
+        if stats_file:
+            environment["GGML_SSD_STATS"] = str(stats_file)
+        return environment
+
+
+def _is_program(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.X_OK)
+
+
+def _find_lib_dir(bin_dir: Path) -> Path:
+    prefix = bin_dir.parent
+    # The last two are Debian's multiarch folders.
+    candidates = [bin_dir, prefix / "lib", prefix / "lib64", *prefix.glob("lib/*-gnu"), *prefix.glob("lib/*-gnu/ggml")]
+    return next((path for path in candidates if any(path.glob(f"{BASE_LIBRARY}*"))), bin_dir)

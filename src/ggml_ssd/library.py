@@ -1,0 +1,43 @@
+"""Finds libggml-ssd.so, and reads what it reports."""
+
+import ctypes
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ggml_ssd.errors import UserError
+
+LIBRARY_NAME = "libggml-ssd.so"
+
+
+def library_path() -> Path:
+    """The absolute path of the backend: GGML_SSD_LIBRARY if that is set, or else the installed copy."""
+    if override := os.environ.get("GGML_SSD_LIBRARY"):
+        if not Path(override).is_file():
+            raise UserError(f"GGML_SSD_LIBRARY names {override}, which is not a file")
+        return Path(override).absolute()
+    # An editable install spreads the package over two folders: the source's and the built files'.
+    from ggml_ssd import __path__ as package_dirs
+
+    for directory in package_dirs:
+        if (path := Path(directory, "lib", LIBRARY_NAME)).is_file():
+            return path.absolute()
+    raise UserError(f"{LIBRARY_NAME} is not installed: run `pip install .` in the checkout, or set GGML_SSD_LIBRARY")
+
+
+def _report(function_name: str) -> dict[str, Any]:
+    function = ctypes.CDLL(str(library_path()))[function_name]
+    function.restype = ctypes.c_char_p
+    report: dict[str, Any] = json.loads(function())
+    return report
+
+
+def describe() -> dict[str, Any]:
+    """The build, the GPUs, the settings, and the host that has loaded the backend in this process, if one has."""
+    return _report("ggml_ssd_describe")
+
+
+def stats() -> dict[str, Any]:
+    """This process's counters: what was taken, on which path, and what was declined."""
+    return _report("ggml_ssd_stats")

@@ -1,0 +1,52 @@
+"""Fixtures for all tests: real hosts, the faulty library, and the `gpu` marker."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+from ggml_ssd import library
+from ggml_ssd.hosts import Host, cache
+
+
+@functools.cache
+def _gpu_problem():
+    cuda = library.describe()["cuda"]
+    return None if cuda["gpus"] else cuda["problem"] or "no CUDA device"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := _gpu_problem()):
+        if os.environ.get("GGML_SSD_REQUIRE_GPU") == "1":
+            pytest.fail(f"GGML_SSD_REQUIRE_GPU is set, but: {problem}", pytrace=False)
+        pytest.skip(problem)
+
+
+@pytest.fixture(scope="session")
+def host():
+    """llama-cpp-python's llama.cpp, with all its tools. GGML_SSD_HOST names another copy."""
+    if directory := os.environ.get("GGML_SSD_HOST"):
+        return Host.at(Path(directory))
+    return _installed(cache.pypi_dir(cuda=True), cache.pypi_dir(cuda=False))
+
+
+@pytest.fixture(scope="session", params=[9222, 7700], ids="conda-{}".format)
+def conda_host(request):
+    """Each of the older builds, from conda-forge."""
+    return _installed(cache.conda_dir(request.param))
+
+
+def _installed(*directories):
+    for directory in filter(cache.is_installed, directories):
+        return Host.at(directory)
+    pytest.fail(f"{directories[-1]} is not installed: scripts/test installs every host", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def faulty_library():
+    """The path of the build of the backend that obeys GGML_SSD_FAULT."""
+    path = library.library_path().with_name("libggml-ssd-faulty.so")
+    if not path.is_file():
+        pytest.fail(f"{path} is missing: build with -DGGML_SSD_TESTS=ON, as scripts/test does", pytrace=False)
+    return path
