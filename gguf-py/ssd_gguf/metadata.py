@@ -1,0 +1,74 @@
+"""The GGUF keys that describe a model's architecture."""
+
+from gguf import GGUFWriter
+
+from .spec import ATTENTION, EXPERTS, MLP, PARALLEL, Attention, Experts, Family, ModelSpec, Scales, Ssm
+
+
+def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
+    writer.add_block_count(len(spec.layers))
+    writer.add_context_length(spec.n_ctx)
+    writer.add_embedding_length(spec.n_embd)
+    writer.add_vocab_size(spec.n_vocab)
+    writer.add_layer_norm_rms_eps(spec.norm_eps)
+    _add_ssm(writer, spec.ssm)
+
+    n_ff = spec.experts.n_ff if spec.experts else spec.n_ff
+    if spec.family is Family.NEMOTRON_H:
+        # llama.cpp tells this family's layers apart by which of n_ff and n_head_kv is zero.
+        writer.add_feed_forward_length([n_ff if kind in (MLP, EXPERTS) else 0 for kind in spec.layers])
+        writer.add_layer_norm_eps(spec.norm_eps)
+    else:
+        writer.add_feed_forward_length(n_ff)
+
+    if spec.attention:
+        _add_attention(writer, spec.attention, spec.layers)
+    else:
+        # Build 9222 reads the number of SSM heads from this key. The others ignore it.
+        writer.add_head_count(spec.ssm.n_head)
+    if spec.experts:
+        _add_experts(writer, spec.experts, spec.family)
+    if spec.scales:
+        _add_scales(writer, spec.scales)
+
+
+def _add_ssm(writer: GGUFWriter, ssm: Ssm) -> None:
+    writer.add_ssm_conv_kernel(ssm.d_conv)
+    writer.add_ssm_inner_size(ssm.d_inner)
+    writer.add_ssm_state_size(ssm.d_state)
+    writer.add_ssm_group_count(ssm.n_group)
+    writer.add_ssm_time_step_rank(ssm.n_head)  # Mamba-2 has one dt per head
+
+
+def _add_attention(writer: GGUFWriter, attention: Attention, layers: str) -> None:
+    writer.add_head_count(attention.n_head)
+    writer.add_head_count_kv([attention.n_head_kv if kind in (ATTENTION, PARALLEL) else 0 for kind in layers])
+    writer.add_key_length(attention.head_dim)
+    writer.add_value_length(attention.head_dim)
+    writer.add_rope_dimension_count(attention.head_dim)
+    writer.add_rope_scaling_finetuned(attention.rope_base is not None)  # Granite's switch for RoPE
+    if attention.rope_base is not None:
+        writer.add_rope_freq_base(attention.rope_base)
+
+
+def _add_experts(writer: GGUFWriter, experts: Experts, family: Family) -> None:
+    writer.add_expert_count(experts.n_expert)
+    writer.add_expert_used_count(experts.n_used)
+    writer.add_expert_shared_feed_forward_length(experts.n_ff_shared)
+    if family is not Family.NEMOTRON_H:
+        return
+    writer.add_expert_feed_forward_length(experts.n_ff)
+    writer.add_expert_shared_count(1)
+    writer.add_expert_weights_norm(experts.normalize_weights)
+    writer.add_expert_weights_scale(experts.weights_scale)
+    writer.add_expert_group_count(experts.n_group)
+    writer.add_expert_group_used_count(experts.n_group_used)
+    if experts.n_latent:
+        writer.add_uint32(f"{writer.arch}.moe_latent_size", experts.n_latent)
+
+
+def _add_scales(writer: GGUFWriter, scales: Scales) -> None:
+    writer.add_embedding_scale(scales.embedding)
+    writer.add_residual_scale(scales.residual)
+    writer.add_attention_scale(scales.attention)
+    writer.add_logit_scale(scales.logit_divisor)

@@ -1,0 +1,99 @@
+"""A model's architecture and sizes, whatever file or preset they came from."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+# The letters of `ModelSpec.layers`. The first four are Nemotron-H's own.
+MAMBA = "M"
+ATTENTION = "*"
+MLP = "-"
+EXPERTS = "E"
+PARALLEL = "P"  # attention beside the SSM
+
+
+class Family(Enum):
+    """Decides what a layer holds besides its mixer. The values are llama.cpp's architecture names."""
+
+    MAMBA2 = "mamba2"
+    NEMOTRON_H = "nemotron_h"
+    GRANITE = "granitehybrid"
+    FALCON_H1 = "falcon-h1"
+
+
+@dataclass(frozen=True)
+class Ssm:
+    n_head: int
+    head_dim: int
+    d_state: int
+    n_group: int
+    d_conv: int = 4
+    has_norm: bool = True
+
+    @property
+    def d_inner(self) -> int:
+        return self.n_head * self.head_dim
+
+    @property
+    def conv_channels(self) -> int:
+        return self.d_inner + 2 * self.n_group * self.d_state
+
+    @property
+    def projection_sizes(self) -> tuple[int, ...]:
+        """The rows of the input projection that give z, x, B, C and dt."""
+        d_bc = self.n_group * self.d_state
+        return self.d_inner, self.d_inner, d_bc, d_bc, self.n_head
+
+
+@dataclass(frozen=True)
+class Attention:
+    n_head: int
+    n_head_kv: int
+    head_dim: int
+    rope_base: float | None = None  # None: no positional embedding
+
+
+@dataclass(frozen=True)
+class Experts:
+    n_expert: int
+    n_used: int
+    n_ff: int
+    n_ff_shared: int
+    n_latent: int = 0  # the width that routed experts work at; 0: the model's
+    # Nemotron-H's router only:
+    normalize_weights: bool = True
+    weights_scale: float = 1.0
+    n_group: int = 1
+    n_group_used: int = 1
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Granite's multipliers, which llama.cpp applies at run time."""
+
+    embedding: float
+    residual: float
+    attention: float
+    logit_divisor: float
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    family: Family
+    layers: str  # a letter for each layer
+    n_embd: int
+    n_vocab: int
+    ssm: Ssm
+    attention: Attention | None = None
+    n_ff: int = 0  # of a dense MLP
+    experts: Experts | None = None
+    scales: Scales | None = None
+    tied_output: bool = False
+    norm_eps: float = 1e-5
+    n_ctx: int = 1 << 20  # a pure SSM has no limit, but the key is required
+
+    @property
+    def architecture(self) -> str:
+        """The value of `general.architecture`."""
+        if self.family is Family.NEMOTRON_H and self.experts:
+            return "nemotron_h_moe"
+        return self.family.value

@@ -1,0 +1,44 @@
+"""A tokenizer in the terms that GGUF stores."""
+
+from dataclasses import dataclass, field
+
+from gguf import GGUFWriter, TokenType
+
+
+@dataclass
+class Vocabulary:
+    """Byte-level BPE if it names a `pre_tokenizer`, otherwise SentencePiece."""
+
+    tokens: list[str]
+    types: list[TokenType]
+    pre_tokenizer: str | None = None  # llama.cpp's name for the rule that splits text into words
+    merges: list[str] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    special_ids: dict[str, int] = field(default_factory=dict)  # by role: bos, eos, eot, unk, pad
+    add_bos: bool = False
+    add_eos: bool = False
+    add_space_prefix: bool = False
+    chat_templates: dict[str, str] = field(default_factory=dict)  # by name; llama.cpp uses "default"
+
+
+# Shows the model the messages and nothing else, so that a chat tool continues the user's text.
+PASS_THROUGH_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
+
+
+def add_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
+    writer.add_tokenizer_model("gpt2" if vocabulary.pre_tokenizer else "llama")
+    writer.add_tokenizer_pre(vocabulary.pre_tokenizer or "default")
+    writer.add_token_list(vocabulary.tokens)
+    writer.add_token_types([int(token_type) for token_type in vocabulary.types])
+    if vocabulary.pre_tokenizer:
+        writer.add_token_merges(vocabulary.merges)
+    else:
+        writer.add_token_scores(vocabulary.scores)
+        writer.add_add_space_prefix(vocabulary.add_space_prefix)
+    for role, token_id in sorted(vocabulary.special_ids.items()):
+        getattr(writer, f"add_{role}_token_id")(token_id)
+    writer.add_add_bos_token(vocabulary.add_bos)
+    writer.add_add_eos_token(vocabulary.add_eos)
+    for name, template in sorted(vocabulary.chat_templates.items()):
+        writer.add_string("tokenizer.chat_template" + ("" if name == "default" else f".{name}"), template)
+    writer.add_array("tokenizer.chat_templates", sorted(vocabulary.chat_templates.keys() - {"default"}))

@@ -1,0 +1,95 @@
+"""Streams a model into a GGUF file, never holding a whole tensor."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from .file_types import FileType, assign_types, byte_size
+from .layout import Tensor, tensors_of
+from .metadata import add_architecture
+from .output import staged_file
+from .spec import ModelSpec
+from .vocabulary import Vocabulary, add_vocabulary
+
+# Gives a tensor's data, already in the given type, as consecutive pieces of any size.
+TensorData = Callable[[Tensor, GGMLQuantizationType], Iterable[NDArray[Any]]]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    spec: ModelSpec
+    vocabulary: Vocabulary
+    data: TensorData
+    warnings: tuple[str, ...] = ()  # how the file will behave unlike its source
+
+
+@dataclass(frozen=True)
+class Summary:
+    path: str
+    name: str
+    architecture: str
+    parameters: int
+    bytes: int
+    tensor_types: dict[str, int]  # how many tensors have each ggml type
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        types = ", ".join(f"{count} {name}" for name, count in self.tensor_types.items())
+        size = f"{self.bytes / 2**30:.2f} GiB" if self.bytes >= 2**30 else f"{self.bytes / 2**20:.1f} MiB"
+        return f"{self.path}: {self.name}, {self.architecture}, {self.parameters:,} parameters, {size} ({types})"
+
+
+def write_model(model: Model, path: Path, file_type: FileType, *, force: bool, progress: bool) -> Summary:
+    types = assign_types(model.spec, tensors_of(model.spec), file_type)
+    sizes = {tensor: byte_size(tensor.size, ggml_type) for tensor, ggml_type in types.items()}
+    total = sum(sizes.values())
+    with staged_file(path, total, force) as staged, closing(GGUFWriter(staged, model.spec.architecture)) as writer:
+        writer.add_name(model.name)
+        writer.add_file_type(file_type.code)
+        writer.add_quantization_version(GGML_QUANT_VERSION)
+        add_architecture(writer, model.spec)
+        add_vocabulary(writer, model.vocabulary)
+        for tensor, ggml_type in types.items():
+            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), sizes[tensor], ggml_type)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+
+        # GGUFWriter takes only whole tensors, so the data goes straight to its file.
+        assert writer.fout
+        file = writer.fout[0]
+        writer.write_padding(file, file.tell())
+        with _progress_bar(total, progress) as bar:
+            for tensor, ggml_type in types.items():
+                start = file.tell()
+                for piece in model.data(tensor, ggml_type):
+                    bar.update(file.write(np.ascontiguousarray(piece).data))
+                assert file.tell() - start == sizes[tensor], tensor.name
+                writer.write_padding(file, sizes[tensor])
+
+    return Summary(
+        path=str(path),
+        name=model.name,
+        architecture=model.spec.architecture,
+        parameters=sum(tensor.size for tensor in types),
+        bytes=path.stat().st_size,
+        tensor_types=dict(Counter(ggml_type.name for ggml_type in types.values()).most_common()),
+        warnings=model.warnings,
+    )
+
+
+def _progress_bar(n_byte: int, shown: bool) -> "tqdm[NoReturn]":
+    interval = 0.2 if sys.stderr.isatty() else 10  # a log keeps every update
+    return tqdm(
+        desc="writing", total=n_byte, unit="B", unit_scale=True, delay=1, mininterval=interval, disable=not shown
+    )

@@ -1,0 +1,34 @@
+"""Write a GGUF file with a real model's shapes and random weights.
+
+It runs like the real model, so it serves for benchmarks without a download. Its text is noise.
+
+presets:
+  nano-9b  nano-4b  nano-30b  super-120b  (Nemotron)
+  mamba2-130m  mamba2-2.7b  codestral-7b  granite-h-small  falcon-h1-7b
+  tiny  (a Nemotron-H for tests)
+
+example:
+  ggml-ssd synth nano-9b -o nano-9b.gguf
+"""
+
+import argparse
+
+from ggml_ssd.commands._model_file import add_output_arguments, write_and_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("preset", metavar="PRESET", help="a preset above, or its model's full name")
+    add_output_arguments(parser)
+    parser.add_argument(
+        "--type", default="q4_k_m", help="q4_k_m (default), q4_0, q5_0, q5_k_m, q6_k, q8_0, f16, bf16 or f32"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same file (default: 0)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ssd_gguf.synth import synthesize
+
+    return write_and_report(
+        lambda: synthesize(args.preset, args.output, args.type, seed=args.seed, force=args.force, progress=True),
+        args.json,
+    )
