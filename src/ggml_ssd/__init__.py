@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ggml_ssd.hosts.in_process import enable
 from ggml_ssd.library import library_path
 
 if TYPE_CHECKING:
     from ggml_ssd.ops import scan
 
-__all__ = ["library_path", "scan"]
+__all__ = ["enable", "library_path", "scan"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import mmap
 import os
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,12 @@ def library_path() -> Path:
     raise UserError(f"{LIBRARY_NAME} is not installed: run `pip install .` in the checkout, or set GGML_SSD_LIBRARY")
 
 
+def has_cuda_kernels() -> bool:
+    """Whether the backend was built with CUDA. Unlike `describe`, this does not wait for the driver to start."""
+    with library_path().open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.rfind(b".nv_fatbin\0") >= 0  # the name of the ELF section that holds device code
+
+
 def _report(function_name: str) -> dict[str, Any]:
     function = ctypes.CDLL(str(library_path()))[function_name]
     function.restype = ctypes.c_char_p
@@ -41,3 +48,11 @@ def describe() -> dict[str, Any]:
 def stats() -> dict[str, Any]:
     """This process's counters: what was taken, on which path, and what was declined."""
     return _report("ggml_ssd_stats")
+
+
+def read_stats(stats_file: Path) -> dict[str, Any] | None:
+    """The counters that another process wrote to its GGML_SSD_STATS. None if it has written none."""
+    if not stats_file.exists():
+        return None
+    counters: dict[str, Any] = json.loads(stats_file.read_bytes())
+    return counters

@@ -1,14 +1,20 @@
 """Where `ggml-ssd host install` keeps its hosts."""
 
+import fcntl
 import os
+import shutil
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 PYPI_VERSION = "0.3.38"
 CONDA_BUILD = 9222
 
+_COMPLETE = ".complete"
+
 
 def hosts_dir() -> Path:
-    """The folder of installed hosts. A folder in it whose name starts with a dot is unfinished work."""
+    """The folder of installed hosts."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ggml-ssd" / "hosts"
 
 
@@ -24,15 +30,45 @@ def conda_dir(build: int) -> Path:
 
 def installed_dirs() -> list[Path]:
     """The hosts that are installed, the most capable first."""
-    candidates = [pypi_dir(cuda=True), pypi_dir(cuda=False), *sorted(hosts_dir().glob("conda-forge-*"), reverse=True)]
+    conda_dirs = sorted(hosts_dir().glob("conda-forge-*"), key=lambda path: (len(path.name), path.name), reverse=True)
+    candidates = [pypi_dir(cuda=True), pypi_dir(cuda=False), *conda_dirs]
     return [path for path in candidates if is_installed(path)]
 
 
 def is_installed(directory: Path) -> bool:
     """Whether an installation into `directory` ran to its end."""
-    return (directory / ".complete").exists()
+    return (directory / _COMPLETE).exists()
 
 
-def mark_installed(directory: Path) -> None:
-    """Records that an installation ran to its end."""
-    (directory / ".complete").touch()
+def install(directory: Path, fill: Callable[[Path], None], *, force: bool) -> None:
+    """Has `fill` create `directory`, unless it is installed. If that fails, whatever was there before is kept.
+
+    The work is done in place, because a conda prefix cannot be moved.
+    """
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with directory.with_name(f".{directory.name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(f"waiting for another installation of {directory.name}", file=sys.stderr)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        previous = directory.with_name(f".{directory.name}.previous")
+        _settle(directory, previous)  # after an installation that was killed
+        if is_installed(directory):
+            if not force:
+                return
+            directory.rename(previous)
+        try:
+            fill(directory)
+            (directory / _COMPLETE).touch()
+        finally:
+            _settle(directory, previous)
+
+
+def _settle(directory: Path, previous: Path) -> None:
+    """Keeps the newer of the two that is complete, as `directory`."""
+    if not is_installed(directory):
+        shutil.rmtree(directory, ignore_errors=True)
+        if is_installed(previous):
+            previous.rename(directory)
+    shutil.rmtree(previous, ignore_errors=True)

@@ -1,6 +1,10 @@
 """One llama.cpp installation, and the environments in which its tools run."""
 
 import os
+import re
+import signal
+import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +67,31 @@ class Host:
         if stats_file:
             environment["GGML_SSD_STATS"] = str(stats_file)
         return environment
+
+    def run(self, name: str, *arguments: object, environment: Mapping[str, str]) -> str:
+        """Runs a tool to its end, with no input, and returns its stdout. A failure is reported with its cause."""
+        tool = subprocess.run(
+            [self.tool(name), *map(str, arguments)],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if tool.returncode:
+            raise UserError(f"{name} failed: {failure_cause(tool.stderr, tool.returncode)}")
+        return tool.stdout
+
+
+def describe_exit(status: int) -> str:
+    """A `Popen.returncode` in words."""
+    return f"exit status {status}" if status >= 0 else f"ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+def failure_cause(log: str, status: int) -> str:
+    """The first error in a failed tool's log: the later ones are its consequences."""
+    error = re.search(r"^.*(\berror\b(?!\.)|\bfailed to\b|GGML_ASSERT|what\(\):).*$", log, re.MULTILINE)
+    return error[0].strip() if error else describe_exit(status)
 
 
 def _is_program(path: Path) -> bool:

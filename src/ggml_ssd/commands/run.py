@@ -1,0 +1,93 @@
+"""Run a llama.cpp tool with the backend.
+
+    ggml-ssd run -- llama-cli -m model.gguf -f prompt.txt
+
+The command takes this process's place, so signals and the exit status are its own. With --json its stdout goes to
+stderr, and its exit status and the backend's counters are printed when it ends.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from ggml_ssd import library
+from ggml_ssd.commands import add_host_argument, print_json
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import Host, find_host, gpus
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_host_argument(parser)
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...", help="a tool and its arguments")
+
+
+def run(args: argparse.Namespace) -> int:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command:
+        raise UserError("run needs a command, as in `ggml-ssd run -- llama-cli -m model.gguf`")
+    program, host = _locate(command[0], args.host)
+    if other := host.environment().get("GGML_BACKEND_PATH"):
+        raise UserError(f"GGML_BACKEND_PATH already names {other}, and llama.cpp loads only one such backend: unset it")
+    environment = host.backend_environment()
+    if gpus.backend_misses_gpu():
+        print(f"ggml-ssd: {gpus.CPU_ONLY_WARNING}", file=sys.stderr)
+    if args.json:
+        return _run_and_report([program, *command[1:]], environment)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(program, [program, *command[1:]], environment)
+
+
+def _locate(name: str, host_dir: Path | None) -> tuple[str, Host]:
+    """The program to run, and the host whose environment it needs."""
+    if host_dir or os.environ.get("GGML_SSD_HOST"):
+        host = find_host(host_dir)
+        if os.sep not in name and (tool := host.find_tool(name)):
+            return str(tool), host
+        # Some other llama.cpp on PATH must not stand in for the one that was named.
+        if not name.startswith("llama-") and (program := shutil.which(name)):
+            return program, host
+    elif program := shutil.which(name):
+        folder = Path(program).resolve().parent
+        with contextlib.suppress(UserError):
+            return program, Host.at(folder)
+        return program, Host(folder, folder)  # a script, say, that starts a tool itself
+    if os.sep in name:
+        raise UserError(f"{name} is not a program")
+    try:
+        host = find_host(host_dir)
+    except UserError as error:
+        raise UserError(f"{name} is not on PATH, and {error}") from error
+    return str(host.tool(name)), host
+
+
+def _run_and_report(command: list[str], environment: dict[str, str]) -> int:
+    with tempfile.TemporaryDirectory() as directory:
+        stats_file = Path(environment.get("GGML_SSD_STATS") or Path(directory, "stats.json"))
+        child = subprocess.Popen(command, env=environment | {"GGML_SSD_STATS": str(stats_file)}, stdout=sys.stderr)
+
+        def forward(number: int, _frame: object) -> None:
+            # A terminal sends Ctrl-C to the child too, and llama.cpp takes a second one as an order to stop at once.
+            if number != signal.SIGINT or not _in_foreground():
+                child.send_signal(number)
+
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, forward)
+        status = child.wait()
+        status = status if status >= 0 else 128 - status
+        print_json({"status": status, "stats": library.read_stats(stats_file)})
+    return status
+
+
+def _in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,25 @@
+"""The machine's GPUs, as the driver's own tool reports them: this works with a CPU-only build of the backend too."""
+
+import re
+import shutil
+import subprocess
+
+from ggml_ssd import library
+
+CPU_ONLY_WARNING = (
+    "this machine has a GPU, but the backend was built for the CPU alone: put nvcc on PATH and install ggml-ssd again"
+)
+
+
+def compute_capabilities() -> list[int]:
+    """One number a GPU, 90 for 9.0. Empty with no driver or no GPU."""
+    if not (program := shutil.which("nvidia-smi")):
+        return []
+    command = [program, "--query-gpu=compute_cap", "--format=csv,noheader"]
+    output = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+    return [int(major + minor) for major, minor in re.findall(r"^(\d+)\.(\d)$", output, re.MULTILINE)]
+
+
+def backend_misses_gpu() -> bool:
+    """Whether there is a GPU that the backend was built without kernels for."""
+    return not library.has_cuda_kernels() and bool(compute_capabilities())
