@@ -7,13 +7,13 @@ from ggml_ssd.hosts.in_process import enable
 from ggml_ssd.library import library_path
 
 if TYPE_CHECKING:
-    from ggml_ssd.ops import scan
+    from ggml_ssd.ops import plan, scan
 
-__all__ = ["enable", "library_path", "scan"]
+__all__ = ["enable", "library_path", "plan", "scan"]
 
 
 def __getattr__(name: str) -> Any:
-    # `scan` brings in NumPy, which `ggml-ssd run` should not wait for.
-    if name == "scan":
-        return import_module("ggml_ssd.ops").scan
+    # These bring in NumPy, which `ggml-ssd run` should not wait for.
+    if name in ("plan", "scan"):
+        return getattr(import_module("ggml_ssd.ops"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

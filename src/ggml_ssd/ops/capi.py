@@ -1,0 +1,86 @@
+"""ggml-ssd.h in ctypes: its structs, its enums, and its statuses as exceptions."""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_char, c_char_p, c_int, c_int32, c_int64, c_void_p
+from typing import Any
+
+from ggml_ssd.errors import UserError
+from ggml_ssd.library import library_path
+
+# The enums of the header: a name's position is its value.
+TYPES = ("float32", "float16", "bfloat16")
+PATHS = ("auto", "fused", "gemm", "cpu")
+PRECISIONS = ("fast", "strict")
+
+
+class ArgumentError(UserError, ValueError):
+    """An argument has the wrong shape, type, layout, device or value. The message starts with its name."""
+
+
+class UnsupportedError(UserError):
+    """The path that was asked for cannot run this problem on this device."""
+
+
+class LibraryError(UserError):
+    """CUDA or cuBLAS is missing, or reported an error."""
+
+
+class Rows(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("stride_token", c_int64), ("stride_seq", c_int64), ("type", c_int32))
+
+
+class ScanParams(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("n_head", "head_dim", "n_group", "d_state")),
+        *((name, c_int32) for name in ("n_seq", "n_token", "n_slot", "n_snapshot")),
+        *((name, Rows) for name in ("x", "dt", "B", "C", "y")),
+        *((name, c_void_p) for name in ("A", "state_in", "ids", "cu_seqlens", "state_out")),
+    )
+
+
+class ScanOptions(ctypes.Structure):
+    _fields_ = (("path", c_int32), ("precision", c_int32))
+
+
+class DeviceFacts(ctypes.Structure):
+    _fields_ = (("compute_capability", c_int32), ("n_processor", c_int32), ("shared_bytes", c_int64))
+
+
+class ScanPlan(ctypes.Structure):
+    _fields_ = (("path", c_int32), ("scratch_bytes", c_int64), ("text", c_char * 256))
+
+
+_FUNCTIONS_WITH_STATUS: dict[str, list[Any]] = {
+    "ggml_ssd_cuda_device": [c_int, POINTER(DeviceFacts)],
+    "ggml_ssd_scan_plan": [POINTER(ScanParams), POINTER(ScanOptions), POINTER(DeviceFacts), POINTER(ScanPlan)],
+    "ggml_ssd_scan_cuda": [POINTER(ScanParams), POINTER(ScanOptions), c_void_p, c_int64, c_int, c_void_p],
+    "ggml_ssd_scan_cpu": [POINTER(ScanParams), c_void_p, c_int64, c_int, c_int],
+}
+
+
+def _raise_on_failure(status: Any, _function: object, _arguments: object) -> Any:
+    """Runs on the thread that made the call, which is the one that holds its cause."""
+    if status != 0:
+        cause = library().ggml_ssd_last_error().decode(errors="replace")
+        raise {1: ArgumentError, 2: UnsupportedError}.get(status, LibraryError)(cause)
+    return status
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """The loaded library. A function that returns a status raises when it fails."""
+    loaded = ctypes.CDLL(str(library_path()))
+    for name, argtypes in _FUNCTIONS_WITH_STATUS.items():
+        function = getattr(loaded, name)
+        function.argtypes = argtypes
+        function.errcheck = _raise_on_failure
+    loaded.ggml_ssd_last_error.restype = c_char_p
+    return loaded
+
+
+def options(path: str, precision: str) -> ScanOptions:
+    for argument, value, names in (("path", path, PATHS), ("precision", precision, PRECISIONS)):
+        if value not in names:
+            raise ArgumentError(f"{argument}: expected one of {', '.join(names)}, got {value!r}")
+    return ScanOptions(PATHS.index(path), PRECISIONS.index(precision))

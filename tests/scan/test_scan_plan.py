@@ -1,0 +1,89 @@
+"""Plans are pure functions, so every card can be tested without one."""
+
+import pytest
+
+from ggml_ssd import plan
+from ggml_ssd.ops import ArgumentError, Device, Shape, UnsupportedError
+from ggml_ssd.precision.problems import MODELS
+
+KIB = 1024
+CARDS = {
+    "RTX 2080 Ti": Device(75, 68, 64 * KIB),
+    "A100": Device(80, 108, 163 * KIB),
+    "RTX 3080": Device(86, 68, 99 * KIB),
+    "A40": Device(86, 84, 99 * KIB),
+    "H100": Device(90, 132, 227 * KIB),
+    "B200": Device(100, 148, 227 * KIB),
+    "RTX 5080": Device(120, 84, 99 * KIB),
+}
+H100 = CARDS["H100"]
+PRECISIONS = ["fast", "strict"]
+
+
+def nano(n_token, **sizes):
+    return Shape(*MODELS["nano-9b"], n_token, **sizes)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("card", CARDS)
+def test_every_model_has_a_plan_on_every_card(card, precision):
+    for sizes in MODELS.values():
+        for n_token in (1, 65, 512, 8193, 1_000_000):
+            chosen = plan(Shape(*sizes, n_token), CARDS[card], precision=precision)
+            assert chosen.path in ("fused", "gemm")
+            assert chosen.path in chosen.text
+            assert chosen == plan(Shape(*sizes, n_token), CARDS[card], path=chosen.path, precision=precision)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_is_fused_on_an_h100(model):
+    assert {plan(Shape(*MODELS[model], n_token), H100).path for n_token in (65, 128, 2048, 8192)} == {"fused"}
+
+
+@pytest.mark.parametrize("card", [name for name, device in CARDS.items() if device.compute_capability >= 80])
+def test_the_9b_is_fused_from_ampere_on(card):
+    assert plan(nano(2048), CARDS[card]).path == "fused"
+
+
+@pytest.mark.parametrize(("head_dim", "d_state"), [(24, 128), (64, 16), (80, 100), (64, 512)])
+def test_other_shapes_take_gemm(head_dim, d_state):
+    shape = Shape(8, head_dim, 2, d_state, 512)
+    assert plan(shape, H100).path == "gemm"
+    with pytest.raises(UnsupportedError, match=r"head.dim|d_state"):
+        plan(shape, H100, path="fused")
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("path", ["auto", "gemm"])
+@pytest.mark.parametrize("card", CARDS)
+def test_scratch_of_the_9b_stays_under_55_mb(card, path, precision):
+    shapes = [nano(n_token) for n_token in (*range(65, 8192, 127), 8192)]
+    shapes += [nano(8192 // n_seq, n_seq=n_seq, n_snapshot=k) for n_seq in (1, 2, 8, 64, 126) for k in (1, 4)]
+    sizes = {shape: plan(shape, CARDS[card], path=path, precision=precision).scratch_bytes for shape in shapes}
+    largest = max(shapes, key=sizes.get)
+    assert 0 < sizes[largest] < 55e6, largest
+
+
+@pytest.mark.parametrize("path", ["auto", "fused", "gemm"])
+@pytest.mark.parametrize("capability", [52, 61, 70])
+def test_cards_before_turing_are_refused(capability, path):
+    with pytest.raises(UnsupportedError):
+        plan(nano(512), Device(capability, 80, 96 * KIB), path=path)
+
+
+def test_the_cpu_has_its_own_path():
+    assert plan(nano(512), Device.cpu(4)).path == "cpu"
+    for device, path in ((Device.cpu(4), "fused"), (Device.cpu(4), "gemm"), (H100, "cpu")):
+        with pytest.raises(UnsupportedError):
+            plan(nano(512), device, path=path)
+
+
+def test_groups_must_divide_heads():
+    with pytest.raises(ArgumentError, match="n_group"):
+        plan(Shape(8, 64, 3, 128, 512), H100)
+
+
+@pytest.mark.parametrize("size", [0, -1, 2**31, 1.5])
+def test_sizes_must_fit_the_c_api(size):
+    with pytest.raises(ArgumentError, match=r"^head_dim"):
+        Shape(8, size, 2, 128, 512)
