@@ -14,11 +14,15 @@ class Vocabulary:
     pre_tokenizer: str | None = None  # llama.cpp's name for the rule that splits text into words
     merges: list[str] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
-    special_ids: dict[str, int] = field(default_factory=dict)  # by role: bos, eos, eot, unk, pad
+    special_ids: dict[str, int] = field(default_factory=dict)  # by role: bos, eos, eot, eom, unk, pad
     add_bos: bool = False
     add_eos: bool = False
     add_space_prefix: bool = False
     chat_templates: dict[str, str] = field(default_factory=dict)  # by name; llama.cpp uses "default"
+
+    def is_marker(self, token_id: int) -> bool:
+        """Whether this is a special or added token, not a piece of ordinary text."""
+        return 0 <= token_id < len(self.types) and self.types[token_id] in (TokenType.CONTROL, TokenType.USER_DEFINED)
 
 
 # Shows the model the messages and nothing else, so that a chat tool continues the user's text.

@@ -1,0 +1,42 @@
+"""A module for each family of models, and the choice between them."""
+
+from ...errors import ModelError
+from ..config import Config
+from ..source import Source
+from .falcon_h1 import FalconH1
+from .granite import Granite
+from .mamba2 import Mamba2
+from .nemotron_h import NemotronH
+from .recipe import Recipe
+
+# By model_type, which is also the start of the class name in `architectures`, apart from case and underscores.
+_RECIPES: dict[str, type[Recipe]] = {
+    "nemotron_h": NemotronH,
+    "mamba2": Mamba2,
+    "granitemoehybrid": Granite,
+    "falcon_h1": FalconH1,
+}
+
+
+def read_recipe(source: Source, warnings: list[str]) -> Recipe:
+    path = source.find("config.json", "params.json")
+    if not path:
+        raise ModelError(f"{source.name} has no config.json or params.json")
+    config = Config.read(path)
+    recipe = _choose(config)
+    if "quantization_config" in config:
+        raise config.error("this checkpoint is quantized (quantization_config); convert the unquantized one")
+    return recipe(config, warnings)
+
+
+def _choose(config: Config) -> type[Recipe]:
+    model_type = config.text("model_type", default="")
+    classes = config.texts("architectures", default=[])
+    for name, recipe in _RECIPES.items():
+        if model_type == name or f"{name.replace('_', '')}forcausallm" in map(str.lower, classes):
+            return recipe
+    # The original releases have no model_type, and Codestral's params.json says "mamba".
+    if "hidden_size" not in config and ("ssm_cfg" in config or (model_type == "mamba" and "dim" in config)):
+        return Mamba2
+    found = f"the architecture {model_type or classes[0]!r}" if model_type or classes else "a config with no model_type"
+    raise config.error(f"cannot convert {found}; model_type should be one of {', '.join(_RECIPES)}")

@@ -1,0 +1,76 @@
+"""Falcon-H1: each layer has attention beside the SSM, then a gated MLP.
+
+The model scales many activations by constants. llama.cpp does not, so they are folded into the weights.
+"""
+
+from dataclasses import replace
+from itertools import accumulate
+from typing import ClassVar
+
+from ...layout import EMBEDDING, Tensor
+from ...spec import PARALLEL, Family, ModelSpec
+from ..inventory import Inventory
+from ..runs import Run, rows
+from .recipe import Recipe, attention_names, read_attention, read_layer_count, read_prefixed_ssm, ssm_names
+
+
+class FalconH1(Recipe):
+    title = "Falcon-H1"
+    names: ClassVar = {
+        "attn_norm.weight": "input_layernorm.weight",
+        "ffn_norm": "pre_ff_layernorm.weight",
+        "output_norm.weight": "final_layernorm.weight",
+        **ssm_names("mamba"),
+        **attention_names("self_attn"),
+        **{f"ffn_{part}.weight": f"feed_forward.{part}_proj.weight" for part in ("gate", "up", "down")},
+    }
+
+    def read_spec(self) -> ModelSpec:
+        config = self.config
+        config.require(projectors_bias=False, mlp_bias=False, mamba_use_mlp=True)
+        has_norm = config.flag("mamba_rms_norm", default=False)
+        if has_norm and config.flag("mamba_norm_before_gate", default=True):
+            raise config.error("mamba_norm_before_gate must be false: llama.cpp applies the gate first")
+        n_embd = config.size("hidden_size")
+        d_inner = config.size("mamba_d_ssm", default=n_embd * config.size("mamba_expand", default=2))
+        return ModelSpec(
+            Family.FALCON_H1,
+            PARALLEL * read_layer_count(config, "num_hidden_layers"),
+            n_embd,
+            config.size("vocab_size"),
+            read_prefixed_ssm(config, d_inner, has_norm=has_norm),
+            read_attention(config, has_rope=True),
+            n_ff=config.size("intermediate_size"),
+            norm_eps=config.number("rms_norm_eps", default=1e-5),
+            n_ctx=config.size("max_position_embeddings", default=8192),
+        )
+
+    def runs(self, tensor: Tensor, inventory: Inventory, spec: ModelSpec) -> list[Run]:
+        if tensor.role != "ssm_in.weight":
+            scale = self._scales(spec.tied_output).get(tensor.role, 1.0)
+            return [replace(run, scale=scale) for run in super().runs(tensor, inventory, spec)]
+        source, sizes = self.source(tensor, inventory), spec.ssm.projection_sizes
+        scales = self.config.numbers("ssm_multipliers", default=[1.0] * len(sizes))
+        return [
+            rows(source, end - size, size, scale * self._multiplier("ssm_in"))
+            for end, size, scale in zip(accumulate(sizes), sizes, scales, strict=True)
+        ]
+
+    def _scales(self, tied_output: bool) -> dict[str, float]:
+        embedding, attention_in = self._multiplier("embedding"), self._multiplier("attention_in")
+        gate, down = self.config.numbers("mlp_multipliers", default=[1.0, 1.0])
+        return {
+            EMBEDDING: embedding,
+            # The last norm takes the logits' multiplier, so that a tied matrix can stay tied.
+            "output_norm.weight": self._multiplier("lm_head") / (embedding if tied_output else 1),
+            "attn_q.weight": attention_in,
+            "attn_k.weight": attention_in * self._multiplier("key"),
+            "attn_v.weight": attention_in,
+            "attn_output.weight": self._multiplier("attention_out"),
+            "ssm_out.weight": self._multiplier("ssm_out"),
+            "ffn_gate.weight": gate,
+            "ffn_down.weight": down,
+        }
+
+    def _multiplier(self, name: str) -> float:
+        return self.config.number(f"{name}_multiplier", default=1.0)

@@ -1,0 +1,112 @@
+"""Granite 4 hybrids: each layer is a Mamba-2 or attention mixer, then a gated MLP with or without experts."""
+
+import math
+from typing import ClassVar
+
+from ...layout import Tensor
+from ...spec import ATTENTION, MAMBA, Experts, Family, ModelSpec, Scales
+from ..inventory import Inventory
+from ..runs import Run, rows, whole
+from ..stored import StoredTensor
+from .recipe import (
+    Recipe,
+    attention_names,
+    check_experts,
+    check_layers,
+    in_layer,
+    read_attention,
+    read_layer_count,
+    read_layer_list,
+    read_prefixed_ssm,
+    ssm_names,
+)
+
+# The second spelling is that of transformers 5's modules.
+_EXPERT_NAMES = {
+    "ffn_gate_inp.weight": ("block_sparse_moe.router.layer.weight", "block_sparse_moe.router.weight"),
+    "ffn_down_exps.weight": ("block_sparse_moe.output_linear.weight", "block_sparse_moe.experts.down_proj"),
+}
+_EXPERTS_INPUT = ("block_sparse_moe.input_linear.weight", "block_sparse_moe.experts.gate_up_proj")
+_SHARED_INPUT = ("shared_mlp.input_linear.weight",)
+
+
+class Granite(Recipe):
+    title = "Granite 4 hybrid"
+    names: ClassVar = {
+        "attn_norm.weight": "input_layernorm.weight",
+        "ffn_norm.weight": "post_attention_layernorm.weight",
+        "output_norm.weight": "norm.weight",
+        **ssm_names("mamba"),
+        **attention_names("self_attn"),
+        "ffn_down.weight": "shared_mlp.output_linear.weight",
+        "ffn_down_shexp.weight": "shared_mlp.output_linear.weight",
+    }
+
+    def read_spec(self) -> ModelSpec:
+        config = self.config
+        config.require(mamba_expand=2, normalization_function="rmsnorm")
+        if "layer_types" in config or "layers_block_type" in config:
+            layers = read_layer_list(config, MAMBA + ATTENTION)
+        else:
+            layers = MAMBA * read_layer_count(config, "num_hidden_layers")
+        check_layers(config, layers)
+        n_embd = config.size("hidden_size")
+        experts = self._experts()
+        scales = Scales(
+            embedding=config.number("embedding_multiplier", default=1.0),
+            residual=config.number("residual_multiplier", default=1.0),
+            attention=config.number("attention_multiplier", default=1.0),
+            logit_divisor=config.number("logits_scaling", default=1.0),
+        )
+        return ModelSpec(
+            Family.GRANITE,
+            layers,
+            n_embd,
+            config.size("vocab_size"),
+            read_prefixed_ssm(config, 2 * n_embd),
+            read_attention(config, has_rope=config.text("position_embedding_type", default="nope") == "rope"),
+            n_ff=0 if experts else config.size("shared_intermediate_size"),
+            experts=experts,
+            scales=scales,
+            norm_eps=config.number("rms_norm_eps", default=1e-6),
+            n_ctx=config.size("max_position_embeddings", default=2048),
+        )
+
+    def runs(self, tensor: Tensor, inventory: Inventory, spec: ModelSpec) -> list[Run]:
+        assert spec.attention
+        if tensor.role in _EXPERT_NAMES:
+            return whole(inventory.take(_spellings(tensor, _EXPERT_NAMES[tensor.role]), tensor.shape))
+        if tensor.role.startswith(("ffn_gate", "ffn_up")):
+            return _half_of_fused(tensor, inventory)
+        if tensor.role in ("attn_q.weight", "attn_k.weight") and spec.attention.rope_base:
+            return _interleaved(self.source(tensor, inventory), spec.attention.head_dim)
+        return super().runs(tensor, inventory, spec)
+
+    def _experts(self) -> Experts | None:
+        config = self.config
+        if not (n_expert := config.size("num_local_experts", default=0, least=0)):
+            return None
+        n_used, n_ff = config.size("num_experts_per_tok"), config.size("intermediate_size")
+        return check_experts(config, Experts(n_expert, n_used, n_ff, config.size("shared_intermediate_size", least=0)))
+
+
+def _spellings(tensor: Tensor, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(in_layer(tensor, name) for name in names)
+
+
+def _half_of_fused(tensor: Tensor, inventory: Inventory) -> list[Run]:
+    """The checkpoint has the gate's rows, then the up projection's, for each expert in turn."""
+    *stack, n_ff, n_embd = tensor.shape
+    fused = inventory.take(_spellings(tensor, _EXPERTS_INPUT if stack else _SHARED_INPUT), (*stack, 2 * n_ff, n_embd))
+    half = 1 if tensor.role.startswith("ffn_up") else 0
+    return [rows(fused, (2 * expert + half) * n_ff, n_ff) for expert in range(math.prod(stack))]
+
+
+def _interleaved(source: StoredTensor, head_dim: int) -> list[Run]:
+    """RoPE pairs row i of a head with row i + head_dim / 2 in transformers, and with its neighbour in llama.cpp."""
+    return [
+        rows(source, head + index + offset, 1)
+        for head in range(0, source.shape[0], head_dim)
+        for index in range(head_dim // 2)
+        for offset in (0, head_dim // 2)
+    ]

@@ -1,0 +1,158 @@
+"""What the families share: how a config becomes a spec, and where each of the spec's tensors comes from."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+from ...layout import EMBEDDING, OUTPUT, Tensor
+from ...spec import ATTENTION, EXPERTS, MAMBA, MLP, Attention, Experts, ModelSpec, Ssm
+from ..config import Config
+from ..inventory import EMBEDDING_NAMES, OUTPUT_NAME, Inventory
+from ..runs import Run, whole
+from ..stored import StoredTensor
+
+_MAX_LAYERS = 512  # llama.cpp's
+_LAYER_KINDS = {
+    "mamba": MAMBA,
+    "linear_attention": MAMBA,
+    "attention": ATTENTION,
+    "full_attention": ATTENTION,
+    "mlp": MLP,
+    "moe": EXPERTS,
+}
+
+
+class Recipe(ABC):
+    title: ClassVar[str]
+    names: ClassVar[Mapping[str, str]]  # the checkpoint's name for each role, after "layers.N."
+
+    def __init__(self, config: Config, warnings: list[str]) -> None:
+        self.config = config
+        self.spec = self.read_spec()
+        # Only the tensors can tell whether the output is tied: transformers 4 leaves the key out if it is.
+        self.may_tie = config.flag("tie_word_embeddings", default=config.flag("tie_embeddings", default=True))
+        settings = (config, config.section("ssm_cfg"))
+        self._has_conv_bias = all(
+            part.flag("use_conv_bias", "mamba_conv_bias", "conv_bias", default=True) for part in settings
+        )
+        for part in settings:
+            _warn_of_dt_limit(part, warnings)
+        _check_ssm(config, self.spec.ssm)
+
+    @abstractmethod
+    def read_spec(self) -> ModelSpec: ...
+
+    def runs(self, tensor: Tensor, inventory: Inventory, spec: ModelSpec) -> list[Run]:
+        """Where a tensor's values lie. `spec` is the recipe's, with `tied_output` settled."""
+        if tensor.role == "ssm_conv1d.bias" and not self._has_conv_bias:
+            return [Run(None, 0, tensor.size)]  # llama.cpp always adds one
+        return whole(self.source(tensor, inventory))
+
+    def source(self, tensor: Tensor, inventory: Inventory) -> StoredTensor:
+        """The checkpoint's tensor of the same size."""
+        if tensor.role in (EMBEDDING, OUTPUT):
+            return inventory.take(EMBEDDING_NAMES if tensor.role == EMBEDDING else OUTPUT_NAME, tensor.shape)
+        is_flat = tensor.role in ("ssm_a", "ssm_d", "ssm_norm.weight")
+        return inventory.take(in_layer(tensor, self.names[tensor.role]), (tensor.size,) if is_flat else tensor.shape)
+
+
+def in_layer(tensor: Tensor, name: str) -> str:
+    return name if tensor.layer is None else f"layers.{tensor.layer}.{name}"
+
+
+def ssm_names(module: str) -> dict[str, str]:
+    return {
+        "ssm_in.weight": f"{module}.in_proj.weight",
+        "ssm_conv1d.weight": f"{module}.conv1d.weight",
+        "ssm_conv1d.bias": f"{module}.conv1d.bias",
+        "ssm_dt.bias": f"{module}.dt_bias",
+        "ssm_a": f"{module}.A_log",
+        "ssm_d": f"{module}.D",
+        "ssm_norm.weight": f"{module}.norm.weight",
+        "ssm_out.weight": f"{module}.out_proj.weight",
+    }
+
+
+def attention_names(module: str) -> dict[str, str]:
+    return {f"attn_{role}.weight": f"{module}.{role[0]}_proj.weight" for role in ("q", "k", "v", "output")}
+
+
+def read_layer_count(config: Config, *keys: str) -> int:
+    return _checked_count(config, config.size(*keys))
+
+
+def read_layer_list(config: Config, kinds: str) -> str:
+    """The letters for `layers_block_type`, which may name only the given kinds."""
+    names = config.texts("layers_block_type", "layer_types")
+    allowed = [name for name, kind in _LAYER_KINDS.items() if kind in kinds]
+    if unknown := [name for name in names if name not in allowed]:
+        raise config.error(f"unknown layer type {unknown[0]!r}; expected one of {', '.join(allowed)}")
+    return "".join(_LAYER_KINDS[name] for name in names)
+
+
+def check_layers(config: Config, layers: str) -> None:
+    if MAMBA not in layers:
+        raise config.error("the model has no Mamba-2 layer; llama.cpp's own converter handles such models")
+    if (count := config.size("num_hidden_layers", default=len(layers))) != len(layers):
+        raise config.error(f"num_hidden_layers is {count}, but {len(layers)} layers are listed")
+    _checked_count(config, count)
+
+
+def read_attention(config: Config, *, has_rope: bool) -> Attention:
+    config.require(attention_bias=False)
+    n_head = config.size("num_attention_heads")
+    n_head_kv = config.size("num_key_value_heads", default=n_head)
+    if n_head % n_head_kv:
+        raise config.error(f"num_key_value_heads ({n_head_kv}) does not divide num_attention_heads ({n_head})")
+    head_dim = config.size("head_dim", "attention_head_dim", default=config.size("hidden_size") // n_head)
+    return Attention(n_head, n_head_kv, head_dim, _read_rope_base(config) if has_rope else None)
+
+
+def read_prefixed_ssm(config: Config, d_inner: int, *, has_norm: bool = True) -> Ssm:
+    """The mamba_* keys of Granite and Falcon-H1."""
+    config.require(mamba_proj_bias=False, hidden_act="silu")
+    n_head = config.size("mamba_n_heads")
+    head_dim = d_inner // n_head
+    if config.raw("mamba_d_head") != "auto":
+        head_dim = config.size("mamba_d_head", default=head_dim)
+    if n_head * head_dim != d_inner:
+        raise config.error(f"mamba_n_heads x mamba_d_head is {n_head} x {head_dim}, but the inner size is {d_inner}")
+    d_state, n_group = config.size("mamba_d_state"), config.size("mamba_n_groups", default=1)
+    return Ssm(n_head, head_dim, d_state, n_group, config.size("mamba_d_conv", default=4), has_norm)
+
+
+def check_experts(config: Config, experts: Experts) -> Experts:
+    if experts.n_used > experts.n_expert:
+        raise config.error(f"num_experts_per_tok is {experts.n_used}, but there are {experts.n_expert} experts")
+    if experts.n_expert % experts.n_group or experts.n_expert < 2 * experts.n_group:
+        raise config.error(f"{experts.n_expert} experts do not make {experts.n_group} groups of two or more")
+    return experts
+
+
+def _checked_count(config: Config, n_layer: int) -> int:
+    if n_layer > _MAX_LAYERS:
+        raise config.error(f"llama.cpp runs at most {_MAX_LAYERS} layers, not {n_layer}")
+    return n_layer
+
+
+def _check_ssm(config: Config, ssm: Ssm) -> None:
+    if ssm.n_head % ssm.n_group:
+        raise config.error(f"the SSM's {ssm.n_group} groups do not divide its {ssm.n_head} heads")
+
+
+def _read_rope_base(config: Config) -> float:
+    for key in ("rope_parameters", "rope_scaling"):
+        config.section(key).require(rope_type="default", type="default", partial_rotary_factor=1)
+    return config.section("rope_parameters").number("rope_theta", default=config.number("rope_theta", default=1e4))
+
+
+def _warn_of_dt_limit(config: Config, warnings: list[str]) -> None:
+    for key in filter(config.__contains__, ("time_step_limit", "mamba_dt_limit", "dt_limit")):
+        try:
+            low, high = config.raw(key)
+            low, high = float(low or 0), math.inf if high is None else float(high)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise config.error(f"{key} should be a list of two numbers") from error
+        if low > 0 or high < math.inf:
+            warnings.append(f"llama.cpp ignores {key} ({low:g} to {high:g}): results differ wherever dt is outside it")

@@ -1,0 +1,66 @@
+"""Where a checkpoint's files come from: a folder, or Hugging Face."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import ModelError
+
+_HUB_NAME = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/?")
+# Everything but the weights, so that a model that cannot be converted is refused before the long download.
+_SMALL_FILES = ("*config.json", "params.json", "*.index.json", "tokenizer*", "*tokens*.json", "*chat_template*")
+_SLOW_TOKENIZER_FILES = ("vocab.json", "merges.txt")
+
+
+class Source:
+    """A checkpoint in a folder."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder = folder
+        self.name = name
+
+    def find(self, *names: str) -> Path | None:
+        """The first of these files that is at hand."""
+        return next((path for name in names if (path := self.folder / name).is_file()), None)
+
+    def files(self) -> list[Path]:
+        return sorted(path for path in self.folder.iterdir() if path.is_file())
+
+    def fetch(self, patterns: Sequence[str]) -> None:
+        """Brings the weight files of these names to hand, if there are any."""
+
+
+class _HubSource(Source):
+    """A checkpoint in Hugging Face's cache folder, downloaded as far as it is needed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(_download(name, _SMALL_FILES + _SLOW_TOKENIZER_FILES, revision=None), name)
+
+    def fetch(self, patterns: Sequence[str]) -> None:
+        _download(self.name, patterns, revision=self.folder.name)  # the cache names a folder after its commit
+
+
+def open_source(source: str | Path) -> Source:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return Source(path, str(source))
+    if path.exists():
+        raise ModelError(f"{source} is a file; name the checkpoint's folder, such as {path.parent}")
+    if match := _HUB_NAME.fullmatch(str(source)):
+        return _HubSource(match[1])
+    raise ModelError(f"{source} is neither a folder nor a Hugging Face name such as state-spaces/mamba2-130m")
+
+
+def _download(name: str, patterns: Sequence[str], revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+    except GatedRepoError as error:
+        raise ModelError(f"{name} is gated: accept its terms on Hugging Face, and set HF_TOKEN") from error
+    except RepositoryNotFoundError as error:
+        raise ModelError(f"{name} is no folder, and no model on Hugging Face (a private one needs HF_TOKEN)") from error
+    except Exception as error:  # the network's errors have no common base across huggingface_hub's versions
+        cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
+        raise ModelError(f"{name} is no folder, and downloading it from Hugging Face failed: {cause}") from error

@@ -1,0 +1,24 @@
+"""Chat templates, from each of the places where transformers has kept them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..config import read_json, read_text
+from ..source import Source
+
+
+def read_chat_templates(source: Source, settings: Mapping[str, Any]) -> dict[str, str]:
+    """By name. They are copied as text, and never rendered."""
+    listed = settings.get("chat_template")
+    if not listed and (path := source.find("chat_template.json")):
+        listed = read_json(path).get("chat_template")
+    if isinstance(listed, list):
+        templates = {entry["name"]: entry["template"] for entry in listed}
+    else:
+        templates = {"default": listed} if isinstance(listed, str) else dict(listed or {})
+    if path := source.find("chat_template.jinja"):
+        templates["default"] = read_text(path)
+    templates |= {path.stem: read_text(path) for path in source.folder.glob("additional_chat_templates/*.jinja")}
+    if not all(isinstance(text, str) for entry in templates.items() for text in entry):
+        raise TypeError("chat_template should be a string")
+    return templates
