@@ -11,6 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_ssd.errors import UserError
+
 Array = Any  # of whichever framework the caller uses
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -166,3 +168,10 @@ def framework_of(array: Array) -> Framework:
     if framework is None:
         raise ValueError("a CUDA array of this library needs PyTorch or CuPy installed, to hold the outputs")
     return framework
+
+
+def framework_for(device: str) -> Framework:
+    """One that can hold arrays on "cpu" or "cuda"."""
+    if framework := NumPy() if device == "cpu" else cuda_framework():
+        return framework
+    raise UserError("arrays on the GPU need CuPy or PyTorch with CUDA, and neither is installed")

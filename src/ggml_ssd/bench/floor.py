@@ -1,0 +1,23 @@
+"""The rate at which the device copies memory. No scan can move its bytes faster."""
+
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+
+from ggml_ssd.bench import replay, timing
+from ggml_ssd.ops.frameworks import Framework
+
+
+def copy_rate(framework: Framework, n_thread: int) -> float:
+    """Bytes a second, counting those read and those written."""
+    on_cpu = framework.ordinal is None
+    n_part, n_byte = (n_thread, 256 << 20) if on_cpu else (1, 1 << 30)
+    source, target = (framework.empty((n_part, n_byte // 4 // n_part), "float32") for _ in range(2))
+    replay.poison(framework, source)  # untouched pages would all be the same page
+
+    def copy_part(part: int) -> None:
+        replay.copy(framework, target[part], source[part])
+
+    with ThreadPoolExecutor(n_part) as pool:
+        spread = pool.map if on_cpu else map  # a capture belongs to its thread
+        job = replay.record(framework, lambda: list(spread(copy_part, range(n_part))), 1)
+        return float(2 * source.nbytes / statistics.median(timing.sample({"copy": job}, 5)["copy"]))

@@ -1,0 +1,44 @@
+"""What a benchmark needs of a framework beyond the scan: copies, poison, and replay from a CUDA graph."""
+
+from collections.abc import Callable
+
+from ggml_ssd.bench.workload import Job
+from ggml_ssd.ops.frameworks import Array, CuPy, Framework, Torch
+
+
+def copy(framework: Framework, target: Array, source: Array) -> Array:
+    if isinstance(framework, CuPy):
+        target.data.copy_from_device_async(source.data, source.nbytes)
+    else:
+        target[...] = source
+    return target
+
+
+def clone(framework: Framework, source: Array) -> Array:
+    return copy(framework, framework.empty(tuple(source.shape), framework.layout(source).dtype), source)
+
+
+def poison(framework: Framework, array: Array) -> None:
+    if isinstance(framework, CuPy):
+        array.data.memset_async(0xFF, array.nbytes)
+    else:
+        array[...] = float("nan")
+
+
+def record(framework: Framework, work: Callable[[], object], n_call: int) -> Job:
+    """On a GPU, `work` is captured and not run. A replay has none of Python's overhead."""
+    if framework.ordinal is None:
+        return Job(work, lambda: None, n_call)
+    cuda = framework.module.cuda
+    if isinstance(framework, Torch):
+        with cuda.graph(graph := cuda.CUDAGraph()):
+            work()
+        return Job(graph.replay, cuda.synchronize, n_call)
+    cuda.runtime.deviceSynchronize()
+    with cuda.Stream() as stream:  # a blocking stream: it keeps its order with the copies on the default one
+        stream.begin_capture()
+        try:
+            work()
+        finally:
+            graph = stream.end_capture()
+    return Job(lambda: graph.launch(stream), stream.synchronize, n_call)

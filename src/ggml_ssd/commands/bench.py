@@ -1,0 +1,104 @@
+"""Time the scan beside stock's, mamba_ssm's Triton kernels and the memory floor.
+
+columns:
+  stock                    the host's SSM_SCAN
+  host                     ours, attached to that host
+  fused, gemm, strict      ours through the C API, replayed from a CUDA graph (needs CuPy or PyTorch)
+  gemm-strict              the same; only on request
+  cpu                      ours through the C API, on CPU threads
+  triton-f32, triton-bf16  mamba_ssm's kernels (the extra ggml-ssd[triton]); tuning them takes minutes
+  floor                    the F32 bytes that a scan must move, at the device's measured copy rate
+
+Each is checked against float64 before it is timed, and a failure makes the exit status 1.
+
+examples:
+  ggml-ssd bench
+  ggml-ssd bench --columns stock fused --shapes nano-9b 32x64x1x128 --tokens 2048
+  ggml-ssd bench --device cpu --threads 8
+"""
+
+import argparse
+import dataclasses
+import os
+
+from ggml_ssd.bench.settings import COLUMNS, DEFAULT_SAMPLES, DEFAULT_SHAPES, DEFAULT_TOKENS, Settings
+from ggml_ssd.commands import positive_int, print_json
+from ggml_ssd.commands._scan_study import add_common_arguments, choose_device, parse_sizes, print_table
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import find_host
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", nargs="+", metavar="NAME", help="of those above (default: all for the device)")
+    parser.add_argument(
+        "--shapes",
+        nargs="+",
+        default=DEFAULT_SHAPES,
+        metavar="SHAPE",
+        help=f"a model's name or HEADSxDIMxGROUPSxSTATE (default: {' '.join(DEFAULT_SHAPES)})",
+    )
+    parser.add_argument("--samples", type=positive_int, metavar="N", help="timings behind each median")
+    parser.add_argument("--threads", type=positive_int, metavar="N", help="for every CPU column (default: one a core)")
+    parser.add_argument(
+        "--triton-chunks",
+        nargs="+",
+        type=int,
+        choices=[64, 128, 256, 512],
+        default=[128, 256],
+        metavar="N",
+        help="Triton's chunk sizes, of which the quickest is reported (default: 128 256)",
+    )
+    add_common_arguments(parser)
+
+
+def _settings(args: argparse.Namespace, device: str) -> Settings:
+    columns = args.columns or [name for name in COLUMNS[device] if name != "gemm-strict"]
+    if unknown := [name for name in columns if name not in COLUMNS[device]]:
+        raise UserError(
+            f"there is no column {unknown[0]!r} on the {device} device: choose from {', '.join(COLUMNS[device])}"
+        )
+    if args.host:
+        find_host(args.host)  # one that was named must exist
+    return Settings(
+        device=device,
+        columns=columns,
+        shapes={text: parse_sizes(text) for text in args.shapes},
+        tokens=args.tokens or list(DEFAULT_TOKENS[device]),
+        n_sample=args.samples or DEFAULT_SAMPLES[device],
+        n_thread=args.threads or len(os.sched_getaffinity(0)),
+        triton_chunks=args.triton_chunks,
+        host=args.host,
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from ggml_ssd.bench import report
+    from ggml_ssd.bench.columns import Columns
+    from ggml_ssd.bench.measure import measure
+
+    device, name = choose_device(args.device)
+    settings = _settings(args, device)
+    if device == "cpu":
+        name += f", {settings.n_thread} thread{'s' * (settings.n_thread > 1)}"
+    n_row = len(settings.shapes) * len(settings.tokens)
+    with tqdm(desc="starting", total=n_row, unit="row", leave=False, disable=None) as progress:
+        columns = Columns(settings)
+        if not columns.sources and not columns.copy_rate:
+            raise UserError(f"nothing to time: {'; '.join(dict.fromkeys(columns.dropped.values()))}")
+        progress.set_description("timing")
+        rows = []
+        try:
+            for row in measure(settings, columns):
+                rows.append(row)
+                progress.update()
+        except MemoryError as error:
+            raise UserError(f"the inputs do not fit in memory: {error}") from None
+
+    if args.json:
+        facts = {"device": name, "host": columns.host, "copy_bytes_per_s": columns.copy_rate}
+        print_json(facts | {"dropped": columns.dropped, "rows": [dataclasses.asdict(row) for row in rows]})
+    else:
+        print_table(report.table(rows, name, columns.copy_rate, columns.dropped), args.format)
+    return int(any(cell.failed for row in rows for cell in row.cells.values()))

@@ -1,0 +1,77 @@
+"""Loads a host's libggml into this process, and declares the functions that the driver calls."""
+
+import ctypes
+import re
+from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_uint8, c_void_p
+from pathlib import Path
+from typing import Any
+
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import Host
+
+
+class InitParams(ctypes.Structure):
+    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
+
+
+_P = c_void_p
+
+# The result's type, then the arguments'.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "ggml_backend_load_all": (None,),
+    "ggml_backend_load_all_from_path": (None, c_char_p),
+    "ggml_backend_dev_count": (c_size_t,),
+    "ggml_backend_dev_by_name": (_P, c_char_p),
+    "ggml_backend_dev_description": (c_char_p, _P),
+    "ggml_backend_dev_init": (_P, _P, c_char_p),
+    "ggml_backend_dev_backend_reg": (_P, _P),
+    "ggml_backend_reg_get_proc_address": (_P, _P, c_char_p),
+    "ggml_backend_free": (None, _P),
+    "ggml_backend_supports_op": (c_bool, _P, _P),
+    "ggml_backend_graph_compute_async": (c_int, _P, _P),
+    "ggml_backend_synchronize": (None, _P),
+    "ggml_backend_alloc_ctx_tensors": (_P, _P, _P),
+    "ggml_backend_buffer_free": (None, _P),
+    "ggml_backend_tensor_set": (None, _P, _P, c_size_t, c_size_t),
+    "ggml_backend_tensor_get": (None, _P, _P, c_size_t, c_size_t),
+    "ggml_backend_tensor_memset": (None, _P, c_uint8, c_size_t, c_size_t),
+    "ggml_backend_tensor_copy": (None, _P, _P),
+    "ggml_init": (_P, InitParams),
+    "ggml_free": (None, _P),
+    "ggml_tensor_overhead": (c_size_t,),
+    "ggml_graph_overhead": (c_size_t,),
+    "ggml_new_graph": (_P, _P),
+    "ggml_build_forward_expand": (None, _P, _P),
+    "ggml_new_tensor": (_P, _P, c_int, c_int, ctypes.POINTER(c_int64)),
+    "ggml_nelements": (c_int64, _P),
+    "ggml_op_desc": (c_char_p, _P),
+    "ggml_view_4d": (_P, _P, _P, *[c_int64] * 4, *[c_size_t] * 4),
+    "ggml_scale": (_P, _P, _P, c_float),
+    "ggml_ssm_scan": (_P, *[_P] * 8, c_int64),  # a host with no snapshots ignores the last
+}
+
+
+def _open(path: Path) -> ctypes.CDLL:
+    """Libraries that pip installed have no run path, so those that one needs are opened for it, from its folder."""
+    opened = {path}
+    while True:
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            missing = re.match(r"([^/:]+): cannot open shared object", str(error))
+            needed = path.with_name(missing[1]) if missing else path
+            if needed in opened or not needed.is_file():
+                raise UserError(f"{path} does not load: {error}") from None
+            opened.add(needed)
+            _open(needed)
+
+
+def load(host: Host) -> ctypes.CDLL:
+    if not (path := host.library("libggml.so")):
+        raise UserError(f"the llama.cpp in {host.bin_dir} has no libggml.so, so it is a static build")
+    ggml = _open(path)
+    for name, (restype, *argtypes) in _SIGNATURES.items():
+        if not (function := getattr(ggml, name, None)):
+            raise UserError(f"{path} has no {name}, so this llama.cpp is too old or too new")
+        function.restype, function.argtypes = restype, argtypes
+    return ggml

@@ -1,0 +1,133 @@
+"""A model's predictions with stock's scan and with ours, against those with the host's serial F32 scan."""
+
+import math
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ggml_ssd import library
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import Host
+from ggml_ssd.hosts.host import failure_cause
+from ggml_ssd.precision import predictions
+from ggml_ssd.precision.limits import Limits
+from ggml_ssd.sweep.table import Table
+
+SERIAL_UBATCH = 128  # on a GPU, the host's scan goes token by token up to this length; on the CPU it always does
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    ubatch: int
+    precision: str | None = None  # of the backend; None runs the host as stock
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Run
+    perplexity: float
+    perplexity_change: float  # percent of the reference's
+    agreement: predictions.Agreement
+    paths: dict[str, int]  # the scans that the backend took
+
+
+def runs(device: str, ubatch: int) -> list[Run]:
+    """The reference comes first."""
+    if device == "cpu":
+        return [Run("reference", ubatch), Run("stock", ubatch), Run("ours", ubatch, "fast")]
+    serial = min(ubatch, SERIAL_UBATCH)
+    # The ubatch also changes how the host rounds its matrix products. The last run changes nothing but the scan.
+    control = [Run("ours", serial, "fast")] if serial != ubatch else []
+    ours = [Run("ours", ubatch, "fast"), Run("ours, strict", ubatch, "strict"), *control]
+    return [Run("reference", serial), Run("stock", ubatch), *ours]
+
+
+def _perplexity(host: Host, arguments: Sequence[object], run: Run, saved: Path) -> tuple[float, dict[str, int]]:
+    environment, stats_file = host.environment(), saved.with_suffix(".json")
+    stats_file.unlink(missing_ok=True)
+    saved.unlink(missing_ok=True)
+    if run.precision:
+        environment = host.backend_environment(stats_file) | {"GGML_SSD_PRECISION": run.precision}
+    command = [host.tool("llama-perplexity"), *arguments, "-ub", run.ubatch, "--kl-divergence-base", saved]
+    tool = subprocess.run(
+        list(map(str, command)),
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if short := re.search(r"need at least (\d+) tokens.*?only (\d+) tokens", tool.stderr, re.DOTALL):
+        raise UserError(f"the text has {short[2]} tokens and needs {short[1]}: give a longer one, or a smaller -c")
+    estimates = re.findall(r"\[\d+\](-?nan|inf|[\d.]+),", tool.stdout)  # the running one, after each chunk
+    if tool.returncode or not estimates:
+        raise UserError(f"llama-perplexity failed: {failure_cause(tool.stderr, tool.returncode)}")
+    if not run.precision:
+        return float(estimates[-1]), {}
+    stats = library.read_stats(stats_file) or {"paths": {}, "declined": {}}
+    paths = {path: count for path, count in stats["paths"].get("scan", {}).items() if count}
+    if not paths:
+        reasons = re.findall(r"^ggml-ssd: (.*)", tool.stderr, re.MULTILINE) or stats["declined"].get("scan")
+        cause = "; ".join(reasons or ["the model has no Mamba-2 layer, or `ggml-ssd doctor` can say why"])
+        raise UserError(f"the backend took no scan, so there is nothing to compare: {cause}")
+    return float(estimates[-1]), paths
+
+
+def measure(host: Host, arguments: Sequence[object], planned: Sequence[Run]) -> Iterator[Result]:
+    """Runs llama-perplexity with `arguments` once for each of `planned`."""
+    with tempfile.TemporaryDirectory(prefix="ggml-ssd-precision-") as directory:
+        base_file, base = Path(directory, "reference.bin"), math.nan
+        for run in planned:
+            saved = base_file if run is planned[0] else Path(directory, "other.bin")
+            perplexity, paths = _perplexity(host, arguments, run, saved)
+            if run is planned[0]:
+                base = perplexity
+                if not math.isfinite(base):
+                    raise UserError(f"the reference's own perplexity is {base}, so the model is broken on this text")
+            yield Result(run, perplexity, 100 * (perplexity / base - 1), predictions.compare(base_file, saved), paths)
+
+
+def failures(results: Sequence[Result], limits: Limits) -> list[str]:
+    """Where one of our runs is past a limit. Each test is one that NaN fails."""
+    found = []
+    for result in results:
+        run, agreement, change = result.run, result.agreement, abs(result.perplexity_change)
+        tests = {
+            f"perplexity moved by {change:.3g}%, past {limits.max_ppl_change:g}%": change <= limits.max_ppl_change,
+            f"mean KL is {agreement.mean_kl:.2g}, past {limits.max_mean_kl:g}": agreement.mean_kl <= limits.max_mean_kl,
+            f"worst KL is {agreement.worst_kl:.2g}, past {limits.max_kl:g}": agreement.worst_kl <= limits.max_kl,
+            f"top-1 agrees on {agreement.same_top:.2f}%, under {limits.min_top1:g}%": agreement.same_top
+            >= limits.min_top1,
+        }
+        if run.precision:
+            found += [f"{run.name} at ubatch {run.ubatch}: {text}" for text, passed in tests.items() if not passed]
+    return found
+
+
+def table(results: Sequence[Result], limits: Limits, title: str) -> Table:
+    lines = [
+        [
+            result.run.name,
+            str(result.run.ubatch),
+            f"{result.perplexity:.4f}",
+            f"{result.perplexity_change:+.4f}%",
+            f"{result.agreement.mean_kl:.1e}",
+            f"{result.agreement.worst_kl:.1e}",
+            f"{result.agreement.same_top:.2f}%",
+            ", ".join(f"{count} {path}" for path, count in result.paths.items()),
+        ]
+        for result in results
+    ]
+    kl_limits = f"{limits.max_mean_kl:.1e}", f"{limits.max_kl:.1e}"
+    lines.append(["our limit", "", "", f"±{limits.max_ppl_change:g}%", *kl_limits, f"{limits.min_top1:g}%", ""])
+    return Table(
+        [f"{title}; {results[0].agreement.n_prediction} predictions against the host's serial F32 scan"],
+        ["run", "ubatch", "perplexity", "change", "mean KL", "worst KL", "same top-1", "scans taken"],
+        "<>>>>>><",
+        lines,
+        [],
+    )

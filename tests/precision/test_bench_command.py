@@ -1,0 +1,94 @@
+"""`ggml-ssd bench`: what it runs, checks and reports. No test judges a speed."""
+
+import pytest
+
+from ggml_ssd.bench import timing
+from ggml_ssd.bench.workload import Job, moved_bytes
+from ggml_ssd.ops import Shape
+from ggml_ssd.precision import bounds
+from ggml_ssd.precision.problems import draw
+
+SMALL = ("--shapes", "4x32x2x64", "--samples", 3, "--threads", 2)
+CPU = ("bench", "--device", "cpu", *SMALL)
+
+
+def test_cpu_columns(command, host):
+    report = command(*CPU, "--host", host.bin_dir, "--tokens", 100, 200, "--json").json()
+    assert report["dropped"] == {}
+    assert [row["n_token"] for row in report["rows"]] == [100, 200]
+    for row in report["rows"]:
+        cells = row["cells"]
+        assert list(cells) == ["stock", "host", "cpu", "floor"]
+        assert cells["host"]["detail"].startswith("cpu")
+        assert cells["floor"]["us"] == pytest.approx(1e6 * row["moved_bytes"] / report["copy_bytes_per_s"])
+        for cell in map(cells.get, ("stock", "host", "cpu")):
+            assert 0 < cell["us_min"] <= cell["us"] <= cell["us_max"]
+            assert 0 < cell["nmse"] <= bounds.STRICT
+
+
+@pytest.mark.gpu
+def test_gpu_columns(command, host):
+    columns = ["stock", "host", "fused", "gemm", "strict", "gemm-strict", "floor"]
+    report = command("bench", *SMALL, "--host", host.bin_dir, "--tokens", 200, "--columns", *columns, "--json").json()
+    cells = report["rows"][0]["cells"]
+    assert [name for name, cell in cells.items() if cell["us"]] == columns
+    assert cells["strict"]["nmse"] <= bounds.STRICT < cells["fused"]["nmse"] <= bounds.FAST
+
+
+def test_a_wrong_kernel_is_not_timed(command, host, wrong_kernel):
+    done = command(
+        *CPU, "--host", host.bin_dir, "--tokens", 100, "--columns", "stock", "host", "--json", **wrong_kernel
+    )
+    stock, ours = done.json(status=1)["rows"][0]["cells"].values()
+    assert stock["us"] > 0
+    assert (ours["us"], ours["failed"]) == (None, True)
+    assert "NMSE" in ours["detail"]
+
+
+def test_a_declined_scan_is_not_timed_as_ours(command, host):
+    done = command(*CPU, "--host", host.bin_dir, "--tokens", 64, "--columns", "host", "--json")
+    cell = done.json()["rows"][0]["cells"]["host"]
+    assert cell["us"] is None
+    assert "declined" in cell["detail"]
+
+
+def test_stock_is_stock_with_the_backend_in_the_environment(command, host):
+    arguments = (*CPU, "--host", host.bin_dir, "--tokens", 100, "--columns", "stock", "--json")
+    done = command(*arguments, GGML_BACKEND_PATH=host.backend_environment()["GGML_BACKEND_PATH"])
+    assert done.json()["rows"][0]["cells"]["stock"]["us"] > 0
+
+
+def test_a_missing_host_drops_its_columns(command, no_host):
+    done = command(*CPU, "--tokens", 100, "--columns", "stock", "host", "cpu", **no_host)
+    assert done.returncode == 0
+    assert done.stdout.splitlines()[2].split() == ["shape", "tokens", "cpu"]
+    assert "Left out stock, host: " in done.stdout
+    command(*CPU, "--columns", "stock", **no_host).assert_error("nothing to time")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--columns", "fused"), "no column 'fused'"),
+        (("--shapes", "gpt"), "nano-9b"),
+        (("--host", "nowhere"), "nowhere"),
+    ],
+)
+def test_wrong_arguments(command, arguments, cause):
+    command(*CPU, *arguments).assert_error(cause)
+
+
+def test_moved_bytes():
+    x, dt, B, state = 10 * 4 * 16, 10 * 4, 10 * 2 * 8, 4 * 16 * 8
+    assert moved_bytes(draw(Shape(4, 16, 2, 8, n_token=10))) == 4 * (2 * x + dt + 2 * B + 2 * state)
+
+
+def test_clock_waits_for_queued_work_and_counts_calls(monkeypatch):
+    clock = {"now": 0.0, "queued": 0.0}
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock["now"])
+    job = Job(
+        launch=lambda: clock.update(queued=clock["queued"] + 4e-4),
+        synchronize=lambda: clock.update(now=clock["now"] + clock["queued"], queued=0),
+        n_call=4,
+    )
+    assert timing.sample({"job": job}, 3)["job"] == pytest.approx([1e-4] * 3)

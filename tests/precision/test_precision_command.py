@@ -1,0 +1,111 @@
+"""`ggml-ssd precision`, with a real host and the bundled model."""
+
+from pathlib import Path
+
+import pytest
+
+import ggml_ssd
+from ggml_ssd.precision import bounds
+
+DATA = Path(ggml_ssd.__file__).with_name("data")
+MODEL = ("-m", DATA / "demo.gguf", "-f", DATA / "demo.txt")
+SHORT = ("-c", 512, "--chunks", 1)
+FEW = ("--values", "usual", "large-x", "--tokens", 200)
+
+
+def test_op_level_on_the_cpu(command, host):
+    report = command("precision", "--device", "cpu", "--host", host.bin_dir, *FEW, "--json").json()
+    assert list(report["subjects"]) == ["cpu", "stock", "f16", "f16-unscaled", "tf32", "bf16", "f16-split"]
+    usual, large = (row["errors"] for row in report["rows"])
+    for name, subject in report["subjects"].items():
+        assert 0 < usual[name]["y"] <= subject["bound"]
+    assert usual["bf16"]["y"] > bounds.FAST
+    assert large["f16-unscaled"]["y"] is None
+    assert report["failures"] == []
+
+
+@pytest.mark.gpu
+def test_op_level_on_the_gpu(command, host):
+    report = command("precision", "--host", host.bin_dir, *FEW, "--json").json()
+    assert report["dropped"] == {}
+    usual = report["rows"][0]["errors"]
+    for path in ("fused", "gemm"):
+        assert usual[f"{path}-strict"]["y"] <= bounds.STRICT < usual[path]["y"] <= bounds.FAST
+
+
+def test_table_has_the_bounds_and_says_what_it_left_out(command, no_host):
+    done = command("precision", "--device", "cpu", *FEW, "--format", "markdown", **no_host)
+    assert done.returncode == 0
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in done.stdout.splitlines() if "|" in line]
+    assert rows[2] == ["bound", "", "1e-10", "2e-07", "2e-07", "2e-07", "2e-05", "1e-10"]
+    assert rows[4][rows[0].index("f16-unscaled")] == "NaN !"
+    assert "Left out stock" in done.stdout
+
+
+def test_op_level_catches_a_wrong_kernel(command, no_host, wrong_kernel):
+    done = command("precision", "--device", "cpu", *FEW, **no_host, **wrong_kernel)
+    assert done.returncode == 1
+    assert "cpu on usual at 200 tokens" in done.stderr
+
+
+def test_model_level_on_the_cpu(command, host, tmp_path):
+    done = command("precision", "--device", "cpu", "--host", host.bin_dir, *MODEL, *SHORT, "--json", TMPDIR=tmp_path)
+    reference, stock, ours = done.json()["results"]
+    assert reference["agreement"]["n_prediction"] == 255
+    assert (stock["perplexity"], stock["paths"]) == (reference["perplexity"], {})
+    assert ours["paths"]["cpu"] > 0
+    assert 0 < ours["agreement"]["mean_kl"] <= ours["agreement"]["worst_kl"]
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.gpu
+def test_model_level_on_the_gpu(command, host):
+    results = command("precision", "--host", host.bin_dir, *MODEL, *SHORT, "--json").json()["results"]
+    assert [(each["run"]["ubatch"], list(each["paths"])) for each in results] == [
+        *((ubatch, []) for ubatch in (128, 512)),
+        *((ubatch, ["fused"]) for ubatch in (512, 512, 128)),
+    ]
+
+
+def test_model_level_catches_a_wrong_kernel(command, host, wrong_kernel):
+    done = command("precision", "--device", "cpu", "--host", host.bin_dir, *MODEL, *SHORT, **wrong_kernel)
+    assert done.returncode == 1
+    assert "ours at ubatch 512: " in done.stderr
+
+
+def test_limits_are_flags_on_older_hosts_too(command, conda_host):
+    done = command("precision", "--device", "cpu", "--host", conda_host.bin_dir, *MODEL, *SHORT, "--max-kl", 0)
+    assert done.returncode == 1
+    assert done.stderr.startswith("ggml-ssd: ours at ubatch 512: worst KL")
+    assert "same top-1" in done.stdout
+
+
+def test_a_run_with_no_take_over_is_no_pass(command, host):
+    done = command("precision", "--device", "cpu", "--host", host.bin_dir, *MODEL, *SHORT, "-ub", 64)
+    done.assert_error("took no scan")
+
+
+def test_short_text_and_broken_model(command, host, tmp_path):
+    (text := tmp_path / "short.txt").write_text("Too short.")
+    start = ("precision", "--device", "cpu", "--host", host.bin_dir)
+    command(*start, "-m", DATA / "demo.gguf", "-f", text).assert_error("needs 4096")
+    command(*start, "-m", text, "-f", DATA / "demo.txt").assert_error("llama-perplexity failed")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--values", "odd"), "choose from usual"),
+        (("--shape", "4x80"), "HEADSxDIM"),
+        (("--shape", "4x80x3x128"), "do not divide"),
+        (("--max-kl", 1), "--max-kl needs a model"),
+        (("-m", "a.gguf"), "add -f"),
+        (("-m", "a.gguf", "-f", "a.txt"), "a.gguf is not a file"),
+        ((*MODEL, "--tokens", 5), "--tokens does not go with -m"),
+        ((*MODEL, "--max-kl", "nan"), "finite"),
+        ((*MODEL, "--", "-ub", 32), "-ub cannot be passed on"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_wrong_arguments(command, arguments, cause):
+    command("precision", "--device", "cpu", *arguments).assert_error(cause)

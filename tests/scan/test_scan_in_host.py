@@ -1,0 +1,120 @@
+"""The rule, on graphs built through a real host's ggml. The counters show who ran each node."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import in_host_cases as cases
+import numpy as np
+import pytest
+from scan_harness import assert_same_bits, exact, small, usual
+
+from ggml_ssd.ops import Shape
+from ggml_ssd.precision.bounds import bound
+from ggml_ssd.precision.compare import STATE_AXES, Y_AXES, mismatch
+from ggml_ssd.precision.problems import VALUE_RANGES, draw
+
+
+class Child:
+    """A process that holds the host, with the settings that lead to `path`."""
+
+    def __init__(self, host, path, precision="fast"):
+        self.host, self.path, self.precision = host, path, precision
+        settings = {"GGML_SSD_SCAN": "gemm" if path == "gemm" else "auto", "GGML_SSD_PRECISION": precision}
+        context = multiprocessing.get_context("spawn")
+        self.pool = ProcessPoolExecutor(1, context, initializer=cases.set_environment, initargs=(settings,))
+
+    def __call__(self, case, *arguments, **keywords):
+        device = "CPU" if self.path == "cpu" else "CUDA0"
+        return self.pool.submit(case, self.host, device, *arguments, **keywords).result(timeout=120)
+
+    def assert_right(self, outputs, problem):
+        for name, actual, wanted, axes in zip(
+            ("y", "state"), outputs, exact(problem), (Y_AXES, STATE_AXES), strict=True
+        ):
+            if fault := mismatch(name, actual, wanted, bound(self.path, self.precision), axes):
+                pytest.fail(fault, pytrace=False)
+
+    def assert_taken(self, problem, **keywords):
+        outputs, scans = self(cases.run, problem, **keywords)
+        assert (scans.paths, scans.declined) == ({self.path: 1}, {})
+        self.assert_right(outputs, problem)
+
+    def assert_declined(self, problem):
+        (outputs, scans), (stock, _) = self(cases.run, problem), self(cases.run, problem, stock=True)
+        assert (scans.paths.total(), scans.declined.total()) == (0, 1)
+        assert_same_bits(outputs, stock)
+        return next(iter(scans.declined))
+
+
+GPU_VARIANTS = [("fused", "fast"), ("fused", "strict"), ("gemm", "fast")]
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(("cpu",), id="cpu"),
+        *(pytest.param(variant, id="-".join(variant), marks=pytest.mark.gpu) for variant in GPU_VARIANTS),
+    ],
+)
+def child(request, host):
+    child = Child(host, *request.param)
+    with child.pool:
+        yield child
+
+
+def test_takes_a_long_scan(child):
+    child.assert_taken(draw(usual(300, n_seq=3), ids=(2, 0, 2)))
+    child.assert_taken(draw(usual(65)))
+    child.assert_taken(VALUE_RANGES["large-x"](usual()))
+
+
+def test_views_of_one_tensor(child):
+    for offset in (0, 64, 1):
+        child.assert_taken(draw(usual(150, n_seq=2)), view_offset=offset)
+
+
+def test_snapshots(child):
+    child.assert_taken(draw(usual(130, n_seq=2, n_snapshot=4), ids=(1, 0)), view_offset=0)
+
+
+def test_stock_backend_stays_stock(child):
+    problem = draw(usual(100))
+    child.assert_taken(problem)
+    outputs, scans = child(cases.run, problem, stock=True)
+    assert (scans.paths, scans.declined) == ({}, {})
+    assert mismatch("y", outputs.y, exact(problem).y, bound("gemm"), Y_AXES) is None
+
+
+def test_declines(child):
+    short = {child.assert_declined(draw(usual(n_token, n_seq=n_seq))) for n_token, n_seq in ((64, 1), (1, 1), (40, 4))}
+    mamba1 = draw(Shape(n_head=128, head_dim=1, n_group=1, d_state=16, n_token=200))
+    mamba1 = replace(mamba1, A=mamba1.A[:, None] * np.linspace(0.5, 2, 16, dtype=np.float32))
+    assert child.assert_declined(mamba1) not in short
+
+
+def test_scans_between_host_nodes(child):
+    """The scratch must grow for the last, and the short one in the middle stays with the host."""
+    problems = [draw(small(100)), draw(small(30), seed=1), draw(usual(700), seed=2)]
+    rounds = child(cases.run_between_host_nodes, problems, n_repeat=4)
+    for outputs, scans in rounds:
+        assert scans.paths == {child.path: 2}
+        for actual, first in zip(outputs, rounds[0][0], strict=True):
+            assert_same_bits(actual, first)
+    for actual, problem in zip(rounds[0][0], problems, strict=True):
+        child.assert_right(actual, problem)
+
+
+def test_two_backends_at_once(child):
+    problems = [draw(usual(400)), draw(small(900), seed=1)]
+    outputs, scans = child(cases.run_at_once, problems, n_repeat=10)
+    assert scans.paths == {child.path: 20}
+    for actual, problem in zip(outputs, problems, strict=True):
+        child.assert_right(actual, problem)
+
+
+def test_older_hosts(conda_host):
+    child = Child(conda_host, "cpu")
+    with child.pool:
+        child.assert_taken(draw(usual(150, n_seq=2), ids=(1, 0)), view_offset=1)
+        child.assert_declined(draw(usual(64)))
