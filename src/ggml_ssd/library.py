@@ -56,3 +56,8 @@ def read_stats(stats_file: Path) -> dict[str, Any] | None:
         return None
     counters: dict[str, Any] = json.loads(stats_file.read_bytes())
     return counters
+
+
+def paths_taken(counters: dict[str, Any]) -> dict[str, int]:
+    """How many scans ran on each path, for the paths that ran any."""
+    return {path: count for path, count in counters.get("paths", {}).get("scan", {}).items() if count}

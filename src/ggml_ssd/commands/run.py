@@ -32,11 +32,8 @@ def run(args: argparse.Namespace) -> int:
     if not command:
         raise UserError("run needs a command, as in `ggml-ssd run -- llama-cli -m model.gguf`")
     program, host = _locate(command[0], args.host)
-    if other := host.environment().get("GGML_BACKEND_PATH"):
-        raise UserError(f"GGML_BACKEND_PATH already names {other}, and llama.cpp loads only one such backend: unset it")
     environment = host.backend_environment()
-    if gpus.backend_misses_gpu():
-        print(f"ggml-ssd: {gpus.CPU_ONLY_WARNING}", file=sys.stderr)
+    gpus.warn_if_backend_misses_gpu()
     if args.json:
         return _run_and_report([program, *command[1:]], environment)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that

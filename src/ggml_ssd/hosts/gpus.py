@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 
 from ggml_ssd import library
 
@@ -23,3 +24,9 @@ def compute_capabilities() -> list[int]:
 def backend_misses_gpu() -> bool:
     """Whether there is a GPU that the backend was built without kernels for."""
     return not library.has_cuda_kernels() and bool(compute_capabilities())
+
+
+def warn_if_backend_misses_gpu() -> None:
+    """Says so on stderr, since the host would otherwise just run as stock."""
+    if backend_misses_gpu():
+        print(f"ggml-ssd: {CPU_ONLY_WARNING}", file=sys.stderr)

@@ -16,6 +16,20 @@ BASE_LIBRARY = "libggml-base.so"
 # Tools that llama.cpp has renamed, under their present names.
 _FORMER_NAMES = {"ggml-rpc-server": "rpc-server"}
 
+_ERROR = re.compile(r"\berror\b(?!\.)|\bfailed to\b|GGML_ASSERT|what\(\):")
+# A CUDA build with no GPU goes on with the CPU, and a model's metadata may hold any words.
+_HARMLESS = re.compile(r"failed to initialize CUDA|llama_model_loader: - kv|failed to find ggml_backend_init")
+
+
+class ToolError(UserError):
+    """One of a host's tools failed."""
+
+    def __init__(self, name: str, status: int, log: str) -> None:
+        self.status = status
+        self.log = log
+        self.cause = failure_cause(log, status)
+        super().__init__(f"{name} failed: {self.cause}")
+
 
 @dataclass(frozen=True)
 class Host:
@@ -63,7 +77,10 @@ class Host:
 
     def backend_environment(self, stats_file: Path | None = None) -> dict[str, str]:
         """The same with the backend loaded, writing its counters to `stats_file` if that is given."""
-        environment = self.environment() | {"GGML_BACKEND_PATH": str(library_path())}
+        environment = self.environment()
+        if other := environment.get("GGML_BACKEND_PATH"):
+            raise UserError(f"GGML_BACKEND_PATH already names {other}, and llama.cpp loads only one such: unset it")
+        environment["GGML_BACKEND_PATH"] = str(library_path())
         if stats_file:
             environment["GGML_SSD_STATS"] = str(stats_file)
         return environment
@@ -79,7 +96,7 @@ class Host:
             errors="replace",
         )
         if tool.returncode:
-            raise UserError(f"{name} failed: {failure_cause(tool.stderr, tool.returncode)}")
+            raise ToolError(name, tool.returncode, tool.stderr)
         return tool.stdout
 
 
@@ -90,8 +107,8 @@ def describe_exit(status: int) -> str:
 
 def failure_cause(log: str, status: int) -> str:
     """The first error in a failed tool's log: the later ones are its consequences."""
-    error = re.search(r"^.*(\berror\b(?!\.)|\bfailed to\b|GGML_ASSERT|what\(\):).*$", log, re.MULTILINE)
-    return error[0].strip() if error else describe_exit(status)
+    errors = (line.strip() for line in log.splitlines() if _ERROR.search(line) and not _HARMLESS.search(line))
+    return next(errors, describe_exit(status))
 
 
 def _is_program(path: Path) -> bool:

@@ -6,6 +6,7 @@ That happens in a child process, which runs this module: the host's libraries ca
 import ctypes
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +18,7 @@ from ggml_ssd.hosts.host import BASE_LIBRARY, Host, describe_exit
 
 
 def probe(host: Host) -> dict[str, Any]:
-    """What `library.describe` says inside `host`."""
+    """What `library.describe` says inside `host`, and under "messages" the lines that the backend printed there."""
     if not (ggml := host.library("libggml.so")):
         raise UserError(
             f"the llama.cpp in {host.bin_dir} has no libggml.so, so it is a static build and cannot take a backend: "
@@ -27,14 +28,15 @@ def probe(host: Host) -> dict[str, Any]:
         "GGML_SSD_LIBRARY": str(library.library_path()),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    environment.pop("GGML_SSD_STATS", None)
+    for name in ("GGML_SSD_STATS", "GGML_SSD_LOG", "GGML_BACKEND_PATH"):
+        environment.pop(name, None)
     command = [sys.executable, "-m", __name__, str(ggml), str(host.bin_dir)]
     child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
     if child.returncode:
         reason = child.stderr.strip().rpartition("\n")[2] or describe_exit(child.returncode)
         raise UserError(f"the libraries in {host.lib_dir} do not load: {reason}")
     description: dict[str, Any] = json.loads(child.stdout.splitlines()[-1])
-    return description
+    return description | {"messages": re.findall(r"^ggml-ssd: (.*)", child.stderr, re.MULTILINE)}
 
 
 def attach_problem(description: dict[str, Any]) -> str | None:

@@ -41,7 +41,9 @@ _CUDA_OPTIONS = {
 
 def find_nvcc() -> str | None:
     """The CUDA compiler that CMake would use."""
-    return shutil.which(os.environ.get("CUDACXX", "nvcc")) or shutil.which("/usr/local/cuda/bin/nvcc")
+    if named := os.environ.get("CUDACXX"):
+        return shutil.which(named)
+    return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 
 
 def build(directory: Path, *, cuda: bool) -> None:

@@ -1,0 +1,109 @@
+"""Measure a model at each ubatch size, stock against the backend, and recommend one.
+
+It drives llama-bench, by default with -fa 1 -p 16384 -n 128 -b 8192 -ub 32,64,...,8192 -r 3. Flags after -- go to
+llama-bench, and replace those. JSON, Markdown, CSV and a chart are saved in a folder; the same command resumes a sweep
+that was interrupted.
+
+examples:
+  ggml-ssd sweep -m model.gguf
+  ggml-ssd sweep -m model.gguf -o short -- -p 2048 -ub 128,512 -ngl 20
+  ggml-ssd sweep --show short --format markdown
+  ggml-ssd sweep --compare before after
+"""
+
+import argparse
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ggml_ssd.commands import add_host_argument, positive_int, print_json
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import find_host, gpus
+
+if TYPE_CHECKING:
+    from ggml_ssd.sweep.results import Sweep
+    from ggml_ssd.sweep.table import Table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("-m", "--model", type=Path, help="the GGUF file to measure")
+    subject.add_argument("--show", type=Path, metavar="SWEEP", help="print a saved sweep: its folder or its JSON file")
+    subject.add_argument("--compare", type=Path, nargs=2, metavar=("BEFORE", "AFTER"), help="compare two saved sweeps")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="the folder to save in (default: sweep-MODEL)")
+    parser.add_argument("--force", action="store_true", help="replace the sweep in that folder instead of resuming it")
+    parser.add_argument(
+        "--rounds",
+        type=positive_int,
+        default=1,
+        metavar="N",
+        help="let stock and the backend take N turns each at every row, for a machine whose speed drifts (default: 1)",
+    )
+    parser.add_argument("--format", choices=["table", "markdown", "csv"], default="table", help="what to print")
+    add_host_argument(parser)
+    parser.add_argument("flags", nargs="*", metavar="-- FLAG", help="flags for llama-bench")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ggml_ssd.sweep import compare, report, store
+
+    if not args.model and (args.flags or args.output):
+        raise UserError("-o and llama-bench's flags go with -m: --show and --compare only print")
+    if args.compare:
+        before, after = map(store.load, args.compare)
+        records = compare.records(before, after)
+        _print(args, compare.table(before, after), records, {"changed": before.differences(after), "rows": records})
+        return 0
+    sweep = store.load(args.show) if args.show else _measure(args)
+    _print(args, report.table(sweep), report.records(sweep), store.to_json(sweep))
+    return 1 if args.model and sweep.failures else 0
+
+
+def _measure(args: argparse.Namespace) -> "Sweep":
+    from ggml_ssd.sweep import measure, store
+    from ggml_ssd.sweep.plan import Plan
+
+    plan = Plan.from_flags(args.flags, args.rounds)
+    with args.model.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise UserError(f"{args.model} is not a GGUF file: `ggml-ssd convert` makes one from a checkpoint")
+    host = find_host(args.host)
+    gpus.warn_if_backend_misses_gpu()
+    folder = args.output or Path(f"sweep-{args.model.stem}")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # stops llama-bench too, and saves
+    with store.claim(folder):
+        saved = store.load(folder) if (folder / store.RESULTS_NAME).exists() and not args.force else None
+        sweep = measure.begin(host, args.model, plan)
+        if saved:
+            if differences := saved.differences(sweep):
+                raise UserError(
+                    f"{folder} holds a sweep made under other conditions ({', '.join(differences)}): "
+                    "name another folder with -o, or replace it with --force"
+                )
+            sweep = measure.resume(saved, sweep)
+            left = sweep.n_run_left
+            _say(f"resuming {folder}: {left} to run" if left else f"{folder} is complete: --force measures it again")
+        store.save(sweep, folder)
+        try:
+            measure.finish(sweep, host, args.model, partial(store.save, folder=folder))
+        finally:
+            store.save_reports(sweep, folder)
+            _say(f"saved {folder}/sweep.{{json,md,csv,png}}" + ("; the same command resumes" * bool(sweep.n_run_left)))
+    return sweep
+
+
+def _say(message: str) -> None:
+    print(f"ggml-ssd: {message}", file=sys.stderr)
+
+
+def _print(args: argparse.Namespace, table: "Table", records: list[dict[str, Any]], document: object) -> None:
+    from ggml_ssd.sweep.table import to_csv
+
+    if args.json:
+        print_json(document)
+    elif args.format == "csv":
+        print(to_csv(records), end="")
+    else:
+        print(table.markdown() if args.format == "markdown" else table.terminal(), end="")

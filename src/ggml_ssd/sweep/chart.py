@@ -1,0 +1,52 @@
+"""A sweep's chart: prompt speed against ubatch."""
+
+import warnings
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ggml_ssd.sweep import report
+from ggml_ssd.sweep.results import Series, Sweep
+from ggml_ssd.sweep.table import printable
+
+_GREY, _BLUE = "#6b7280", "#0b6bcb"
+
+
+def draw(sweep: Sweep, path: Path) -> None:
+    figure = Figure(figsize=(8, 4.5), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    rows = {row.ubatch: row for row in sweep.rows if row.ubatch}
+    _line(axes, {size: row.stock for size, row in rows.items()}, "stock", _GREY, "s-")
+    _line(axes, {size: row.ours for size, row in rows.items()}, "ggml-ssd", _BLUE, "o-")
+    _line(axes, {size: row.lowered for size, row in rows.items() if row.lowered}, "threshold lowered", _BLUE, "^:")
+    for size, row in rows.items():
+        if speeds := [speed for series in row.series().values() if (speed := series.speed)]:
+            top = max(speed.mean + (speed.spread or 0) for speed in speeds)
+        else:
+            top = 0
+        label = str(row.gain or report.speed_cell(row.stock if row.ours.speed else row.ours)).replace(" ", "\n")
+        axes.annotate(label, (size, top), xytext=(0, 7), textcoords="offset points", ha="center", fontsize=9)
+
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(list(rows), [str(size) for size in rows])
+    axes.minorticks_off()
+    axes.set_xlim(min(rows) / 1.5, max(rows) * 1.5)
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.15)
+    axes.set_xlabel("ubatch, tokens")
+    axes.set_ylabel(f"tokens/s on a prompt of {sweep.plan.n_prompt}")
+    title = printable(f"{sweep.environment['model']} on {report.machine(sweep)}")
+    axes.set_title(title, parse_math=False, fontsize=11)
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    if axes.containers:
+        axes.legend(loc="best", frameon=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a model's name may be in any script
+        figure.savefig(path, format="png")
+
+
+def _line(axes: Axes, points: dict[int, Series], label: str, color: str, style: str) -> None:
+    if speeds := {size: speed for size, series in points.items() if (speed := series.speed)}:
+        means, spreads = [speed.mean for speed in speeds.values()], [speed.spread or 0 for speed in speeds.values()]
+        axes.errorbar(list(speeds), means, spreads, fmt=style, color=color, label=label, capsize=3, markersize=5)

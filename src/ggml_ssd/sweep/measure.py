@@ -1,0 +1,106 @@
+"""Runs a sweep."""
+
+import dataclasses
+import hashlib
+import platform
+from collections.abc import Callable
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ggml_ssd import library
+from ggml_ssd.hosts import Host
+from ggml_ssd.hosts.host import ToolError
+from ggml_ssd.hosts.probe import probe_attached
+from ggml_ssd.sweep import llama_bench
+from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
+
+_LLAMA_BENCH_UBATCH = 512  # its default, which generation is run with
+
+
+def begin(host: Host, model: Path, plan: Plan) -> Sweep:
+    """A sweep with nothing measured. A run of one token shows first that the host takes the model and the flags."""
+    description = probe_attached(host)
+    flags = dataclasses.replace(plan, repetitions=1).flags(n_prompt=1, n_gen=0, ubatches=plan.ubatches[:1])
+    trial = llama_bench.run(host, model, flags, {})
+    threshold = description["settings"]["min_tokens"]
+    rows = [Row(size, lowered=Series() if 1 < size <= threshold else None) for size in plan.ubatches]
+    if plan.n_gen:
+        rows.append(Row(None))
+    started = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    return Sweep(plan, environment(model, trial.test, description), started, rows)
+
+
+def environment(model: Path, test: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
+    """Where a sweep runs. It holds no path or machine name, because reports are made to be shared."""
+    return {
+        "model": model.name,
+        "model_type": test["model_type"],
+        "model_bytes": test["model_size"],
+        "model_parameters": test["model_n_params"],
+        "gpu": test["gpu_info"],
+        "cuda_driver": description["cuda"]["driver"],
+        "cpu": test["cpu_info"],
+        "threads": test["n_threads"],
+        "system": f"{platform.system()} {platform.machine()}",
+        "llama_cpp_commit": test["build_commit"],
+        "llama_cpp_backends": test["backends"],
+        "ggml_ssd_version": description["version"],
+        "ggml_ssd_sha256": hashlib.sha256(library.library_path().read_bytes()).hexdigest()[:12],
+        **{name: value for name, value in description["settings"].items() if name not in ("enabled", "cpu")},
+        "cpu_kernel": description["cpu"],
+    }
+
+
+def resume(saved: Sweep, fresh: Sweep) -> Sweep:
+    """`saved`, with any further rows and rounds that `fresh` asks for. Failed runs are to be tried again."""
+    rows = {row.ubatch: row for row in (*fresh.rows, *saved.rows)}
+    ubatches = tuple(sorted(size for size in rows if size))
+    plan = dataclasses.replace(saved.plan, ubatches=ubatches, rounds=max(saved.plan.rounds, fresh.plan.rounds))
+    sweep = dataclasses.replace(saved, plan=plan, rows=[rows[size] for size in (*ubatches, None) if size in rows])
+    for series in sweep.failures:
+        series.failure = None
+    return sweep
+
+
+def finish(sweep: Sweep, host: Host, model: Path, save: Callable[[Sweep], None]) -> None:
+    """Makes the runs that are left, and calls `save` after each."""
+    n_run = sweep.n_run_left
+    with tqdm(total=n_run, unit="run", leave=False, smoothing=0) as bar:
+        for index, row in enumerate(sweep.rows):
+            for turn in range(sweep.plan.rounds):
+                # Who goes first alternates too, so that a machine that is warming up favours neither.
+                for kind, series in list(row.series().items())[:: -1 if (index + turn) % 2 else 1]:
+                    if sweep.runs_left(series) < sweep.plan.rounds - turn:
+                        continue
+                    bar.set_description(f"ubatch {row.ubatch}, {kind}" if row.ubatch else f"generation, {kind}")
+                    _run(host, model, _flags(sweep.plan, row), _backend_settings(kind, row), series)
+                    save(sweep)
+                    bar.update(n_run - sweep.n_run_left - bar.n)
+
+
+def _flags(plan: Plan, row: Row) -> list[str]:
+    if row.ubatch:
+        return plan.flags(n_prompt=plan.n_prompt, n_gen=0, ubatches=[row.ubatch])
+    return plan.flags(n_prompt=0, n_gen=plan.n_gen, ubatches=[min(_LLAMA_BENCH_UBATCH, plan.n_batch)])
+
+
+def _backend_settings(kind: str, row: Row) -> dict[str, str] | None:
+    if kind == "lowered" and row.ubatch:
+        return {"GGML_SSD_MIN_TOKENS": str(row.ubatch - 1)}
+    return None if kind == "stock" else {}
+
+
+def _run(host: Host, model: Path, flags: list[str], backend_settings: dict[str, str] | None, series: Series) -> None:
+    try:
+        result = llama_bench.run(host, model, flags, backend_settings)
+    except ToolError as error:
+        series.failure = OUT_OF_MEMORY if llama_bench.ran_out_of_memory(error) else error.cause
+        return
+    series.paths = sorted({*series.paths, *library.paths_taken(result.counters)})
+    series.declined = sorted({*series.declined, *result.counters.get("declined", {}).get("scan", {})})
+    series.scratch_bytes = max(series.scratch_bytes, result.counters.get("scratch_bytes", 0))
+    series.samples += result.samples

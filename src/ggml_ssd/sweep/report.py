@@ -1,0 +1,94 @@
+"""One sweep, as a table and as flat records."""
+
+import shlex
+from typing import Any
+
+from ggml_ssd.sweep.advice import advise
+from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
+from ggml_ssd.sweep.speed import Gain
+from ggml_ssd.sweep.table import Table
+
+
+def table(sweep: Sweep) -> Table:
+    header = ["test", "ubatch", "stock t/s", "ggml-ssd t/s", "gain", "path", "scratch MB"]
+    rows = [_cells(sweep, row, row.ours) for row in sweep.rows]
+    rows += [_cells(sweep, row, row.lowered) for row in sweep.rows if row.lowered]
+    return Table(describe(sweep), header, "<>>><<>", rows, _notes(sweep) + advise(sweep).text, command(sweep))
+
+
+def _cells(sweep: Sweep, row: Row, ours: Series) -> list[str]:
+    return [
+        sweep.test_name(row) + (" (lowered)" if ours is row.lowered else ""),
+        str(row.ubatch or ""),
+        speed_cell(row.stock),
+        speed_cell(ours),
+        str(ours.gain_over(row.stock) or ""),
+        ours.path,
+        f"{ours.scratch_bytes / 1e6:.1f}" if ours.paths else "",
+    ]
+
+
+def speed_cell(series: Series) -> str:
+    if series.failure:
+        return OUT_OF_MEMORY if series.failure == OUT_OF_MEMORY else "failed"
+    return str(series.speed or "not run")
+
+
+def machine(sweep: Sweep) -> str:
+    facts = sweep.environment
+    return str(facts["gpu"] or f"{facts['cpu']}, {facts['threads']} thread{'s' * (facts['threads'] != 1)}")
+
+
+def describe(sweep: Sweep) -> list[str]:
+    facts = sweep.environment
+    return [
+        f"{facts['model']} ({facts['model_type']}, {facts['model_bytes'] / 2**30:.2f} GiB) on {machine(sweep)}",
+        f"llama.cpp {facts['llama_cpp_commit']} ({facts['llama_cpp_backends']}), ggml-ssd {facts['ggml_ssd_version']} "
+        f"(scan {facts['scan']}, precision {facts['precision']}, threshold {facts['min_tokens']})",
+    ]
+
+
+def command(sweep: Sweep) -> str:
+    plan = sweep.plan
+    rounds = ["--rounds", str(plan.rounds)] if plan.rounds > 1 else []
+    flags = plan.flags(n_prompt=plan.n_prompt, n_gen=plan.n_gen, ubatches=plan.ubatches)
+    return shlex.join(["ggml-ssd", "sweep", "-m", sweep.environment["model"], *rounds, "--", *flags])
+
+
+def _notes(sweep: Sweep) -> list[str]:
+    notes = []
+    if any(row.lowered for row in sweep.rows):
+        notes.append("(lowered): with GGML_SSD_MIN_TOKENS just below that ubatch.")
+    for row in sweep.rows:
+        where = f"ubatch {row.ubatch}" if row.ubatch else "generation"
+        for kind, series in row.series().items():
+            if series.failure not in (None, OUT_OF_MEMORY):
+                notes.append(f"At {where}, {kind} failed: {series.failure}")
+        if row.ubatch and not row.lowered and not row.ours.paths and row.ours.declined:
+            notes.append(f"At {where} the backend declined: {'; '.join(row.ours.declined)}.")
+    if left := sweep.n_run_left:
+        notes.append(f"Unfinished: {left} of its runs {'is' if left == 1 else 'are'} left.")
+    return notes
+
+
+def records(sweep: Sweep) -> list[dict[str, Any]]:
+    """A record a row, with the same keys in each."""
+    return [
+        {"model": sweep.environment["model"], "test": sweep.test_name(row), "ubatch": row.ubatch}
+        | speed_fields("stock", row.stock)
+        | speed_fields("ours", row.ours)
+        | gain_fields("gain", row.gain)
+        | {"path": row.ours.path, "scratch_bytes": row.ours.scratch_bytes}
+        | speed_fields("lowered", row.lowered or Series())
+        | {"failure": "; ".join(f"{kind}: {each.failure}" for kind, each in row.series().items() if each.failure)}
+        for row in sweep.rows
+    ]
+
+
+def speed_fields(name: str, series: Series) -> dict[str, Any]:
+    speed = series.speed
+    return {f"{name}_ts": speed and speed.mean, f"{name}_stddev": speed and speed.spread}
+
+
+def gain_fields(name: str, gain: Gain | None) -> dict[str, Any]:
+    return {f"{name}_percent": gain and 100 * gain.value, f"{name}_is_noise": gain and gain.is_noise}

@@ -1,0 +1,115 @@
+"""A sweep's folder: sweep.json, from which it resumes, and the reports made from that."""
+
+import dataclasses
+import fcntl
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ggml_ssd.errors import UserError
+from ggml_ssd.sweep import report
+from ggml_ssd.sweep.advice import advise
+from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.results import Row, Series, Sweep
+from ggml_ssd.sweep.table import to_csv
+
+FORMAT = "ggml-ssd-sweep"
+VERSION = 1
+RESULTS_NAME = "sweep.json"
+
+
+def to_json(sweep: Sweep) -> dict[str, Any]:
+    """The sweep, and for other readers what follows from it: `load` does not read the last three keys."""
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        **dataclasses.asdict(sweep),
+        "complete": not sweep.n_run_left,
+        "summary": report.records(sweep),
+        "advice": dataclasses.asdict(advise(sweep)),
+    }
+
+
+def save(sweep: Sweep, folder: Path) -> None:
+    """Replaces sweep.json in one step, so that a crash at any moment leaves a whole file."""
+    staged = folder / f".{RESULTS_NAME}.partial"
+    with staged.open("w", encoding="utf-8") as file:
+        print(json.dumps(to_json(sweep), indent=2, allow_nan=False), file=file, flush=True)
+        os.fsync(file.fileno())
+    staged.replace(folder / RESULTS_NAME)
+
+
+def save_reports(sweep: Sweep, folder: Path) -> None:
+    from ggml_ssd.sweep import chart  # matplotlib takes a second to load
+
+    (folder / "sweep.md").write_text(report.table(sweep).markdown(), encoding="utf-8")
+    (folder / "sweep.csv").write_text(to_csv(report.records(sweep)), encoding="utf-8")
+    chart.draw(sweep, folder / "sweep.png")
+
+
+def load(path: Path) -> Sweep:
+    """Reads a sweep from its folder or its JSON file."""
+    file = path / RESULTS_NAME if path.is_dir() else path
+    try:
+        with file.open("rb") as stream:
+            data = json.loads(stream.read(1 << 26))  # not all of a model, if one was named by mistake
+    except ValueError as error:
+        raise UserError(f"{file} is not a saved sweep: it is not valid JSON ({error})") from error
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise UserError(f'{file} is not a saved sweep: its "format" is not "{FORMAT}"')
+    if data.get("version") != VERSION:
+        raise UserError(f"{file} is a sweep of version {data.get('version')}, and this ggml-ssd reads {VERSION}")
+    try:
+        sweep = _from_json(data)
+        report.table(sweep)  # reads every field, so that damage shows here
+    except KeyError as error:
+        raise UserError(f"{file} is damaged: it lacks {error}") from error
+    except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        raise UserError(f"{file} is damaged: {error}") from error
+    return sweep
+
+
+def _from_json(data: dict[str, Any]) -> Sweep:
+    plan = Plan(**data["plan"])
+    plan = dataclasses.replace(plan, ubatches=tuple(plan.ubatches), other_flags=tuple(plan.other_flags))
+    rows = [
+        Row(row["ubatch"], _series(row["stock"]), _series(row["ours"]), row["lowered"] and _series(row["lowered"]))
+        for row in data["rows"]
+    ]
+    if not plan.ubatches or plan.ubatches != tuple(row.ubatch for row in rows if row.ubatch):
+        raise ValueError("its rows are not those of its plan")
+    return Sweep(plan, data["environment"], data["started"], rows)
+
+
+def _series(data: dict[str, Any]) -> Series:
+    if not all(0 < sample < math.inf for sample in data["samples"]):
+        raise ValueError(f"{data['samples']} are not speeds")
+    return Series(**data)
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Creates `folder`, and keeps other sweeps out of it. It is removed again if nothing was put there."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file, and -o names the folder for a sweep's files")
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"another sweep is writing to {folder}") from None
+        except OSError:
+            pass  # NFS cannot lock a folder
+        try:
+            yield
+        finally:
+            if not existed and not any(folder.iterdir()):
+                folder.rmdir()
+    finally:
+        os.close(descriptor)
