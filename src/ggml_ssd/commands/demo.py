@@ -1,0 +1,122 @@
+"""Run a small trained Nemotron-H on a long prompt, stock and with the backend.
+
+It prints both speeds, the paths taken, how well the logits agree, and the text that each generates. The model is
+bundled; to measure one of your own, use `ggml-ssd sweep`.
+"""
+
+import argparse
+import dataclasses
+import os
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from ggml_ssd import library
+from ggml_ssd.commands import add_host_argument, print_json
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import Host, find_host, gpus
+from ggml_ssd.hosts.probe import probe_attached
+
+MODEL = Path(__file__).parents[1] / "data" / "demo.gguf"
+TEXT = MODEL.with_suffix(".txt")
+
+_N_PROMPT = 4096
+_PROMPT_LETTERS = 11_500  # about that many tokens
+_N_GENERATED = 64
+_SIDES = {"stock": "stock", "ours": "ggml-ssd"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_host_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    host = find_host(args.host)
+    devices = probe_attached(host)["host"]["devices"]
+    gpus.warn_if_backend_misses_gpu()
+    ubatch = 2048 if any(device["name"].startswith("CUDA") for device in devices) else 512
+    n_thread = min(8, len(os.sched_getaffinity(0)))  # more only wait for each other on a model this small
+    report: dict[str, Any] = {"host": str(host.bin_dir), "n_prompt": _N_PROMPT, "ubatch": ubatch, "threads": n_thread}
+    for step in tqdm((_speeds, _agreement, _texts), desc="demo", unit="step", leave=False, disable=None):
+        report |= step(host, ubatch, n_thread)
+    if args.json:
+        print_json(report)
+    else:
+        print(_format(report))
+    return 0
+
+
+def _speeds(host: Host, ubatch: int, n_thread: int) -> dict[str, Any]:
+    from ggml_ssd.sweep import llama_bench
+    from ggml_ssd.sweep.speed import Gain, Speed
+
+    flags = ["-fa", "1", "-p", str(_N_PROMPT), "-n", "0", "-r", "5", "-ub", str(ubatch), "-t", str(n_thread)]
+    stock, ours = llama_bench.run(host, MODEL, flags, None), llama_bench.run(host, MODEL, flags, {})
+    if not (paths := library.paths_taken(ours.counters)):
+        reasons = "; ".join(ours.counters["declined"].get("scan", ["see `ggml-ssd doctor`"]))
+        raise UserError(f"the backend took no scan, so there is nothing to compare: {reasons}")
+    before, after = Speed.of(stock.samples), Speed.of(ours.samples)
+    return {
+        "device": ours.test["gpu_info"] or ours.test["cpu_info"],
+        "speed": {"stock": dataclasses.asdict(before), "ours": dataclasses.asdict(after)},
+        "gain": dataclasses.asdict(Gain.between(before, after)),
+        "paths": paths,
+    }
+
+
+def _agreement(host: Host, ubatch: int, n_thread: int) -> dict[str, Any]:
+    from ggml_ssd.precision.model_level import Run, measure
+
+    arguments = ["-m", MODEL, "-f", TEXT, "-c", _N_PROMPT, "--chunks", 1, "-t", n_thread]
+    precision = library.describe()["settings"]["precision"]
+    stock, ours = measure(host, arguments, [Run("stock", ubatch), Run("ours", ubatch, precision)])
+    return {
+        "perplexity": {"stock": stock.perplexity, "ours": ours.perplexity},
+        "logits": dataclasses.asdict(ours.agreement),
+    }
+
+
+def _texts(host: Host, ubatch: int, n_thread: int) -> dict[str, Any]:
+    text = TEXT.read_text(encoding="utf-8")
+    prompt = text[: text.index(" said", _PROMPT_LETTERS)]
+    # Before llama-completion was split from it, llama-cli did this.
+    tool = "llama-completion" if host.find_tool("llama-completion") else "llama-cli"
+    sampling = ["-n", _N_GENERATED, "--temp", 0.6, "--seed", 1, "--ignore-eos", "-no-cnv", "--no-display-prompt"]
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        print(prompt, end="", file=file, flush=True)
+        arguments = ["-m", MODEL, "-f", file.name, "-c", 2 * _N_PROMPT, "-ub", ubatch, "-t", n_thread, *sampling]
+        environments = {"stock": host.environment(), "ours": host.backend_environment()}
+        texts = {side: host.run(tool, *arguments, environment=each).strip() for side, each in environments.items()}
+    return {"prompt_end": " ".join(prompt.split()[-24:]), "text": texts}
+
+
+def _format(report: dict[str, Any]) -> str:
+    from ggml_ssd.sweep.speed import Gain, Speed
+
+    logits, texts = report["logits"], report["text"]
+    lines = [
+        f"A small Nemotron-H reads {report['n_prompt']} tokens of Pride and Prejudice, {report['ubatch']} at a time",
+        f"on {report['device']}, with the llama.cpp in {report['host']}",
+        "",
+        f"{'':<10}{'tokens/s':>18}{'perplexity':>12}",
+        *(
+            f"{label:<10}{Speed(**report['speed'][side])!s:>18}{report['perplexity'][side]:>12.4f}"
+            for side, label in _SIDES.items()
+        ),
+        "",
+        f"gain      {Gain(**report['gain'])}",
+        f"paths     {', '.join(f'{count} scans on {path}' for path, count in report['paths'].items())}",
+        f"logits    the same top token in {logits['same_top']:.2f}% of {logits['n_prediction']} predictions; "
+        f"KL divergence {logits['mean_kl']:.0e} (worst {logits['worst_kl']:.0e})",
+        "",
+    ]
+    same = texts["ours"] == texts["stock"]
+    passages = {"prompt": f"... {report['prompt_end']}", "stock": texts["stock"]}
+    for label, passage in (passages | {"ggml-ssd": "(the same text)" if same else texts["ours"]}).items():
+        lines += textwrap.wrap(
+            " ".join(passage.split()), 100, initial_indent=f"{label:<10}", subsequent_indent=" " * 10
+        )
+    return "\n".join(lines)

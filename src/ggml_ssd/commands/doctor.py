@@ -1,0 +1,108 @@
+"""Report the host, the GPUs, the self-check, and what the backend will take.
+
+It exits with status 1, and tells the fix, if the backend cannot work here. Paste its output into a bug report.
+"""
+
+import argparse
+import platform
+from pathlib import Path
+from typing import Any
+
+from ggml_ssd import library
+from ggml_ssd.commands import add_host_argument, print_json
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import find_host, gpus
+from ggml_ssd.hosts.probe import attach_problem, probe
+
+_TOOLS = ("llama-cli", "llama-completion", "llama-bench", "llama-server", "llama-perplexity", "test-backend-ops")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_host_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    report = _examine(args.host)
+    if args.json:
+        print_json(report)
+    else:
+        for label, text in _lines(report):
+            print(f"{label:<12}{text}")
+    return 1 if report["problems"] else 0
+
+
+def _examine(host_dir: Path | None) -> dict[str, Any]:
+    """The backend's description from inside the host, or from this process if there is no host that loads."""
+    report: dict[str, Any] = {
+        "library": str(library.library_path()),
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        "host_dir": None,
+        "tools": [],
+    }
+    try:
+        host = find_host(host_dir)
+        report |= {"host_dir": str(host.bin_dir), "tools": [name for name in _TOOLS if host.find_tool(name)]}
+        host.backend_environment()  # fails if another backend is in the way
+        report |= probe(host)
+        problem = attach_problem(report)
+    except UserError as error:
+        report |= library.describe()
+        problem = str(error)
+    return report | {"problems": [problem] if problem else [], "warnings": _warnings(report)}
+
+
+def _warnings(report: dict[str, Any]) -> list[str]:
+    """What leaves the backend working, but with less gain than the user may expect."""
+    warnings = [gpus.CPU_ONLY_WARNING] if gpus.backend_misses_gpu() else []
+    if report["host"]["attached"]:
+        warnings += report["messages"]
+    devices = report["host"]["devices"]
+    if report["host"]["attached"] and report["cuda"]["gpus"] and not any("CUDA" in each["name"] for each in devices):
+        warnings.append(
+            "this llama.cpp has no CUDA device, so the backend cannot use the GPU: build it with -DGGML_CUDA=ON, or "
+            "run `ggml-ssd host install --device cuda`"
+        )
+    return warnings
+
+
+def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
+    cuda, host, settings = report["cuda"], report["host"], report["settings"]
+    architectures = cuda["architectures"]
+    architectures = ", ".join(map(str, architectures)) if isinstance(architectures, list) else architectures
+    kernels = f"CUDA {cuda['toolkit']} (for {architectures}) and CPU" if cuda["toolkit"] else "the CPU alone"
+    cards = [
+        f"{gpu['name']}, compute capability {gpu['compute_capability']}, {gpu['sm_count']} SMs" for gpu in cuda["gpus"]
+    ]
+    lines = [
+        ("ggml-ssd", f"{report['version']}, built for {kernels}"),
+        ("library", report["library"]),
+        ("system", report["system"]),
+        ("CPU kernel", report["cpu"]),
+        ("driver", f"CUDA {cuda['driver']}" if cuda["driver"] else "none" if cuda["toolkit"] else "not used"),
+        *(("GPU", card) for card in cards or [f"none ({cuda['problem']})" if cuda["problem"] else "none"]),
+        ("host", report["host_dir"] or "none"),
+    ]
+    if report["tools"]:
+        lines.append(("tools", ", ".join(report["tools"])))
+    if host["attached"]:
+        lines.append(("self-check", f"passed, with ggml's backend API {host['api_version']}"))
+        lines += [("device", f"{each['name']}: {_device_state(each['problem'])}") for each in host["devices"]]
+        lines.append(("takes", _takes(settings)))
+    else:
+        lines.append(("self-check", "failed" if host["problem"] and settings["enabled"] else "not run"))
+        lines.append(("takes", "nothing"))
+    lines += [("warning", warning) for warning in report["warnings"]]
+    return lines + [("problem", problem) for problem in report["problems"]]
+
+
+def _device_state(problem: str | None) -> str:
+    return f"left to the host: {problem}" if problem else "attached"
+
+
+def _takes(settings: dict[str, Any]) -> str:
+    if settings["scan"] == "off":
+        return "no scan, because of GGML_SSD_SCAN=off"
+    return (
+        f"Mamba-2 scans of more than {settings['min_tokens']} tokens a sequence "
+        f"(path {settings['scan']}, precision {settings['precision']})"
+    )
