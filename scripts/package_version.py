@@ -23,7 +23,9 @@ class Provider:
 
 
 def _builds_cuda() -> bool:
-    options = " ".join(os.environ.get(name, "") for name in ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS", "SKBUILD_CMAKE_DEFINE"))
+    options = " ".join(
+        os.environ.get(name, "") for name in ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS", "SKBUILD_CMAKE_DEFINE")
+    )
     if choice := re.findall(r"GGML_SSD_CUDA=(ON|OFF)", options):
         return bool(choice[-1] == "ON")
     if "CMAKE_CUDA_COMPILER" in options:
