@@ -33,6 +33,7 @@ typedef enum ggml_ssd_path {
     GGML_SSD_PATH_FUSED = 1, // CUDA: the state stays in registers across chunks
     GGML_SSD_PATH_GEMM = 2,  // CUDA: cuBLAS and a masked MMA kernel, for any shape
     GGML_SSD_PATH_CPU = 3,
+    GGML_SSD_PATH_FUSED_MMA = 4, // an option only: FUSED as cards other than Hopper run it, with mma.sync and cp.async
 } ggml_ssd_path;
 
 typedef enum ggml_ssd_precision {
@@ -97,7 +98,7 @@ typedef struct ggml_ssd_device {
 } ggml_ssd_device;
 
 typedef struct ggml_ssd_plan {
-    int32_t path; // ggml_ssd_path, never AUTO
+    int32_t path; // FUSED, GEMM or CPU
     int64_t scratch_bytes;
     char text[256]; // the plan in one line
 } ggml_ssd_plan;

@@ -1,0 +1,16 @@
+// The scan on the CPU.
+
+#pragma once
+
+#include "common/scan_problem.h"
+
+namespace ssd::cpu {
+
+// Computes one thread's share. The shares are independent. `scratch` is sized by a plan for n_thread processors.
+// A mixer's history has been staged in it.
+void scan(const ScanProblem & problem, void * scratch, int thread, int n_thread);
+
+// The widest vector instructions that this processor has and the kernels use.
+const char * instruction_set();
+
+} // namespace ssd::cpu

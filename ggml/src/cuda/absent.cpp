@@ -1,0 +1,26 @@
+// cuda.h for a build without CUDA.
+
+#include "common/error.h"
+#include "common/json.h"
+#include "cuda/cuda.h"
+
+namespace ssd::cuda {
+namespace {
+
+constexpr const char * CAUSE = "this build of ggml-ssd has no CUDA";
+
+[[noreturn]] void refuse() { throw Error(GGML_SSD_UNAVAILABLE, CAUSE); }
+
+} // namespace
+
+ggml_ssd_device device_facts(int) { refuse(); }
+void require(const ScanPlan &, int) { refuse(); }
+void scan(const ScanProblem &, const ScanPlan &, void *, int, void *) { refuse(); }
+void finish_mixer(const FinishProblem &, int, void *) { refuse(); }
+std::unique_ptr<Queue> Queue::on_current_device() { refuse(); }
+
+std::string describe() {
+    return json::object({{"toolkit", "null"}, {"architectures", "[]"}, {"driver", "null"}, {"problem", json::string(CAUSE)}, {"gpus", "[]"}});
+}
+
+} // namespace ssd::cuda

@@ -1,0 +1,42 @@
+// Everything that the rest of the library asks of CUDA. It needs no CUDA header, and a build without CUDA has
+// absent.cpp behind it. Each function throws an Error when it fails.
+
+#pragma once
+
+#include "common/finish_problem.h"
+#include "plan/scan.h"
+
+#include <memory>
+#include <string>
+
+namespace ssd::cuda {
+
+// The compute capability is that of the code that the card will run, where this build's is older than Hopper's.
+ggml_ssd_device device_facts(int ordinal);
+
+// The "cuda" member of ggml_ssd_describe().
+std::string describe();
+
+// Loads what a plan needs besides scratch, so that nothing is found missing once work is queued.
+void require(const ScanPlan & plan, int ordinal);
+
+void scan(const ScanProblem & problem, const ScanPlan & plan, void * scratch, int ordinal, void * stream);
+void finish_mixer(const FinishProblem & problem, int ordinal, void * stream);
+
+// A stream with scratch of its own.
+class Queue {
+  public:
+    static std::unique_ptr<Queue> on_current_device();
+    virtual ~Queue() = default;
+
+    virtual int ordinal() const = 0;
+    virtual void * stream() const = 0;
+    virtual void * scratch() const = 0;
+    virtual bool reserve(int64_t scratch_bytes) = 0;
+
+    // `event` is a cudaEvent_t.
+    virtual void wait_for(void * event) = 0;
+    virtual void record(void * event) = 0;
+};
+
+} // namespace ssd::cuda

@@ -1,0 +1,33 @@
+// What the fused path's two kernels are given.
+
+#pragma once
+
+#include "common/chunks.h"
+#include "plan/layouts.h"
+#include "plan/scan.h"
+
+#include <cuda_runtime.h>
+
+namespace ssd::cuda::fused {
+
+using namespace ssd::fused;
+
+constexpr int CHUNK_TILES = CHUNK / TILE;
+
+struct Launch {
+    ScanProblem problem;
+    Chunking chunking;
+    Segment segment;
+    FusedShape shape;
+    char * records; // [chunk of the segment][group]
+
+    SSD_ANYWHERE char * record(int chunk_number, int group, int record_bytes) const {
+        return records + (int64_t(chunk_number - segment.begin) * problem.n_group + group) * record_bytes;
+    }
+};
+
+// Each is compiled in a file of its own for each d_state. Unless `staged_history` is NULL, `prepare` stages it too.
+template <int D_STATE> void prepare(const Launch & launch, int n_term, float * staged_history, cudaStream_t stream);
+template <int D_STATE> void advance(const Launch & launch, int n_term, cudaStream_t stream);
+
+} // namespace ssd::cuda::fused

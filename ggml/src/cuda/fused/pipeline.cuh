@@ -1,0 +1,80 @@
+// The shared memory of the fused path's main kernel, and the ring of stages that its helper warps fill.
+
+#pragma once
+
+#include "cuda/decay.cuh"
+#include "cuda/fused/launch.cuh"
+#include "cuda/ptx/barrier.cuh"
+
+namespace ssd::cuda::fused {
+
+constexpr int HELPER_THREADS = HELPER_WARPS * WARP;
+
+struct alignas(128) Control {
+    LogDecays<CHUNK> log_decays[HELPER_WARPS];
+    uint64_t full[MAX_STAGES];
+    uint64_t empty[MAX_STAGES];
+};
+
+template <int D_STATE, int TERMS> struct alignas(128) Stage {
+    static constexpr Layout LAYOUT{D_STATE, TERMS};
+    static constexpr int MATRIX_BYTES = LAYOUT.matrix_bytes(), MASKED_BYTES = LAYOUT.masked_bytes();
+
+    char B[TERMS * MATRIX_BYTES]; // tiles by token, then by state
+    char C[TERMS * MATRIX_BYTES]; // tiles by state, then by token
+    char masked[TERMS * MASKED_BYTES];
+    TokenFactors<CHUNK> factors;
+};
+
+// What a block works on: chunks [begin, end) of one sequence, for some channels of one head.
+struct Work {
+    Sequence seq;
+    int begin, end;
+    int head;
+    int first_channel;
+};
+
+// A warp's place in the ring.
+template <int D_STATE, int TERMS> class Pipeline {
+  public:
+    using Contents = Stage<D_STATE, TERMS>;
+    static_assert(sizeof(Contents) == Contents::LAYOUT.stage_bytes() && sizeof(Control) == Layout::control_bytes());
+
+    SSD_DEVICE Pipeline(char * shared, int n_stage) : shared(shared), n_stage(n_stage) {}
+
+    SSD_DEVICE void init(int n_consumer) const {
+        for (int i = 0; i < n_stage; ++i) {
+            ptx::barrier_init(ptx::shared_address(&control().full[i]), HELPER_THREADS);
+            ptx::barrier_init(ptx::shared_address(&control().empty[i]), n_consumer);
+        }
+    }
+
+    SSD_DEVICE Control & control() const { return *reinterpret_cast<Control *>(shared); }
+    SSD_DEVICE Contents & stage() const { return stages()[index]; }
+    SSD_DEVICE char * after_stages() const { return reinterpret_cast<char *>(stages() + n_stage); }
+    SSD_DEVICE uint32_t full_barrier() const { return ptx::shared_address(&control().full[index]); }
+
+    SSD_DEVICE void await_empty() const { ptx::barrier_wait(empty_barrier(), parity ^ 1); }
+    SSD_DEVICE void await_full() const { ptx::barrier_wait(full_barrier(), parity); }
+    SSD_DEVICE void mark_full() { leave(full_barrier()); }
+    SSD_DEVICE void mark_empty() { leave(empty_barrier()); }
+
+  private:
+    SSD_DEVICE Contents * stages() const { return reinterpret_cast<Contents *>(shared + sizeof(Control)); }
+    SSD_DEVICE uint32_t empty_barrier() const { return ptx::shared_address(&control().empty[index]); }
+
+    SSD_DEVICE void leave(uint32_t barrier) {
+        ptx::barrier_arrive(barrier);
+        if (++index == n_stage) {
+            index = 0;
+            parity ^= 1;
+        }
+    }
+
+    char * shared;
+    int n_stage;
+    int index = 0;
+    int parity = 0;
+};
+
+} // namespace ssd::cuda::fused

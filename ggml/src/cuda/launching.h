@@ -1,0 +1,65 @@
+// Checked CUDA calls and kernel launches.
+
+#pragma once
+
+#include "common/error.h"
+
+#include <cuda_runtime.h>
+
+namespace ssd::cuda {
+
+inline void check(cudaError_t result, const char * doing, ggml_ssd_status status = GGML_SSD_FAILED) {
+    if (result != cudaSuccess) {
+        cudaGetLastError();
+        throw Error(status, format("%s: %s", doing, cudaGetErrorString(result)));
+    }
+}
+
+// Makes a device current for a scope.
+class OnDevice {
+  public:
+    explicit OnDevice(int ordinal) : ordinal(ordinal) {
+        check(cudaGetDevice(&previous), "no CUDA driver", GGML_SSD_UNAVAILABLE);
+        if (previous != ordinal) {
+            check(cudaSetDevice(ordinal), "selecting the device", GGML_SSD_UNAVAILABLE);
+        }
+    }
+    OnDevice(const OnDevice &) = delete;
+    ~OnDevice() {
+        if (previous != ordinal) {
+            cudaSetDevice(previous);
+        }
+    }
+
+  private:
+    int ordinal;
+    int previous = 0;
+};
+
+// Throws why not, where there is no driver or no card.
+int current_device();
+
+// Lets a kernel use all the shared memory of the current device.
+void allow_shared_memory(const void * kernel);
+
+struct Grid {
+    dim3 blocks;
+    int n_thread;
+    int shared_bytes;
+    cudaStream_t stream;
+    bool overlap = false; // may start before the previous launch has ended; see ptx::await_previous_launch()
+
+    template <class... Parameters, class... Arguments>
+    void run(void (*kernel)(Parameters...), const Arguments &... arguments) const {
+        if (shared_bytes > 48 * 1024) {
+            allow_shared_memory(reinterpret_cast<const void *>(kernel));
+        }
+        cudaLaunchAttribute early_start{};
+        early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        early_start.val.programmaticStreamSerializationAllowed = 1;
+        const cudaLaunchConfig_t config{blocks, dim3(n_thread), size_t(shared_bytes), stream, &early_start, overlap ? 1u : 0u};
+        check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+    }
+};
+
+} // namespace ssd::cuda

@@ -1,0 +1,38 @@
+// Asynchronous copies from global to shared memory: cp.async (Ampere and later) and TMA (Hopper and later).
+
+#pragma once
+
+#include <cstdint>
+
+namespace ssd::ptx {
+
+// 16 aligned bytes. Unless `valid`, it writes zeros and reads nothing.
+__device__ __forceinline__ void copy_async(uint32_t to, const void * from, bool valid = true) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+}
+
+__device__ __forceinline__ void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING> __device__ __forceinline__ void copy_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// The barrier's phase does not complete until the bytes have arrived.
+__device__ __forceinline__ void copy_bulk([[maybe_unused]] uint32_t to, [[maybe_unused]] const void * from,
+                                          [[maybe_unused]] int bytes, [[maybe_unused]] uint32_t barrier) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;\n"
+                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+#endif
+}
+
+// Makes this thread's writes to shared memory visible to TMA and wgmma.
+__device__ __forceinline__ void publish_shared() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+} // namespace ssd::ptx

@@ -1,0 +1,63 @@
+// Hopper's asynchronous matrix instructions, issued by four warps together. Only for code where HAS_WGMMA holds.
+
+#pragma once
+
+#include <cstdint>
+
+namespace ssd::ptx {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool HAS_WGMMA = true;
+#else
+constexpr bool HAS_WGMMA = false;
+#endif
+
+// Describes an unswizzled operand of 8 x 8 matrices that lie 128 bytes apart along k and 256 bytes apart along n.
+__device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address) {
+    return uint64_t(256 >> 4) << 32 | (uint32_t(128 >> 4) << 16) + (address >> 4);
+}
+
+#define SSD_SUMS(d) "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7])
+#define SSD_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(ADD))
+
+// d[64 x 16] = a[64 x 16] b[16 x 16], plus d if ADD.
+template <bool ADD> __device__ __forceinline__ void wgmma(float (&d)[8], const uint32_t (&a)[4], uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7}, "
+                 "{%8,%9,%10,%11}, %12, %13, 1, 1, 0;"
+                 : SSD_SUMS(d)
+                 : SSD_OPERANDS);
+}
+
+// The same for 64 columns.
+template <bool ADD>
+__device__ __forceinline__ void wgmma(float (&d0)[8], float (&d1)[8], float (&d2)[8], float (&d3)[8],
+                                      const uint32_t (&a)[4], uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,"
+                 "%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, "
+                 "{%32,%33,%34,%35}, %36, %37, 1, 1, 0;"
+                 : SSD_SUMS(d0), SSD_SUMS(d1), SSD_SUMS(d2), SSD_SUMS(d3)
+                 : SSD_OPERANDS);
+}
+
+// Keeps the compiler from moving reads or writes of these registers across this point.
+__device__ __forceinline__ void pin(float (&d)[8]) { asm volatile("" : SSD_SUMS(d)::"memory"); }
+__device__ __forceinline__ void pin(uint32_t (&a)[4]) {
+    asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
+}
+
+#undef SSD_SUMS
+#undef SSD_OPERANDS
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+#else
+__device__ __forceinline__ void wgmma_fence() {}
+__device__ __forceinline__ void wgmma_commit() {}
+#endif
+
+template <int PENDING> __device__ __forceinline__ void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+} // namespace ssd::ptx

@@ -1,0 +1,154 @@
+// The sizes and memory layouts on which the plans and the kernels agree.
+
+#pragma once
+
+#include "common/scan_problem.h"
+
+namespace ssd {
+
+constexpr int TILE = 16; // the side of a tensor-core operand
+constexpr int TILE_SIZE = TILE * TILE;
+constexpr int SCRATCH_ALIGNMENT = 256;
+
+SSD_ANYWHERE constexpr int causal_tiles(int chunk) { return chunk / TILE * (chunk / TILE + 1) / 2; }
+
+// A plan's scratch has room for this.
+inline char * align_scratch(void * scratch) {
+    return reinterpret_cast<char *>(round_up(uintptr_t(scratch), SCRATCH_ALIGNMENT));
+}
+
+// A mixer's scratch starts with the staged history.
+inline int64_t history_bytes(const ScanProblem & p) {
+    return p.is_mixer() ? round_up(int64_t(p.n_seq) * p.n_channel() * CONV_HISTORY * 4, SCRATCH_ALIGNMENT) : 0;
+}
+
+// Hands out consecutive aligned ranges of scratch.
+class ScratchCursor {
+  public:
+    int64_t take(int64_t bytes) {
+        const int64_t offset = end;
+        end += round_up(bytes, SCRATCH_ALIGNMENT);
+        return offset;
+    }
+    int64_t size() const { return end; }
+
+  private:
+    int64_t end = 0;
+};
+
+namespace fused {
+
+constexpr int CHUNK = 64;
+constexpr int MAX_COMPUTE_WARPS = 5; // a head of 80 channels; with the helpers, each thread still gets 255 registers
+constexpr int HELPER_WARPS = 3;
+constexpr int WGMMA_WARPS = 4;
+constexpr int MAX_STAGES = 3;
+
+// Strict precision and wgmma both hold more operands in registers than a larger state leaves room for.
+constexpr bool has_strict(int d_state) { return d_state <= 128; }
+
+// `n_term` is the number of F16 values whose sum is an operand: 1, or 2 in strict precision.
+struct Layout {
+    int d_state;
+    int n_term;
+
+    // Scratch holds one record for each chunk and group: B and C in F16, C B^T, and the scales of B and C.
+    SSD_ANYWHERE constexpr int matrix_bytes() const { return CHUNK * d_state * 2; }
+    SSD_ANYWHERE constexpr int operand_bytes() const { return 2 * n_term * matrix_bytes(); }
+    SSD_ANYWHERE constexpr int gram_offset() const { return operand_bytes(); }
+    SSD_ANYWHERE constexpr int scales_offset() const { return gram_offset() + causal_tiles(CHUNK) * TILE_SIZE * 4; }
+    SSD_ANYWHERE constexpr int record_bytes() const { return scales_offset() + 2 * CHUNK * 4; }
+
+    // Shared memory holds stages of B, C, one head's masked matrix and its factors; each compute warp's two input
+    // buffers; each helper warp's log-decays; and the barriers.
+    SSD_ANYWHERE constexpr int masked_bytes() const { return causal_tiles(CHUNK) * TILE_SIZE * 2; }
+    SSD_ANYWHERE constexpr int factors_offset() const { return operand_bytes() + n_term * masked_bytes(); }
+    SSD_ANYWHERE constexpr int stage_bytes() const { return factors_offset() + 4 * CHUNK * 4; }
+    SSD_ANYWHERE static constexpr int input_bytes() { return (4 + CHUNK) * TILE * 4; }
+    SSD_ANYWHERE static constexpr int control_bytes() { return HELPER_WARPS * 2 * CHUNK * 4 + 128; }
+
+    SSD_ANYWHERE constexpr int shared_bytes(int n_stage, int n_warp) const {
+        return control_bytes() + n_stage * stage_bytes() + n_warp * 2 * input_bytes();
+    }
+};
+
+} // namespace fused
+
+namespace gemm {
+
+constexpr int CHUNK = 128;
+constexpr int64_t CUBLAS_WORKSPACE_BYTES = 1 << 20;
+
+// Offsets into scratch, for a segment of `n_chunk` chunks. Rows are padded with zeros to whole tiles.
+struct Layout {
+    Layout(const ScanProblem & problem, int n_term, int n_chunk)
+        : d_state(round_up(problem.d_state, TILE)), head_dim(round_up(problem.head_dim, TILE)) {
+        const int64_t group_rows = int64_t(n_chunk) * problem.n_group * CHUNK;
+        const int64_t heads = int64_t(n_chunk) * problem.n_head;
+        const int64_t channels = heads * head_dim;
+        term_size = channels * greater(CHUNK, d_state);
+
+        ScratchCursor cursor;
+        workspace = cursor.take(CUBLAS_WORKSPACE_BYTES);
+        B = cursor.take(group_rows * 3 * d_state * 2);
+        C = cursor.take(group_rows * 3 * d_state * 2);
+        B_scales = cursor.take(group_rows * 4);
+        C_scales = cursor.take(group_rows * 4);
+        gram = cursor.take(group_rows * CHUNK * 4);
+        decays = cursor.take(heads * 4);
+        input_bounds = cursor.take(channels * 4);
+        state_scales = cursor.take(channels * 4);
+        operand = cursor.take(n_term * term_size * 2);
+        product = cursor.take(term_size * 4);
+        bytes = cursor.size();
+    }
+
+    int d_state, head_dim; // padded
+    int64_t term_size;     // elements of `product`, and of each term of `operand`
+
+    int64_t workspace;
+    int64_t B;                  // F16 [chunk][group][token][high, low, high][d_state]
+    int64_t C;                  // F16 [chunk][group][token][high, high, low][d_state]
+    int64_t B_scales, C_scales; // F32 [chunk][group][token]
+    int64_t gram;               // F32 [chunk][group][token][token]
+    int64_t decays;             // F32 [chunk][head], over the whole chunk
+    int64_t input_bounds;       // F32 [chunk][head][channel]
+    int64_t state_scales;       // F32 [chunk][head][channel]
+    int64_t operand;            // F16 [term][chunk][head][channel][token], then [term][chunk][head][channel][d_state]
+    int64_t product;            // F32 [chunk][head][channel][d_state], then [chunk][head][channel][token]
+    int64_t bytes;
+};
+
+} // namespace gemm
+
+namespace cpu {
+
+constexpr int CHUNK = 32;
+constexpr int MAX_HEADS = 8; // that share one C B^T; their states take 320 kB at 80 x 128, which an L2 cache holds
+constexpr int PADDING = 16;  // floats in the widest vector
+
+// Offsets into one thread's scratch. Everything is F32.
+struct Layout {
+    explicit Layout(const ScanProblem & problem)
+        : d_state(round_up(problem.d_state, PADDING)), head_dim(round_up(problem.head_dim, PADDING)) {
+        ScratchCursor cursor;
+        const auto matrix = [&](int64_t rows, int64_t columns) { return cursor.take(rows * columns * 4); };
+        states = matrix(int64_t(lesser(MAX_HEADS, problem.heads_per_group())) * d_state, head_dim);
+        B = matrix(CHUNK, d_state);
+        B_transposed = matrix(d_state, CHUNK);
+        C = matrix(CHUNK, d_state);
+        gram = matrix(CHUNK, CHUNK);
+        masked = matrix(CHUNK, CHUNK);
+        x = matrix(CHUNK, head_dim);
+        u = matrix(CHUNK, head_dim);
+        y = matrix(CHUNK, head_dim);
+        bytes = cursor.size();
+    }
+
+    int d_state, head_dim; // padded
+    int64_t states, B, B_transposed, C, gram, masked, x, u, y, bytes;
+};
+
+} // namespace cpu
+
+} // namespace ssd

@@ -1,0 +1,35 @@
+// Chooses how to run a scan. Pure: it reads sizes and device facts, and no tensor.
+
+#pragma once
+
+#include "common/scan_problem.h"
+
+#include <string>
+
+namespace ssd {
+
+struct FusedShape {
+    int n_warp;     // compute warps in a block, of 16 channels each
+    int n_part;     // blocks that share a head's channels
+    int n_stage;    // chunks of B and C in shared memory
+    bool bulk_copy; // B and C arrive by TMA, not cp.async
+    bool wgmma;     // the first four compute warps use wgmma, not mma.sync
+    int shared_bytes;
+};
+
+struct ScanPlan {
+    ggml_ssd_path path; // FUSED, GEMM or CPU
+    int n_term;         // F16 values in an operand: 1, or 2 in strict precision
+    int segment_chunks; // the most chunks that scratch holds at once
+    int n_segment;
+    int64_t scratch_bytes;
+    FusedShape fused;
+};
+
+// Throws an Error that is INVALID for a wrong argument and UNSUPPORTED where the device or the path cannot run it.
+ScanPlan plan_scan(const ScanProblem & problem, const ggml_ssd_scan_options & options, const ggml_ssd_device & device);
+
+std::string describe(const ScanProblem & problem, const ScanPlan & plan);
+const char * path_name(ggml_ssd_path path);
+
+} // namespace ssd
