@@ -35,5 +35,9 @@ def staged_file(path: Path, n_byte: int, force: bool) -> Iterator[Path]:
         yield staged
         check_destination(path, force)  # writing can take minutes, and a file may have appeared meanwhile
         staged.replace(target)
+    except OSError as error:
+        if error.filename:
+            raise
+        raise ModelError(f"cannot write {path}: {error.strerror}") from error
     finally:
         staged.unlink(missing_ok=True)

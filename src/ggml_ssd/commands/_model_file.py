@@ -22,14 +22,17 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def write_and_report(write: "Callable[[], Summary]", as_json: bool) -> int:
-    # SIGTERM's default action would leave the partial file behind; an exception removes it.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # These signals' default action would leave the partial file behind; an exception removes it.
+    fatal = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         summary = write()
     except ModelError as error:
         raise UserError(str(error)) from error
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
     for warning in summary.warnings:
         print(f"ggml-ssd: warning: {warning}", file=sys.stderr)
     print(json.dumps(dataclasses.asdict(summary), indent=2) if as_json else summary)

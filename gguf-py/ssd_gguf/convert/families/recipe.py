@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from ...layout import EMBEDDING, OUTPUT, Tensor
-from ...spec import ATTENTION, EXPERTS, MAMBA, MLP, Attention, Experts, ModelSpec, Ssm
+from ...spec import ATTENTION, EXPERTS, MAMBA, MLP, PARALLEL, Attention, Experts, ModelSpec, Ssm
 from ..config import Config
 from ..inventory import EMBEDDING_NAMES, OUTPUT_NAME, Inventory
 from ..runs import Run, whole
@@ -39,6 +39,8 @@ class Recipe(ABC):
         for part in settings:
             _warn_of_dt_limit(part, warnings)
         _check_ssm(config, self.spec.ssm)
+        if self.spec.attention and not {ATTENTION, PARALLEL} & set(self.spec.layers):
+            warnings.append("the model has no attention layer, and llama.cpp aborts on such a hybrid in some builds")
 
     @abstractmethod
     def read_spec(self) -> ModelSpec: ...

@@ -72,7 +72,7 @@ def _sentencepiece(model: Mapping[str, Any], merges: list[tuple[str, ...]], step
             return Token(text, TokenType.UNKNOWN)
         if _BYTE_TOKEN.fullmatch(text):
             return Token(text, TokenType.BYTE)
-        return Token(text, TokenType.NORMAL, -ranks.get(text, len(ranks)))
+        return Token(text, TokenType.NORMAL, float(-ranks.get(text, len(ranks))))
 
     has_prefix = any(
         step["type"] == "Prepend"

@@ -1,0 +1,45 @@
+"""Logits and tokens from a host's own libllama."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+
+class StockLlama:
+    def __init__(self, host, folder):
+        self._environment = host.environment()
+        self._program = folder / "llama_probe"
+        libraries = [host.library(name) for name in ("libllama.so", "libggml.so")]
+        flags = [
+            f"-I{host.bin_dir.parent / 'include'}",
+            f'-DBACKEND_DIR="{host.bin_dir}"',
+            f"-Wl,-rpath,{host.lib_dir},--allow-shlib-undefined",
+        ]
+        source = Path(__file__).with_name("llama_probe.c")
+        subprocess.run([os.environ.get("CC", "cc"), source, *libraries, *flags, "-o", self._program], check=True)
+
+    def logits(self, model, tokens):
+        output = self._run("logits", model, np.asarray(tokens, np.int32).tobytes())
+        return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
+
+    def tokenize(self, model, texts):
+        output = self._run("tokenize", model, b"".join(text.encode() + b"\0" for text in texts))
+        return [list(map(int, line.split())) for line in output.splitlines()]
+
+    def _run(self, mode, model, data):
+        done = subprocess.run([self._program, mode, model], input=data, env=self._environment, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+        return done.stdout
+
+
+def worst_kl(expected, actual):
+    """The largest KL divergence at any position, or NaN."""
+    p, q = (_log_softmax(logits) for logits in (expected, actual))
+    return float((np.exp(p) * (p - q)).sum(-1).max())
+
+
+def _log_softmax(logits):
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

@@ -1,0 +1,143 @@
+"""The presets have the published models' shapes and types, and run in stock llama.cpp."""
+
+import subprocess
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gguf import GGUFReader, quants
+
+from ggml_ssd.commands import synth as synth_command
+from ssd_gguf.errors import ModelError
+from ssd_gguf.file_types import FILE_TYPES, assign_types, byte_size
+from ssd_gguf.layout import tensors_of
+from ssd_gguf.synth import synthesize
+from ssd_gguf.synth.presets import PRESETS, find_preset
+
+TOKENS = np.arange(300, 380)
+
+
+@pytest.fixture
+def narrow(monkeypatch, tmp_path):
+    """Writes a preset with all its layers and its scan's head dim and state size, but few heads and experts."""
+
+    def write(name, file_type):
+        spec = PRESETS[name].spec
+        n_head = 512 // spec.ssm.head_dim if spec.ssm.head_dim != 80 else 8  # Granite needs twice the width
+        spec = replace(
+            spec,
+            n_embd=256,
+            n_vocab=512,
+            n_ff=spec.n_ff and 288,
+            ssm=replace(spec.ssm, n_head=n_head, n_group=min(2, spec.ssm.n_group)),
+            attention=spec.attention and replace(spec.attention, n_head=2, n_head_kv=1),
+            experts=spec.experts
+            and replace(
+                spec.experts, n_expert=4, n_used=2, n_ff=64, n_ff_shared=256, n_latent=spec.experts.n_latent // 8
+            ),
+        )
+        monkeypatch.setitem(PRESETS, name, replace(PRESETS[name], spec=spec))
+        synthesize(name, tmp_path / f"{file_type}.gguf", file_type)
+        return tmp_path / f"{file_type}.gguf"
+
+    return write
+
+
+def assert_lively(logits):
+    """Neither NaN, nor blown up, nor died away, and different at each position."""
+    assert 0.3 < logits.std(axis=1).min() <= logits.std(axis=1).max() < 3
+    assert np.abs(np.diff(logits, axis=0)).max(axis=1).min() > 0.1
+
+
+def test_the_9b_is_the_published_file():
+    spec = PRESETS["nano-9b"].spec
+    types = assign_types(spec, tensors_of(spec), FILE_TYPES["q4_k_m"])
+    assert sum(tensor.size for tensor in types) == 8_888_227_328
+    assert round(sum(byte_size(tensor.size, kind) for tensor, kind in types.items()) / 2**30, 2) == 6.07
+    mix = Counter((tensor.role.removesuffix(".weight"), kind.name) for tensor, kind in types.items())
+    assert {key: count for key, count in mix.items() if key[1] not in ("F32", "Q5_0")} == {
+        ("ssm_out", "Q4_K"): 27,
+        ("attn_output", "Q4_K"): 4,
+        ("output", "Q8_0"): 1,
+        ("ffn_down", "Q8_0"): 13,
+        ("attn_v", "Q8_0"): 2,
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "billions"),
+    [
+        ("nano-4b", 4),
+        ("nano-30b", 31.6),
+        ("super-120b", 120),
+        ("mamba2-130m", 0.13),
+        ("mamba2-2.7b", 2.7),
+        ("codestral-7b", 7.3),
+        ("granite-h-small", 32),
+        ("falcon-h1-7b", 7.6),
+    ],
+)
+def test_presets_have_their_published_size(name, billions):
+    assert sum(tensor.size for tensor in tensors_of(PRESETS[name].spec)) / 1e9 == pytest.approx(billions, rel=0.01)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_presets_run_at_their_full_depth(name, narrow, stock):
+    assert_lively(stock.logits(narrow(name, "q4_k_m"), TOKENS))
+
+
+@pytest.mark.parametrize("name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b"])
+def test_each_architecture_runs_in_older_builds(name, narrow, older_stock):
+    assert_lively(older_stock.logits(narrow(name, "q4_k_m"), TOKENS))
+
+
+@pytest.mark.parametrize("file_type", FILE_TYPES)
+def test_each_type_has_the_intended_spread(file_type, stock, tmp_path):
+    synthesize("tiny", tmp_path / "tiny.gguf", file_type)
+    tensor = next(t for t in GGUFReader(tmp_path / "tiny.gguf").tensors if t.name == "blk.0.ssm_in.weight")
+    assert tensor.tensor_type == FILE_TYPES[file_type].base
+    values = quants.dequantize(tensor.data, tensor.tensor_type) * 256**0.5
+    assert abs(values.mean()) < 0.02
+    assert values.std() == pytest.approx(1, rel=0.03)
+    assert_lively(stock.logits(tmp_path / "tiny.gguf", TOKENS))
+
+
+@pytest.mark.parametrize("name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b"])
+def test_the_types_are_those_that_llama_quantize_picks(name, narrow, host, tmp_path):
+    expected = tmp_path / "expected.gguf"
+    arguments = [host.tool("llama-quantize"), narrow(name, "f16"), expected, "q4_k_m", "1"]
+    subprocess.run(arguments, env=host.environment(), check=True, capture_output=True)
+    ours, theirs = (
+        {t.name: t.tensor_type for t in GGUFReader(path).tensors} for path in (narrow(name, "q4_k_m"), expected)
+    )
+    assert ours == theirs
+
+
+def test_the_seed_decides_the_bytes(tmp_path):
+    for name, seed in ("a", 1), ("b", 1), ("c", 2):
+        synthesize("tiny", tmp_path / name, seed=seed)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() != (tmp_path / "c").read_bytes()
+
+
+def test_any_text_tokenizes_without_loss(stock, tmp_path):
+    from tokenizers.decoders import ByteLevel
+
+    synthesize("tiny", tmp_path / "tiny.gguf")
+    vocabulary = GGUFReader(tmp_path / "tiny.gguf").get_field("tokenizer.ggml.tokens").contents()
+    text = "A bad  café, 日本語 🙂\n"
+    (tokens,) = stock.tokenize(tmp_path / "tiny.gguf", [text])
+    assert ByteLevel().decode([vocabulary[token] for token in tokens]) == text
+
+
+@pytest.mark.parametrize(
+    "name", ["nano-9b", "Nano_9B", "Nemotron-Nano-9B-v2", "nvidia/NVIDIA-Nemotron-Nano-9B-v2-Base"]
+)
+def test_a_preset_answers_to_its_model_s_name(name):
+    assert find_preset(name) is PRESETS["nano-9b"]
+
+
+def test_the_help_and_the_error_list_every_preset():
+    with pytest.raises(ModelError) as caught:
+        find_preset("llama-70b")
+    assert all(name in str(caught.value) and name in synth_command.__doc__ for name in PRESETS)
