@@ -1,4 +1,4 @@
-"""Fixtures for all tests: real hosts, the faulty library, and the `gpu` marker."""
+"""Fixtures for all tests: real hosts, the faulty library, the `gpu` marker, and a place for measured figures."""
 
 import functools
 import os
@@ -8,6 +8,17 @@ import pytest
 
 from ggml_ssd import library
 from ggml_ssd.hosts import Host, cache
+
+_TEST_SETTINGS = ("GGML_SSD_HOST", "GGML_SSD_LIBRARY", "GGML_SSD_REQUIRE_GPU")
+
+
+def pytest_configure():
+    """Tests start from the defaults, whatever the shell has set."""
+    for name in list(os.environ):
+        if name.startswith(("GGML_SSD", "GGML_BACKEND_PATH", "LLAMA_ARG_")) and name not in _TEST_SETTINGS:
+            del os.environ[name]
+    # Two threads that spin at a barrier take seconds where other work has the cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @functools.cache
@@ -50,3 +61,22 @@ def faulty_library():
     if not path.is_file():
         pytest.fail(f"{path} is missing: build with -DGGML_SSD_TESTS=ON, as scripts/test does", pytrace=False)
     return path
+
+
+@pytest.fixture
+def measured(request):
+    """Takes a line of figures, which is printed at the end of the run."""
+    return lambda text: request.node.user_properties.append(("measured", text))
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed"))
+    lines = [
+        f"{report.nodeid.rpartition('::')[2]}: {text}"
+        for report in reports
+        for key, text in getattr(report, "user_properties", ())
+        if key == "measured"
+    ]
+    if lines:
+        terminalreporter.section("measured")
+        terminalreporter.line("\n".join(sorted(lines)))

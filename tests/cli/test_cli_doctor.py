@@ -1,0 +1,80 @@
+"""`ggml-ssd doctor`, with real hosts and broken ones."""
+
+import json
+
+import pytest
+
+
+def _lines(done):
+    return {line[:12].strip(): line[12:] for line in done.stdout.splitlines()}
+
+
+def _check_healthy(cli, host):
+    report = json.loads(cli("doctor", "--host", host.bin_dir, "--json").stdout)
+    assert report["problems"] == []
+    assert report["host"]["attached"]
+    assert any(device["name"] == "CPU" and not device["problem"] for device in report["host"]["devices"])
+    assert "llama-bench" in report["tools"]
+
+
+def test_current_host(cli, host):
+    _check_healthy(cli, host)
+
+
+def test_older_host(cli, conda_host):
+    _check_healthy(cli, conda_host)
+
+
+def test_text_says_what_will_be_taken(cli, host):
+    lines = _lines(cli("doctor", GGML_SSD_HOST=host.bin_dir, GGML_SSD_MIN_TOKENS=100))
+    assert {"GPU", "driver"} <= set(lines)
+    assert lines["host"] == str(host.bin_dir)
+    assert lines["self-check"].startswith("passed")
+    assert "more than 100 tokens" in lines["takes"]
+
+
+@pytest.mark.gpu
+def test_gpu_is_reported(cli, host, measured):
+    done = cli("doctor", "--host", host.bin_dir)
+    measured(f"\n{done.stdout}")
+    assert "SMs" in _lines(done)["GPU"]
+    assert _lines(done)["driver"].startswith("CUDA 1")
+    assert "CUDA0: attached" in done.stdout
+
+
+def test_missing_host(cli):
+    assert "ggml-ssd host install" in _lines(cli("doctor", status=1))["problem"]
+
+
+def test_static_host(cli):
+    cli.program("path/llama-cli", "")
+    lines = _lines(cli("doctor", status=1))
+    assert "-DBUILD_SHARED_LIBS=ON" in lines["problem"]
+    assert lines["takes"] == "nothing"
+
+
+def test_host_whose_libraries_do_not_load(cli):
+    cli.program("path/llama-cli", "")
+    for name in ("libggml.so", "libggml-base.so"):
+        (cli.bin_dir / name).write_text("cut short")
+    assert "do not load" in _lines(cli("doctor", status=1))["problem"]
+
+
+def test_failed_self_check(cli, host, faulty_library):
+    fault = {"GGML_SSD_LIBRARY": faulty_library, "GGML_SSD_FAULT": "self-check"}
+    lines = _lines(cli("doctor", "--host", host.bin_dir, status=1, **fault))
+    assert (lines["self-check"], lines["takes"]) == ("failed", "nothing")
+    assert lines["problem"]
+
+
+def test_turned_off(cli, host):
+    assert "GGML_SSD=0" in _lines(cli("doctor", "--host", host.bin_dir, status=1, GGML_SSD=0))["problem"]
+
+
+def test_bad_setting_is_reported(cli, host):
+    assert "fastest" in _lines(cli("doctor", "--host", host.bin_dir, GGML_SSD_SCAN="fastest"))["warning"]
+
+
+def test_file_that_is_no_library(cli):
+    (cli.folder / "text.so").write_text("not a library")
+    assert "text.so" in cli.error("doctor", GGML_SSD_LIBRARY="text.so")

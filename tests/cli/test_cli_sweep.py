@@ -1,0 +1,272 @@
+"""`ggml-ssd sweep`: with the real llama-bench, then with a scripted one."""
+
+import csv
+import fcntl
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from ggml_ssd.commands.demo import MODEL
+
+QUICK = ("-p", 256, "-n", 4, "-r", 2, "-t", 2)
+
+
+def _rows(document):
+    return {row["ubatch"]: row for row in document["summary"]}
+
+
+def _check_real_sweep(cli, host, path, **variables):
+    model = shutil.copy(MODEL, cli.folder / "a, b.gguf")  # llama-bench itself would split the name at the comma
+    done = cli("sweep", "-m", model, "--host", host.bin_dir, "--json", "--", *QUICK, "-ub", "64,128", **variables)
+    document = json.loads(done.stdout)
+    rows = _rows(document)
+    assert {size: row["path"] for size, row in rows.items()} == {64: "stock", 128: path, None: "stock"}
+    assert document["rows"][0]["lowered"]["paths"] == [path]
+    assert rows[128]["scratch_bytes"] > 0
+    assert all(len(row[kind]["samples"]) == 2 for row in document["rows"] for kind in ("stock", "ours"))
+    assert document["advice"]["ubatch"] in (64, 128)
+    assert document["environment"]["threads"] == 2
+    assert json.loads((cli.folder / "sweep-a, b" / "sweep.json").read_text()) == document
+
+
+def test_real_sweep(cli, host):
+    _check_real_sweep(cli, host, "cpu", CUDA_VISIBLE_DEVICES="")
+
+
+def test_real_sweep_with_an_older_host(cli, conda_host):
+    _check_real_sweep(cli, conda_host, "cpu")
+
+
+def test_real_lack_of_memory_is_recorded(cli, host):
+    limited = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+if sys.argv[sys.argv.index("-ub") + 1] == "128":  # the ubatch that fits need not read the whole prompt
+    sys.argv[sys.argv.index("-p") + 1] = "128"
+os.execv({str(host.tool("llama-bench"))!r}, sys.argv)
+"""
+    _wrap_host(cli, host, limited)
+    flags = ("-p", 100000, "-b", 100000, "-ub", "128,100000", "-n", 0, "-r", 1, "-t", 2)
+    rows = _rows(json.loads(cli("sweep", "-m", MODEL, "--json", "--", *flags, CUDA_VISIBLE_DEVICES="").stdout))
+    assert rows[128]["path"] == "cpu"
+    assert rows[100000]["failure"] == "stock: out of memory; ours: out of memory"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(["--no-such-flag"], "--no-such-flag"), (["-t", "1,2"], "give one value for n_threads")],
+)
+def test_flags_that_llama_bench_cannot_use_fail_at_once(cli, host, flags, cause):
+    assert cause in cli.error("sweep", "-m", MODEL, "--host", host.bin_dir, "-o", "out", "--", *flags)
+    assert not (cli.folder / "out").exists()
+
+
+def test_truncated_model_is_named(cli, host):
+    (cli.folder / "cut.gguf").write_bytes(MODEL.read_bytes()[:1_000_000])
+    assert "not within the file bounds" in cli.error("sweep", "-m", "cut.gguf", "--host", host.bin_dir)
+
+
+def test_backend_that_is_turned_off_is_not_measured(cli, host):
+    assert "GGML_SSD=0" in cli.error("sweep", "-m", MODEL, "--host", host.bin_dir, GGML_SSD=0)
+
+
+def _wrap_host(cli, host, source):
+    """Puts on PATH a host with the real libraries, and this program as its llama-bench."""
+    cli.program("path/llama-bench", source)
+    (cli.folder / "lib").symlink_to(host.lib_dir)
+    (cli.folder / "llama_cpp").mkdir()
+
+
+class Scripted:
+    def __init__(self, cli):
+        self.cli = cli
+        self.saved = cli.folder / "out"
+
+    def __call__(self, script=None, *options, flags=("-ub", "64-256*2"), model="model.gguf", status=0):
+        (self.cli.folder / model).write_bytes(b"GGUF")
+        (self.cli.folder / "calls").write_text("")
+        arguments = ("sweep", f"--model={model}", "-o", "out", *options, "--", *flags)
+        return self.cli(*arguments, status=status, SCRIPT=json.dumps(script or {}))
+
+    @property
+    def calls(self):
+        return [json.loads(line) for line in (self.cli.folder / "calls").read_text().splitlines()]
+
+    @property
+    def names(self):
+        return [call["name"] for call in self.calls]
+
+    @property
+    def document(self):
+        return json.loads((self.saved / "sweep.json").read_text())
+
+
+@pytest.fixture
+def sweep(cli, host):
+    _wrap_host(cli, host, Path(__file__).with_name("scripted_llama_bench.py").read_text())
+    return Scripted(cli)
+
+
+def test_default_plan(sweep):
+    sweep(flags=())
+    assert list(_rows(sweep.document)) == [32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, None]
+    (flags,) = (call["flags"] for call in sweep.calls if call["name"] == "stock 2048")
+    assert " ".join(flags).endswith("-fa 1 -p 16384 -n 0 -b 8192 -ub 2048 -r 3")
+
+
+def test_stock_and_ours_alternate(sweep):
+    sweep({}, "--rounds", 2, flags=("-ub", "128,256", "-n", 0))
+    kinds = [name.split()[0] for name in sweep.names]
+    assert kinds == ["trial", "stock", "ours", "ours", "stock", "ours", "stock", "stock", "ours"]
+    assert len(sweep.document["rows"][0]["ours"]["samples"]) == 6
+
+
+def test_reports(sweep):
+    done = sweep({"lowered 64": 1100, "ours 128": 1005, "stock 256": 2000, "ours 256": 2500})
+    assert done.stdout == (
+        "model.gguf (mamba2, 1.00 GiB) on A GPU\n"
+        f"llama.cpp abc1234 (CUDA), ggml-ssd {sweep.document['environment']['ggml_ssd_version']} "
+        "(scan auto, precision fast, threshold 64)\n"
+        "\n"
+        "test               ubatch  stock t/s  ggml-ssd t/s  gain           path   scratch MB\n"
+        "pp16384                64   1000 ± 2      1000 ± 2  +0.0% (noise)  stock\n"
+        "pp16384               128   1000 ± 2      1005 ± 2  +0.5% (noise)  fused         1.3\n"
+        "pp16384               256   2000 ± 2      2500 ± 2  +25.0%         fused         2.6\n"
+        "tg128                       1000 ± 2      1000 ± 2  +0.0% (noise)  stock\n"
+        "pp16384 (lowered)      64   1000 ± 2      1100 ± 2  +10.0%         fused         0.6\n"
+        "\n"
+        "(lowered): with GGML_SSD_MIN_TOKENS just below that ubatch.\n"
+        "Use -ub 256: 2500 tokens/s, +25.0% on stock's best, at -ub 256.\n"
+        "Set GGML_SSD_MIN_TOKENS=63: against 64, it gives +10.0% at 64 tokens.\n"
+    )
+    assert (sweep.saved / "sweep.png").read_bytes().startswith(b"\x89PNG")
+    row = list(csv.DictReader((sweep.saved / "sweep.csv").open()))[2]
+    assert (row["ubatch"], row["ours_ts"], row["gain_percent"], row["path"]) == ("256", "2500.0", "25.0", "fused")
+    assert "| 2500 ± 2 | +25.0% | fused | 2.6 |" in " ".join((sweep.saved / "sweep.md").read_text().split())
+    assert sweep.cli("sweep", "--show", "out").stdout == done.stdout
+    for name, suffix in (("markdown", "md"), ("csv", "csv")):
+        shown = sweep.cli("sweep", "--show", "out/sweep.json", "--format", name).stdout
+        assert shown == (sweep.saved / f"sweep.{suffix}").read_text()
+
+
+def test_a_models_name_stays_text(sweep):
+    name = "=1+1|<b>$x^{$ @you `*模型*`\x1b.gguf"
+    done = sweep(model=name, flags=("-ub", 128))
+    assert "\x1b" not in done.stdout
+    assert next(csv.DictReader((sweep.saved / "sweep.csv").open()))["model"].startswith("'=1+1")
+    assert (sweep.saved / "sweep.md").read_text().startswith(r"=1+1\|\<b\>\$x^{\$ @&#8203;you \`\*模型\*\`?.gguf")
+    assert sweep.document["environment"]["model"] == name
+
+
+@pytest.mark.parametrize("failure", ["no memory", "killed"])
+def test_out_of_memory_is_recorded_and_the_sweep_goes_on(sweep, failure):
+    done = sweep({"stock 128": failure, "ours 128": failure})
+    rows = _rows(sweep.document)
+    assert rows[128]["failure"] == "stock: out of memory; ours: out of memory"
+    assert rows[256]["ours_ts"] == rows[None]["ours_ts"] == 1000
+    assert done.stdout.count("out of memory") == 2
+    sweep()
+    assert sweep.names == ["trial"]
+
+
+def test_sweep_in_which_nothing_fits(sweep):
+    done = sweep({"stock 128": "no memory", "ours 128": "no memory"}, flags=("-ub", 128, "-n", 0))
+    assert "no ubatch to recommend" in done.stdout
+    assert sweep.document["advice"]["ubatch"] is None
+
+
+def test_other_failure_is_reported_and_tried_again(sweep):
+    done = sweep({"ours 128": "CUDA error: an illegal instruction"}, status=1)
+    assert "At ubatch 128, ours failed: CUDA error: an illegal instruction" in done.stdout
+    sweep()
+    assert sweep.names == ["trial", "ours 128"]
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_interrupted_sweep_keeps_its_rows_and_resumes(sweep, name):
+    done = sweep({"ours 128": 1234, "ours 256": name}, status=128 + signal.Signals[name])
+    assert "the same command resumes" in done.stderr
+    assert not Path(f"/proc/{sweep.calls[-1]['pid']}/cwd").exists()  # llama-bench was stopped
+    assert not sweep.document["complete"]
+    assert "1234" in (sweep.saved / "sweep.md").read_text()
+    sweep()
+    assert sweep.names == ["trial", "ours 256", "ours gen", "stock gen"]
+    assert sweep.document["complete"]
+    assert _rows(sweep.document)[128]["ours_ts"] == 1234
+
+
+def test_saved_sweep_can_be_extended(sweep):
+    sweep(flags=("-ub", 256))
+    sweep(flags=("-ub", 128))
+    assert sweep.names == ["trial", "stock 128", "ours 128"]
+    assert list(_rows(sweep.document)) == [128, 256, None]
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "cause"), [({"gpu": "Another"}, (), "gpu 'A GPU' -> 'Another'"), ({}, ("-p", 512), "-p 16384")]
+)
+def test_other_conditions_do_not_mix_with_a_saved_sweep(sweep, script, flags, cause):
+    sweep(flags=("-ub", 128))
+    before = sweep.document
+    assert cause in sweep(script, flags=("-ub", 128, *flags), status=1).stderr
+    assert sweep.document == before
+    sweep(script, "--force", flags=("-ub", 128, *flags))
+    assert "ours 128" in sweep.names
+
+
+def test_two_sweeps_do_not_share_a_folder(sweep):
+    sweep.saved.mkdir()
+    descriptor = os.open(sweep.saved, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    assert "another sweep" in sweep(status=1).stderr
+    os.close(descriptor)
+
+
+def test_compare(sweep):
+    sweep(flags=("-ub", "128,256"))
+    sweep.saved.rename(sweep.saved.with_name("before"))
+    sweep({"gpu": "Another", "ours 256": 1200}, flags=("-ub", "256,512"))
+    text = " ".join(sweep.cli("sweep", "--compare", "before", "out").stdout.split())
+    assert "pp16384 256 1000 ± 2 1200 ± 2 +20.0% +0.0% (noise) fused" in text
+    assert "Changed: gpu 'A GPU' -> 'Another'" in text
+    assert "left out: 2" in text
+    rows = json.loads(sweep.cli("sweep", "--compare", "before", "out", "--json").stdout)["rows"]
+    assert [(row["ubatch"], round(row["change_percent"])) for row in rows] == [(256, 20), (None, 0)]
+    sweep({}, "--force", flags=("-p", 512, "-n", 0, "-ub", 256))
+    assert "no test in common" in sweep.cli.error("sweep", "--compare", "before", "out")
+
+
+def test_saved_files_as_they_may_come_back(sweep):
+    shown = sweep(flags=("-ub", 128)).stdout
+    text, file = (sweep.saved / "sweep.json").read_text(), sweep.saved / "copy.json"
+    for encoding in ("utf-8-sig", "utf-16"):
+        file.write_text(text, encoding=encoding, newline="\r\n")
+        assert sweep.cli("sweep", "--show", file).stdout == shown
+    for damaged, cause in [
+        (text[:200], "not valid JSON"),
+        ("[]", "not a saved sweep"),
+        (text.replace('"version": 1', '"version": 2'), "version 2"),
+        (text.replace('"gpu"', '"card"'), "lacks 'gpu'"),
+        (text.replace("998.0", "NaN"), "not speeds"),
+    ]:
+        file.write_text(damaged)
+        assert cause in sweep.cli.error("sweep", "--show", file)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-m", "gone.gguf"], "gone.gguf: No such file"),
+        (["-m", "path"], "path: Is a directory"),
+        (["-m", MODEL.with_suffix(".txt")], "not a GGUF file"),
+        (["--show", "gone"], "gone: No such file"),
+        (["--show", MODEL], "not a saved sweep"),
+        (["--show", "path", "-o", "out"], "go with -m"),
+    ],
+)
+def test_errors_name_the_cause(cli, arguments, cause):
+    assert cause in cli.error("sweep", *arguments)
