@@ -19,6 +19,8 @@ void scan(const ScanProblem &, const ScanPlan &, void *, int, void *) { refuse()
 void finish_mixer(const FinishProblem &, int, void *) { refuse(); }
 std::unique_ptr<Queue> Queue::on_current_device() { refuse(); }
 
+std::string problem() { return CAUSE; }
+
 std::string describe() {
     return json::object({{"toolkit", "null"}, {"architectures", "[]"}, {"driver", "null"}, {"problem", json::string(CAUSE)}, {"gpus", "[]"}});
 }

@@ -14,6 +14,9 @@ namespace ssd::cuda {
 // The compute capability is that of the code that the card will run, where this build's is older than Hopper's.
 ggml_ssd_device device_facts(int ordinal);
 
+// Why no card can be used, or nothing.
+std::string problem();
+
 // The "cuda" member of ggml_ssd_describe().
 std::string describe();
 

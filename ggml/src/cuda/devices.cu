@@ -93,29 +93,34 @@ int current_device() {
     return ordinal;
 }
 
+std::string problem() {
+    try {
+        count_devices();
+        return "";
+    } catch (const Error & error) {
+        return error.what();
+    }
+}
+
 std::string describe() {
     std::vector<std::string> architectures, gpus;
     std::istringstream built(SSD_CUDA_ARCHITECTURES);
     for (std::string name; built >> name;) {
         architectures.push_back(json::string(name));
     }
-    std::string problem;
-    try {
-        for (int ordinal = 0, count = count_devices(); ordinal < count; ++ordinal) {
-            cudaDeviceProp card{};
-            check(cudaGetDeviceProperties(&card, ordinal), "reading a device's properties");
-            gpus.push_back(json::object({{"name", json::string(card.name)},
-                                         {"compute_capability", json::number(compute_capability(ordinal))},
-                                         {"sm_count", json::number(card.multiProcessorCount)}}));
-        }
-    } catch (const Error & error) {
-        problem = error.what();
+    const std::string cause = problem();
+    for (int ordinal = 0; cause.empty() && ordinal < count_devices(); ++ordinal) {
+        cudaDeviceProp card{};
+        check(cudaGetDeviceProperties(&card, ordinal), "reading a device's properties");
+        gpus.push_back(json::object({{"name", json::string(card.name)},
+                                     {"compute_capability", json::number(compute_capability(ordinal))},
+                                     {"sm_count", json::number(card.multiProcessorCount)}}));
     }
     const int driver = driver_version();
     return json::object({{"toolkit", json::string(version_text(CUDART_VERSION))},
                          {"architectures", json::array(architectures)},
                          {"driver", json::string_or_null(driver ? version_text(driver) : "")},
-                         {"problem", json::string_or_null(problem)},
+                         {"problem", json::string_or_null(cause)},
                          {"gpus", json::array(gpus)}});
 }
 

@@ -37,8 +37,9 @@ class Scale {
     Scale() = default;
 
     // The limits keep RANGE / scale finite and normal. NaN gets a scale, and stays NaN.
-    SSD_DEVICE explicit Scale(float bound)
-        : bits((__float_as_uint(fminf(fmaxf(bound, 0x1p-111f), LARGEST_BOUND)) & EXPONENT) + ONE_OCTAVE) {}
+    SSD_DEVICE explicit Scale(float bound) {
+        bits = (__float_as_uint(fminf(fmaxf(bound, 0x1p-111f), LARGEST_BOUND)) & EXPONENT) + ONE_OCTAVE;
+    }
 
     SSD_DEVICE float value() const { return __uint_as_float(bits); }
     SSD_DEVICE float inverse() const { return __uint_as_float(254 * ONE_OCTAVE - bits); }

@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.24)
+project(ggml-ssd LANGUAGES CXX)
+
+set(GGML_SSD_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for where there is a CUDA compiler")
+option(GGML_SSD_WERROR "Treat warnings as errors" OFF)
+option(GGML_SSD_TESTS "Also build the faulty copy of the library that the tests need" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+if(NOT SKBUILD_PROJECT_VERSION_FULL)
+    set(SKBUILD_PROJECT_VERSION_FULL development)
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${GGML_SSD_WERROR})
+include(cmake/cuda.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ggml/src/*.cpp ggml/src/*.cu)
+if(SSD_HAS_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/ggml/src/cuda/absent.cpp$")
+else()
+    list(FILTER sources EXCLUDE REGEX "/ggml/src/cuda/")
+    list(APPEND sources ggml/src/cuda/absent.cpp)
+endif()
+
+add_library(ssd-objects OBJECT ${sources})
+target_include_directories(ssd-objects PUBLIC ggml/include ggml/src)
+target_compile_options(ssd-objects PUBLIC
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -fno-math-errno -fno-trapping-math>
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all>)
+set_property(SOURCE ggml/src/api.cpp PROPERTY COMPILE_DEFINITIONS SSD_VERSION="${SKBUILD_PROJECT_VERSION_FULL}")
+find_package(Threads REQUIRED)
+target_link_libraries(ssd-objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(SSD_HAS_CUDA)
+    target_include_directories(ssd-objects SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+    set_property(SOURCE ggml/src/cuda/devices.cu PROPERTY COMPILE_DEFINITIONS SSD_CUDA_ARCHITECTURES="${SSD_CUDA_NAMES}")
+endif()
+
+# The host keeps pointers into the library, so it is never unloaded. Only the C API and ggml's entry points are exported.
+function(add_backend name)
+    add_library(${name} SHARED ${ARGN})
+    target_link_libraries(${name} PRIVATE ssd-objects)
+    target_link_options(${name} PRIVATE LINKER:-z,nodelete LINKER:--no-undefined
+                        LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+    install(TARGETS ${name} LIBRARY DESTINATION ggml_ssd/lib)
+endfunction()
+
+add_backend(ggml-ssd)
+install(FILES ggml/include/ggml-ssd.h DESTINATION ggml_ssd/include)
+
+if(GGML_SSD_TESTS)
+    include(tests/faults/faults.cmake)
+endif()

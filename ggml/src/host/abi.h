@@ -1,0 +1,87 @@
+// The host's public functions, and what the self-check has found out about its private structs.
+
+#pragma once
+
+#include "host/ggml.h"
+
+namespace ssd::host {
+
+// Opaque pointers to the host's objects.
+using Backend = void *;
+using Device = void *;
+using Registry = void *;
+using Context = void *;
+
+struct InitParams {
+    size_t bytes;
+    void * memory;
+    bool no_alloc;
+};
+
+// Each is the host's function of this name with "ggml_" before it.
+#define SSD_HOST_FUNCTIONS(X)                                                                                          \
+    X(init, Context, InitParams)                                                                                       \
+    X(free, void, Context)                                                                                             \
+    X(op_name, const char *, int)                                                                                      \
+    X(tensor_overhead, size_t)                                                                                         \
+    X(nbytes, size_t, const Tensor *)                                                                                  \
+    X(get_data, void *, const Tensor *)                                                                                \
+    X(get_name, const char *, const Tensor *)                                                                          \
+    X(set_output, void, Tensor *)                                                                                      \
+    X(new_tensor_2d, Tensor *, Context, Type, int64_t, int64_t)                                                        \
+    X(view_2d, Tensor *, Context, Tensor *, int64_t, int64_t, size_t, size_t)                                          \
+    X(silu, Tensor *, Context, Tensor *)                                                                               \
+    X(swiglu_split, Tensor *, Context, Tensor *, Tensor *)                                                             \
+    X(custom_4d, Tensor *, Context, Type, int64_t, int64_t, int64_t, int64_t, Tensor **, int,                          \
+      decltype(CustomOp::function), int, void *)                                                                       \
+    X(new_graph_custom, Graph *, Context, size_t, bool)                                                                \
+    X(build_forward_expand, void, Graph *, Tensor *)                                                                   \
+    X(graph_nodes, Tensor **, Graph *)                                                                                 \
+    X(graph_n_nodes, int, Graph *)                                                                                     \
+    X(backend_reg_count, size_t)                                                                                       \
+    X(backend_reg_get, Registry, size_t)                                                                               \
+    X(backend_reg_name, const char *, Registry)                                                                        \
+    X(backend_reg_dev_count, size_t, Registry)                                                                         \
+    X(backend_reg_dev_get, Device, Registry, size_t)                                                                   \
+    X(backend_reg_get_proc_address, void *, Registry, const char *)                                                    \
+    X(backend_dev_name, const char *, Device)                                                                          \
+    X(backend_dev_init, Backend, Device, const char *)                                                                 \
+    X(backend_free, void, Backend)                                                                                     \
+    X(backend_graph_compute_async, int, Backend, Graph *)                                                              \
+    X(backend_event_new, Event *, Device)                                                                              \
+    X(backend_event_free, void, Event *)                                                                               \
+    X(backend_event_record, void, Event *, Backend)                                                                    \
+    X(backend_event_wait, void, Backend, Event *)
+
+struct Functions {
+#define SSD_DECLARE(name, Result, ...) Result (*name)(__VA_ARGS__);
+    SSD_HOST_FUNCTIONS(SSD_DECLARE)
+#undef SSD_DECLARE
+};
+
+// Where an object keeps a function, counted in pointers from its start.
+template <class Function> struct Slot {
+    int index;
+
+    Function *& in(void * object) const { return static_cast<Function **>(object)[index]; }
+};
+
+constexpr int MAX_SLOTS = 64;
+
+struct Abi {
+    Functions ggml;
+    Vocabulary words;
+    int api_version;
+
+    Slot<const char *(Registry)> registry_name;
+    Slot<size_t(Registry)> registry_device_count;
+    Slot<void *(Registry, const char *)> registry_function;
+    Slot<Backend(Device, const char *)> device_init;
+    Slot<void(Backend)> backend_free;
+    Slot<int(Backend, Graph *)> backend_compute;
+};
+
+// Examines the ggml in this process and changes nothing in it. Throws an Error that says which check failed.
+Abi self_check();
+
+} // namespace ssd::host

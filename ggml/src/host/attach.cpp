@@ -1,0 +1,116 @@
+// The two functions that ggml calls when it loads a backend. Ours registers no device: it hooks the host's own.
+
+#include "host/attach.h"
+
+#include "common/counters.h"
+#include "common/json.h"
+#include "common/log.h"
+#include "common/settings.h"
+#include "cuda/cuda.h"
+#include "host/hooks.h"
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <optional>
+
+namespace ssd::host {
+namespace {
+
+struct Attachment {
+    std::mutex mutex;
+    std::optional<Abi> abi;
+    bool attached = false;
+    std::string problem;
+    std::map<std::string, std::string> devices; // by name: "CPU", "CUDA", or "" where it is not hooked
+    void * registry[MAX_SLOTS] = {};
+};
+
+Attachment & attachment() {
+    static Attachment & only = *new Attachment;
+    return only;
+}
+
+bool passes_self_check(Attachment & a) {
+    counters::save_at_exit();
+    if (settings().enabled && !a.abi) {
+        try {
+            a.abi = self_check();
+            a.problem.clear();
+        } catch (const Error & error) {
+            a.problem = format("the self-check of the host failed: %s", error.what());
+            warn(a.problem + "; it runs as stock");
+        }
+    }
+    return a.abi.has_value();
+}
+
+void hook_devices(Attachment & a) {
+    const Functions & ggml = a.abi->ggml;
+    for (size_t r = 0; r < ggml.backend_reg_count(); ++r) {
+        const Registry registry = ggml.backend_reg_get(r);
+        const std::string family = ggml.backend_reg_name(registry);
+        if (family == "CPU") {
+            hook_reference_mark(*a.abi, registry);
+        }
+        for (size_t d = 0; d < ggml.backend_reg_dev_count(registry); ++d) {
+            const Device device = ggml.backend_reg_dev_get(registry, d);
+            const bool is_known = family == "CPU" || family == "CUDA";
+            if (is_known) {
+                hook_device(*a.abi, device, family == "CUDA");
+            }
+            a.devices[ggml.backend_dev_name(device)] = is_known ? family : "";
+        }
+    }
+}
+
+Registry make_registry(Attachment & a) {
+    std::memcpy(a.registry, &a.abi->api_version, sizeof(int));
+    a.abi->registry_name.in(a.registry) = [](Registry) { return "SSD"; };
+    a.abi->registry_device_count.in(a.registry) = [](Registry) { return size_t(0); };
+    return a.registry;
+}
+
+std::string device_problem(const std::string & family) {
+    return family == "CPU" ? "" : family == "CUDA" ? cuda::problem() : "there are no kernels for it";
+}
+
+} // namespace
+
+std::string describe() {
+    Attachment & a = attachment();
+    const std::lock_guard lock(a.mutex);
+    std::vector<std::string> devices;
+    for (const auto & [name, family] : a.devices) {
+        devices.push_back(json::object({{"name", json::string(name)}, {"problem", json::string_or_null(device_problem(family))}}));
+    }
+    return json::object({{"attached", json::boolean(a.attached)},
+                         {"problem", json::string_or_null(a.problem)},
+                         {"api_version", a.abi ? json::number(a.abi->api_version) : "null"},
+                         {"devices", json::array(devices)}});
+}
+
+} // namespace ssd::host
+
+using namespace ssd::host;
+
+// With a score of zero, the host goes on without the backend.
+extern "C" GGML_SSD_API int ggml_backend_score() try {
+    const std::lock_guard lock(attachment().mutex);
+    return passes_self_check(attachment());
+} catch (const std::exception &) {
+    return 0;
+}
+
+extern "C" GGML_SSD_API Registry ggml_backend_init() try {
+    Attachment & a = attachment();
+    const std::lock_guard lock(a.mutex);
+    if (!passes_self_check(a)) {
+        return nullptr;
+    }
+    hook_devices(a);
+    a.attached = true;
+    return make_registry(a);
+} catch (const std::exception &) {
+    return nullptr;
+}

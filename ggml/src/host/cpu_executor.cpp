@@ -1,0 +1,73 @@
+// On the CPU each step becomes a custom op, so the graph stays in one piece and runs on the host's own threads.
+
+#include "common/arithmetic.h"
+#include "host/executor.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <thread>
+
+namespace ssd::host {
+namespace {
+
+constexpr int MAX_THREADS = 128; // each has its own part of scratch
+constexpr int PAGE_BYTES = 4096;
+
+class CpuExecutor : public Executor {
+  public:
+    explicit CpuExecutor(const Stock & stock) : Executor(stock) {}
+
+    ggml_ssd_device facts() override { return {0, max_threads, 0}; }
+    int ordinal() override { return -1; }
+
+  private:
+    struct StandIn {
+        Tensor node;
+        const rules::Step & step;
+        const CpuExecutor & executor;
+    };
+
+    static void run_share(Tensor *, int thread, int n_thread, void * user_data) {
+        const StandIn & stand_in = *static_cast<StandIn *>(user_data);
+        n_thread = lesser(n_thread, stand_in.executor.max_threads);
+        if (thread < n_thread) {
+            stand_in.step.run({stand_in.executor.scratch.get(), -1, nullptr, thread, n_thread});
+        }
+    }
+
+    bool reserve(int64_t bytes) override {
+        if (bytes > capacity) {
+            scratch.reset(std::aligned_alloc(PAGE_BYTES, round_up(bytes, PAGE_BYTES)));
+            capacity = scratch ? bytes : 0;
+        }
+        return bytes <= capacity;
+    }
+
+    int run(const Graph & graph, std::vector<Stretch> & stretches) override {
+        std::deque<StandIn> stand_ins;
+        std::vector<Tensor *> nodes;
+        for (const Stretch & stretch : stretches) {
+            nodes.insert(nodes.end(), stretch.nodes.begin(), stretch.nodes.end());
+            if (stretch.step) {
+                StandIn & stand_in = stand_ins.emplace_back(StandIn{*graph.nodes[stretch.step->position], *stretch.step, *this});
+                const CustomOp op{run_share, -1, &stand_in};
+                stand_in.node.op = stock.abi.words.custom;
+                std::memcpy(stand_in.node.op_params, &op, sizeof op);
+                nodes.push_back(&stand_in.node);
+            }
+        }
+        Graph rewritten = graph.with_nodes(nodes.data(), nodes.size());
+        return stock.compute(stock.backend, &rewritten);
+    }
+
+    const int max_threads = lesser(greater(int(std::thread::hardware_concurrency()), 1), MAX_THREADS);
+    std::unique_ptr<void, void (*)(void *)> scratch{nullptr, std::free};
+    int64_t capacity = 0;
+};
+
+} // namespace
+
+std::unique_ptr<Executor> Executor::for_cpu(const Stock & stock) { return std::make_unique<CpuExecutor>(stock); }
+
+} // namespace ssd::host

@@ -1,0 +1,159 @@
+// The host's structs are private and drift, so each layout is tested on objects that its public functions build, and
+// each function slot is found by seeing which marker in a dummy object gets called.
+
+#include "common/error.h"
+#include "common/loaded_libraries.h"
+#include "host/abi.h"
+
+#include <array>
+#include <cstring>
+#include <memory>
+#include <utility>
+
+namespace ssd::host {
+namespace {
+
+constexpr size_t OBJECT_HEADER_BYTES = 32; // before each tensor in a context
+constexpr int MAX_OPS = 1000;
+
+void expect(bool holds, const std::string & otherwise) {
+    if (!holds) {
+        throw Error(GGML_SSD_UNSUPPORTED, otherwise);
+    }
+}
+
+Functions bind_functions() {
+    const LoadedLibraries libraries("libggml");
+    Functions ggml{};
+#define SSD_BIND(name, ...) expect(libraries.bind(ggml.name, "ggml_" #name), "no loaded libggml has ggml_" #name);
+    SSD_HOST_FUNCTIONS(SSD_BIND)
+#undef SSD_BIND
+    return ggml;
+}
+
+// glu(silu(view), view), and the same as a graph.
+struct Sample {
+    Tensor *base, *view, *silu, *glu;
+    Graph * graph;
+
+    Sample(const Functions & ggml, Context context)
+        : base(ggml.new_tensor_2d(context, F32, 8, 5)), view(ggml.view_2d(context, base, 8, 3, 32, 64)),
+          silu(ggml.silu(context, view)), glu(ggml.swiglu_split(context, silu, view)),
+          graph(ggml.new_graph_custom(context, 16, false)) {
+        ggml.build_forward_expand(graph, glu);
+    }
+};
+
+void check_tensors(const Functions & ggml, Context context, const Sample & sample) {
+    const Tensor & view = *sample.view;
+    const int64_t sizes[] = {8, 3, 1, 1};
+    const size_t strides[] = {4, 32, 96, 96};
+    expect(ggml.tensor_overhead() == OBJECT_HEADER_BYTES + sizeof(Tensor) && ggml.get_name(&view) == view.name &&
+               ggml.new_tensor_2d(context, I32, 1, 1)->type == I32 && !std::memcmp(view.ne, sizes, sizeof sizes) &&
+               !std::memcmp(view.nb, strides, sizeof strides) && view.view_src == sample.base && view.view_offs == 64 &&
+               view.data == static_cast<char *>(ggml.get_data(sample.base)) + 64 && sample.glu->src[0] == sample.silu &&
+               sample.glu->src[1] == &view && !sample.glu->src[2],
+           "its tensors have an unknown layout");
+
+    const CustomOp given{[](Tensor *, int, int, void *) {}, 3, context};
+    CustomOp stored;
+    const Tensor * custom = ggml.custom_4d(context, F32, 1, 1, 1, 1, nullptr, 0, given.function, given.n_task, given.user_data);
+    std::memcpy(&stored, custom->op_params, sizeof stored);
+    expect(stored.function == given.function && stored.n_task == given.n_task && stored.user_data == given.user_data,
+           "its custom ops have an unknown layout");
+}
+
+void check_graphs(const Functions & ggml, const Sample & sample) {
+    const Graph & graph = *sample.graph;
+    // The arrays follow the header, so the first one gives its size.
+    const size_t header = uintptr_t(ggml.graph_nodes(sample.graph)) - uintptr_t(&graph);
+    const auto follows = [&](const void * array) { return uintptr_t(array) - uintptr_t(&graph) < 4096; };
+    expect((header == sizeof(Graph) || header == offsetof(Graph, uid)) && graph.capacity == 16 && graph.n_node == 3 &&
+               graph.n_node == ggml.graph_n_nodes(sample.graph) && graph.nodes == ggml.graph_nodes(sample.graph) &&
+               follows(graph.use_counts) && follows(graph.hash_used) && follows(graph.hash_keys) && graph.hash_size < 128 &&
+               graph.use_count(sample.view) == 2 && graph.use_count(sample.silu) == 1 && graph.use_count(sample.glu) == 0,
+           "its graphs have an unknown layout");
+}
+
+Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
+    // ggml_op_name has no bounds check. GLU is known to exist, and comes after every op that the rules name.
+    const int last = sample.glu->op;
+    expect(last > 0 && last < MAX_OPS, "its ops have unknown numbers");
+    const auto op = [&](const std::string & name) {
+        int number = 0;
+        while (number <= last && name != ggml.op_name(number)) {
+            ++number;
+        }
+        expect(number <= last, "it has no op " + name);
+        return number;
+    };
+    Vocabulary words{};
+    const std::pair<int &, const char *> names[] = {
+        {words.none, "NONE"},         {words.view, "VIEW"},           {words.reshape, "RESHAPE"},
+        {words.permute, "PERMUTE"},   {words.transpose, "TRANSPOSE"}, {words.add, "ADD"},
+        {words.mul, "MUL"},           {words.concat, "CONCAT"},       {words.cont, "CONT"},
+        {words.cpy, "CPY"},           {words.set_rows, "SET_ROWS"},   {words.rms_norm, "RMS_NORM"},
+        {words.unary, "UNARY"},       {words.glu, "GLU"},             {words.ssm_conv, "SSM_CONV"},
+        {words.ssm_scan, "SSM_SCAN"}, {words.custom, "CUSTOM"}};
+    for (const auto & [number, name] : names) {
+        number = op(name);
+    }
+    words.silu = sample.silu->op_params[0];
+    words.swiglu = sample.glu->op_params[0];
+    words.compute_flag = sample.glu->flags;
+    ggml.set_output(sample.glu);
+    words.output_flag = sample.glu->flags & ~words.compute_flag;
+    expect(sample.view->op == words.view && sample.silu->op == words.unary && words.output_flag != 0,
+           "its ops or flags have an unknown layout");
+    return words;
+}
+
+thread_local int called_marker;
+
+template <int INDEX> intptr_t marker() {
+    called_marker = INDEX;
+    return 0;
+}
+
+template <int... INDEX> auto markers(std::integer_sequence<int, INDEX...>) { return std::array{marker<INDEX>...}; }
+
+template <class Function, class Call> void find_slot(Slot<Function> & slot, const char * what, Call call) {
+    auto dummy = markers(std::make_integer_sequence<int, MAX_SLOTS>());
+    called_marker = -1;
+    call(dummy.data());
+    expect(called_marker >= 0, format("it has no slot for %s", what));
+    slot.index = called_marker;
+}
+
+void find_slots(Abi & abi, const Sample & sample) {
+    const Functions & ggml = abi.ggml;
+    find_slot(abi.registry_name, "a registry's name", ggml.backend_reg_name);
+    find_slot(abi.registry_device_count, "counting devices", ggml.backend_reg_dev_count);
+    find_slot(abi.registry_function, "finding a function", [&](void * dummy) { ggml.backend_reg_get_proc_address(dummy, ""); });
+    find_slot(abi.device_init, "making a backend", [&](void * dummy) { ggml.backend_dev_init(dummy, nullptr); });
+    find_slot(abi.backend_free, "freeing a backend", ggml.backend_free);
+    find_slot(abi.backend_compute, "computing a graph", [&](void * dummy) { ggml.backend_graph_compute_async(dummy, sample.graph); });
+}
+
+} // namespace
+
+Abi self_check() {
+    Abi abi{};
+    abi.ggml = bind_functions();
+    const Functions & ggml = abi.ggml;
+    const std::unique_ptr<void, void (*)(Context)> context(ggml.init({1 << 16, nullptr, false}), ggml.free);
+    expect(context != nullptr, "it could not make a context");
+
+    const Sample sample(ggml, context.get());
+    check_tensors(ggml, context.get(), sample);
+    check_graphs(ggml, sample);
+    abi.words = learn_words(ggml, sample);
+    find_slots(abi, sample);
+
+    expect(ggml.backend_reg_count() > 0, "it has loaded no backend of its own yet");
+    abi.api_version = *static_cast<const int *>(ggml.backend_reg_get(0));
+    expect(abi.api_version > 0 && abi.api_version < 100 && abi.registry_name.index > 0, "its registries have an unknown layout");
+    return abi;
+}
+
+} // namespace ssd::host

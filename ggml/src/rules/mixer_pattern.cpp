@@ -1,0 +1,199 @@
+#include "rules/mixer_pattern.h"
+
+#include "rules/scan.h"
+
+#include <climits>
+#include <cstring>
+
+namespace ssd::rules {
+namespace {
+
+constexpr const char * UNALIGNED = "its rows are not aligned to 16 bytes";
+
+// Whether `view` is all of `tensor`, in the same order.
+bool is_reshape_of(const Tensor & view, const Tensor & tensor) {
+    return view.data == tensor.data && view.n_element() == tensor.n_element() && is_dense(view, sizes_of(view));
+}
+
+// A copy pairs elements in order, so its sides may have any shape. This gives the strides that `side` has when it is
+// read with `sizes`, whose first axis must be dense.
+bool strides_as(const Tensor & side, const Sizes & sizes, Sizes & strides) {
+    strides = {1, stride_of(side, 1), stride_of(side, 2), 0};
+    if (has_layout(side, sizes, strides)) {
+        return true;
+    }
+    strides = {1, sizes[0], sizes[0] * sizes[1], 0};
+    return side.n_element() == sizes[0] * sizes[1] * sizes[2] && is_dense(side, sizes_of(side));
+}
+
+ggml_ssd_rows aligned_rows(float * data, int64_t stride_token, int64_t stride_seq) {
+    expect(is_aligned(data, 16) && (stride_token | stride_seq) % 4 == 0, UNALIGNED);
+    return {data, stride_token, stride_seq, GGML_SSD_F32};
+}
+
+} // namespace
+
+MixerPattern::MixerPattern(const Nodes & nodes, int position)
+    : problem(scan_problem(nodes[position])), members{&nodes[position]}, scan(&nodes[position]), nodes(nodes), position(position) {
+    match_convolution();
+    match_history_store();
+    match_dt();
+    match_state_store();
+    match_gate();
+    for (const Tensor * node : members) {
+        expect(node == history_store || node == state_store || node == gated || nodes.is_private(*node, members),
+               "another node, or the caller, reads one of its intermediate results");
+    }
+    match_norm();
+}
+
+const Tensor & MixerPattern::member(const Tensor * node, int op, int n_source, int n_param, const char * otherwise) {
+    expect(node && node->op == op && node->type == host::F32 && has_only(*node, n_source, n_param) &&
+               nodes.position_of(*node, position) >= 0,
+           otherwise);
+    members.push_back(node);
+    return *node;
+}
+
+void MixerPattern::match_convolution() {
+    constexpr const char * OTHER = "x, B and C are not made here by a convolution with bias and SiLU";
+    const host::Vocabulary & words = nodes.words;
+    ScanProblem & p = problem;
+    active = &member(&nodes.base(*scan->src[SCAN_X]), words.unary, 1, 1, OTHER);
+    const Tensor & biased = member(active->src[0], words.add, 2, 0, OTHER);
+    const Tensor & conv = member(biased.src[0], words.ssm_conv, 2, 0, OTHER);
+    window = &member(conv.src[0], words.concat, 2, 0, OTHER);
+
+    const Tensor &weights = *conv.src[1], &bias = *biased.src[1], &history = *window->src[0], &raw = *window->src[1];
+    const int64_t C = p.n_channel(), T = p.n_token, S = p.n_seq;
+    expect(weights.ne[0] == CONV_WIDTH, "its convolution is not 4 wide");
+    expect(active->op_params[0] == words.silu && is_dense(*active, {C, T, S, 1}) && is_dense(bias, {C, 1, 1, 1}) &&
+               is_dense(weights, {CONV_WIDTH, C, 1, 1}) && is_dense(*window, {CONV_HISTORY + T, C, S, 1}) &&
+               has_layout(history, {CONV_HISTORY, C, S, 1}, {1, CONV_HISTORY, stride_of(history, 2), 0}) &&
+               has_layout(raw, {T, C, S, 1}, {stride_of(raw, 0), 1, stride_of(raw, 2), 0}),
+           OTHER);
+    expect(is_aligned(weights.data, 16) && is_aligned(bias.data, 16), UNALIGNED);
+    p.conv = {floats(weights), floats(bias), floats(history), stride_of(history, 2)};
+
+    int64_t column = 0;
+    for (const auto & [operand, rows] : {std::pair{SCAN_X, &p.x}, {SCAN_B, &p.B}, {SCAN_C, &p.C}}) {
+        const Tensor & view = *scan->src[operand];
+        expect(&nodes.base(view) == active && floats(view) == floats(*active) + column &&
+                   has_layout(view, sizes_of(view), {1, view.ne[0], C, C * T}),
+               OTHER);
+        *rows = aligned_rows(floats(raw) + column, stride_of(raw, 0), S > 1 ? stride_of(raw, 2) : 0);
+        column += view.ne[0] * view.ne[1];
+    }
+}
+
+void MixerPattern::match_history_store() {
+    constexpr const char * OTHER = "the convolution's history is not stored here in a known way";
+    const host::Vocabulary & words = nodes.words;
+    const int64_t C = problem.n_channel(), T = problem.n_token, S = problem.n_seq, length = CONV_HISTORY + T;
+    const int from = nodes.position_of(*window, position);
+
+    if (const Tensor * copy = nodes.reader(from, words.cpy, 0)) {
+        history_store = &member(copy, words.cpy, 2, 0, OTHER);
+        const Tensor & last = *copy->src[0];
+        Sizes strides;
+        expect(floats(last) == floats(*window) + T && has_layout(last, {CONV_HISTORY, C, S, 1}, {1, length, length * C, 0}) &&
+                   strides_as(*copy, {CONV_HISTORY * C, S, 1, 1}, strides),
+               OTHER);
+        problem.next_history = {floats(*copy), nullptr, 0, strides[1], 1, 1};
+        return;
+    }
+    // With rollback, overlapping windows go to the slots that a tensor names.
+    history_store = &member(nodes.reader(from, words.set_rows, 0), words.set_rows, 3, 0, OTHER);
+    const Tensor &windows = *history_store->src[0], &slots = *history_store->src[1], &cache = *history_store;
+    const int64_t n = windows.ne[1];
+    expect(n <= T && floats(windows) == floats(*window) + T - (n - 1) &&
+               has_layout(windows, {CONV_HISTORY, n, C, S}, {1, 1, length, length * C}) && is_dense(slots, {n, 1, 1, 1}, host::I32) &&
+               cache.ne[1] <= INT_MAX &&
+               has_layout(cache, {CONV_HISTORY, cache.ne[1], C, S}, {1, stride_of(cache, 1), CONV_HISTORY, stride_of(cache, 3)}),
+           OTHER);
+    problem.next_history = {floats(cache), reinterpret_cast<const int32_t *>(slots.data), stride_of(cache, 1),
+                            stride_of(cache, 3), int(n), int(cache.ne[1])};
+}
+
+void MixerPattern::match_dt() {
+    constexpr const char * OTHER = "dt is not made here by adding a bias";
+    ScanProblem & p = problem;
+    dt_sum = &member(scan->src[SCAN_DT], nodes.words.add, 2, 0, OTHER);
+    dt_copy = &member(dt_sum->src[0], nodes.words.cont, 1, 0, OTHER);
+    const Tensor &raw = *dt_copy->src[0], &bias = *dt_sum->src[1];
+    expect(has_layout(raw, sizes_of(*dt_sum), {1, stride_of(raw, 1), stride_of(raw, 2), 0}) && is_dense(bias, {p.n_head, 1, 1, 1}), OTHER);
+    p.dt = {raw.data, stride_of(raw, 1), stride_of(raw, 2), GGML_SSD_F32};
+    p.dt_bias = floats(bias);
+}
+
+void MixerPattern::match_state_store() {
+    constexpr const char * OTHER = "the states are not copied to the cache here in a known way";
+    const ScanProblem & p = problem;
+    state_store = &member(nodes.reader(position, nodes.words.cpy, 0), nodes.words.cpy, 2, 0, OTHER);
+    const Tensor & states = *state_store->src[0];
+    const int64_t size = p.n_head * p.head_state_size(), n_written = lesser(p.n_snapshot, p.n_token);
+    Sizes strides;
+    expect(floats(states) == p.state_out && is_dense(states, sizes_of(states)) &&
+               strides_as(*state_store, {size, p.n_seq, n_written, 1}, strides) && (p.n_seq == 1 || strides[1] == size) &&
+               (n_written == 1 || strides[2] >= size * p.n_seq),
+           OTHER);
+    finish.states = p.state_out;
+    finish.cache = floats(*state_store);
+    finish.snapshot_size = size * p.n_seq;
+    finish.cache_stride_snapshot = n_written > 1 ? strides[2] : finish.snapshot_size;
+    finish.n_snapshot = int(n_written);
+    expect(is_aligned(finish.states, 16) && is_aligned(finish.cache, 16) && (size | finish.cache_stride_snapshot) % 4 == 0, UNALIGNED);
+}
+
+void MixerPattern::match_gate() {
+    constexpr const char * OTHER = "y is not followed here by the D term and a SwiGLU gate";
+    const host::Vocabulary & words = nodes.words;
+    ScanProblem & p = problem;
+    sum = &member(nodes.reader(position, words.add, 0), words.add, 2, 0, OTHER);
+    skip = &member(sum->src[1], words.mul, 2, 0, OTHER);
+    gated = &member(nodes.reader(nodes.position_of(*sum, position), words.glu, 1), words.glu, 2, 1, OTHER);
+    z_copy = &member(gated->src[0], words.cont, 1, 0, OTHER);
+
+    const Tensor &x = *scan->src[SCAN_X], &y = *sum->src[0], &D = *skip->src[1], &z = *z_copy->src[0];
+    const Sizes sizes = sizes_of(x);
+    expect(y.data == scan->data && is_dense(y, sizes) && skip->src[0] == &x && is_dense(D, {1, p.n_head, 1, 1}) &&
+               gated->op_params[0] == words.swiglu && gated->src[1] == sum && is_dense(*gated, sizes) &&
+               has_layout(z, sizes, {1, p.head_dim, stride_of(z, 2), stride_of(z, 3)}),
+           OTHER);
+    p.D = floats(D);
+    p.z = aligned_rows(floats(z), stride_of(z, 2), p.n_seq > 1 ? stride_of(z, 3) : 0);
+}
+
+// A norm of any other form stays with the host.
+void MixerPattern::match_norm() {
+    const ScanProblem & p = problem;
+    output = gated;
+    finish.length = p.head_dim;
+    finish.n_group = p.n_head;
+
+    const Tensor * norm = nodes.reader(nodes.position_of(*gated, position), nodes.words.rms_norm, 0);
+    const int norm_position = norm ? nodes.position_of(*norm, position) : -1;
+    const Tensor * weighted = norm_position >= 0 ? nodes.reader(norm_position, nodes.words.mul, 0) : nullptr;
+    if (weighted && nodes.position_of(*weighted, position) >= 0 && has_only(*norm, 1, 1) && has_only(*weighted, 2, 0)) {
+        const Tensor & weights = *weighted->src[1];
+        const int64_t length = norm->ne[0], n_group = norm->ne[1];
+        if (is_reshape_of(*norm->src[0], *gated) && weighted->src[0] == norm && is_dense(*weighted, sizes_of(*norm)) &&
+            length * n_group == p.n_head * p.head_dim && is_dense(weights, {length, n_group, 1, 1}) &&
+            is_aligned(weights.data, 16) && length % 4 == 0 && length <= MAX_NORM_LENGTH && nodes.is_private(*gated, {norm}) &&
+            nodes.is_private(*norm, {weighted})) {
+            members.insert(members.end(), {norm, weighted});
+            output = weighted;
+            finish.weights = floats(weights);
+            finish.length = int(length);
+            finish.n_group = int(n_group);
+            std::memcpy(&finish.epsilon, norm->op_params, sizeof finish.epsilon);
+        }
+    }
+    const int64_t n_row = output->n_element() / finish.length;
+    expect(n_row <= INT_MAX / 2 && finish.length <= MAX_NORM_LENGTH, "it is too large");
+    expect(is_aligned(output->data, 16) && finish.length % 4 == 0, UNALIGNED);
+    finish.n_row = int(n_row);
+    finish.out = floats(*output);
+}
+
+} // namespace ssd::rules

@@ -1,0 +1,74 @@
+// The questions that rules ask of a graph. Rules match by edges, as the order of nodes differs between hosts.
+
+#pragma once
+
+#include "host/ggml.h"
+
+#include <array>
+#include <initializer_list>
+#include <vector>
+
+namespace ssd::rules {
+
+using host::Tensor;
+using Sizes = std::array<int64_t, 4>;
+
+// Why a rule leaves nodes to the host. The text has no sizes in it, as the counters add up by reason.
+struct Mismatch {
+    const char * reason;
+};
+
+inline void expect(bool holds, const char * otherwise) {
+    if (!holds) {
+        throw Mismatch{otherwise};
+    }
+}
+
+struct Range {
+    const char * begin = nullptr;
+    const char * end = nullptr;
+
+    bool overlaps(const Range & other) const { return begin < other.end && other.begin < end; }
+};
+
+// Whether `tensor` has this type and these sizes, and strides (in elements) that agree wherever they matter.
+bool has_layout(const Tensor & tensor, const Sizes & sizes, const Sizes & strides, host::Type type = host::F32);
+bool is_dense(const Tensor & tensor, const Sizes & sizes, host::Type type = host::F32);
+inline Sizes sizes_of(const Tensor & t) { return {t.ne[0], t.ne[1], t.ne[2], t.ne[3]}; }
+inline int64_t stride_of(const Tensor & t, int axis) { return int64_t(t.nb[axis] / 4); }
+inline float * floats(const Tensor & t) { return reinterpret_cast<float *>(t.data); }
+
+// Whether the node has no operand from `n_source` on, and no parameter from `n_param` on. A later host may add some.
+bool has_only(const Tensor & node, int n_source, int n_param);
+
+class Nodes {
+  public:
+    Nodes(const host::Graph & graph, const host::Vocabulary & words, size_t (*nbytes)(const Tensor *))
+        : words(words), graph(graph), nbytes(nbytes) {}
+
+    const host::Vocabulary & words;
+
+    int size() const { return graph.n_node; }
+    const Tensor & operator[](int position) const { return *graph.nodes[position]; }
+    Range range(const Tensor & tensor) const { return {tensor.data, tensor.data + nbytes(&tensor)}; }
+
+    bool is_view(const Tensor & tensor) const;
+    bool does_work(const Tensor & node) const;
+
+    // The tensor behind any views.
+    const Tensor & base(const Tensor & tensor) const;
+
+    // Both look only near `position`. This gives -1 for a tensor that is not computed there.
+    int position_of(const Tensor & node, int position) const;
+    // The first later node of this op that reads the node at `position`, through any views, as its operand `operand`.
+    const Tensor * reader(int position, int op, int operand) const;
+
+    // Whether `members` are the only readers of `node` and of its views, and none of those is an output of the graph.
+    bool is_private(const Tensor & node, const std::vector<const Tensor *> & members) const;
+
+  private:
+    const host::Graph & graph;
+    size_t (*nbytes)(const Tensor *);
+};
+
+} // namespace ssd::rules

@@ -1,0 +1,11 @@
+# libggml-ssd-faulty.so is the library's own objects, with the linker diverting a few calls to faults.cpp.
+
+set(diverted dlsym aligned_alloc _ZN3ssd3cpu4scanERKNS_11ScanProblemEPvii
+             _ZN3ssd4cuda4scanERKNS_11ScanProblemERKNS_8ScanPlanEPviS7_)
+add_backend(ggml-ssd-faulty ${CMAKE_CURRENT_LIST_DIR}/faults.cpp)
+if(SSD_HAS_CUDA)
+    list(APPEND diverted cudaMalloc cudaDriverGetVersion)
+    target_compile_definitions(ggml-ssd-faulty PRIVATE SSD_HAS_CUDA)
+endif()
+list(TRANSFORM diverted PREPEND "LINKER:--wrap=")
+target_link_options(ggml-ssd-faulty PRIVATE ${diverted})
