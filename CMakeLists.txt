@@ -52,6 +52,12 @@ endfunction()
 add_backend(ggml-ssd)
 install(FILES ggml/include/ggml-ssd.h DESTINATION ggml_ssd/include)
 
+add_library(ggml-ssd-preload MODULE ggml/preload/preload.cpp)
+target_compile_options(ggml-ssd-preload PRIVATE -Wall -Wextra -fno-exceptions)
+target_link_options(ggml-ssd-preload PRIVATE LINKER:--as-needed)
+target_link_libraries(ggml-ssd-preload PRIVATE ${CMAKE_DL_LIBS})
+install(TARGETS ggml-ssd-preload LIBRARY DESTINATION ggml_ssd/lib)
+
 if(GGML_SSD_TESTS)
     include(tests/faults/faults.cmake)
 endif()
