@@ -41,7 +41,8 @@ def pieces(start: int, count: int) -> Iterator[tuple[int, int]]:
 
 def to_f32(values: NDArray[Any], dtype: str) -> NDArray[np.float32]:
     if dtype == "BF16":
-        return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+        bits: NDArray[np.uint32] = np.left_shift(values, 16, dtype=np.uint32)
+        return bits.view(np.float32)
     return values.astype(np.float32, copy=False)
 
 

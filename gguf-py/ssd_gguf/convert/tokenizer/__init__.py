@@ -25,7 +25,7 @@ def read_vocabulary(
     """Reads the `chosen` source's tokenizer, or else the checkpoint's."""
     source = chosen or _default_source(checkpoint, recipe)
     try:
-        settings = {}
+        settings: dict[str, object] = {}
         for name in ("special_tokens_map.json", "tokenizer_config.json"):
             if path := source.find(name):
                 settings |= {key: value for key, value in read_json(path).items() if value is not None}
