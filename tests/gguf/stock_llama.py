@@ -1,5 +1,6 @@
 """Logits and tokens from a host's own libllama."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 class StockLlama:
     def __init__(self, host, folder):
-        self._environment = host.environment()
+        self._host = host
         self._program = folder / "llama_probe"
         libraries = [host.library(name) for name in ("libllama.so", "libggml.so")]
         flags = [
@@ -20,26 +21,32 @@ class StockLlama:
         source = Path(__file__).with_name("llama_probe.c")
         subprocess.run([os.environ.get("CC", "cc"), source, *libraries, *flags, "-o", self._program], check=True)
 
-    def logits(self, model, tokens):
-        output = self._run("logits", model, np.asarray(tokens, np.int32).tobytes())
+    def logits(self, model, tokens, environment=None):
+        output = self._run("logits", model, np.asarray(tokens, np.int32).tobytes(), environment)
         return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
+
+    def logits_with_backend(self, model, tokens):
+        """The logits, and the backend's counters."""
+        stats = model.with_suffix(".stats.json")
+        return self.logits(model, tokens, self._host.backend_environment(stats)), json.loads(stats.read_text())
 
     def tokenize(self, model, texts):
         output = self._run("tokenize", model, b"".join(text.encode() + b"\0" for text in texts))
         return [list(map(int, line.split())) for line in output.splitlines()]
 
-    def _run(self, mode, model, data):
-        done = subprocess.run([self._program, mode, model], input=data, env=self._environment, capture_output=True)
+    def _run(self, mode, model, data, environment=None):
+        environment = environment or self._host.environment()
+        done = subprocess.run([self._program, mode, model], input=data, env=environment, capture_output=True)
         assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
         return done.stdout
 
 
 def worst_kl(expected, actual):
     """The largest KL divergence at any position, or NaN."""
-    p, q = (_log_softmax(logits) for logits in (expected, actual))
+    p, q = (log_softmax(logits) for logits in (expected, actual))
     return float((np.exp(p) * (p - q)).sum(-1).max())
 
 
-def _log_softmax(logits):
+def log_softmax(logits):
     shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

@@ -21,6 +21,16 @@ def test_logits_match_transformers(name, clean, converted, stock, measured):
     assert kl < KL_LIMIT
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_logits_still_match_with_the_backend(name, clean, converted, stock, measured):
+    checkpoint = clean(name)
+    logits, stats = stock.logits_with_backend(converted(checkpoint), TOKENS)
+    kl = worst_kl(checkpoint.logits, logits)
+    measured(f"worst KL over {len(TOKENS)} tokens {kl:.1e}, taken {stats['taken']}")
+    assert stats["taken"]["scan"] == sum(key.endswith("A_log") for key in checkpoint.tensors())
+    assert kl < KL_LIMIT
+
+
 # 7700 has no latent experts.
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "nemotron-latent-moe"])
 def test_logits_match_in_older_builds(name, clean, converted, older_stock):
