@@ -42,7 +42,7 @@ struct ScanProblem : ggml_ssd_scan_params {
         n_snapshot = greater(n_snapshot, 1);
     }
 
-    // A mixer sets all of these. Its rows are F32 and aligned to 16 bytes, and each token's x, B and C are adjacent.
+    // A mixer sets all of these. Its rows and states are F32, all but dt are plain, and each token's x, B and C are adjacent.
     Convolution conv{}; // over the channels of x, B and C
     HistoryStore next_history{};
     const float * dt_bias = nullptr; // [n_head], added to dt
@@ -69,6 +69,12 @@ struct ScanProblem : ggml_ssd_scan_params {
         return state_out + k * stride + (int64_t(seq) * n_head + head) * head_state_size();
     }
 };
+
+// Whether every row is F32 and starts on 16 bytes, and the bytes from one to the next are an int.
+SSD_ANYWHERE bool is_plain(const ggml_ssd_rows & rows) {
+    return rows.type == GGML_SSD_F32 && is_aligned(rows.data, 16) && (rows.stride_token | rows.stride_seq) % 4 == 0 &&
+           uint64_t(rows.stride_token) < 1 << 29;
+}
 
 SSD_ANYWHERE constexpr int type_size(int type) { return type == GGML_SSD_F32 ? 4 : 2; }
 

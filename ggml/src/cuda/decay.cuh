@@ -13,6 +13,15 @@ namespace ssd::cuda {
 
 constexpr float LOG2_DECAY_FLOOR = -150; // of one token; 2^-150 is zero in F32
 
+// max(x, 0) + log(1 + e), with e = exp(-|x|) and the logarithm as 2 atanh(e / (2 + e)). It has no branch.
+SSD_DEVICE float softplus(float x) {
+    const float e = expf(-fabsf(x));
+    const float s = e * ptx::reciprocal(2 + e), s2 = s * s;
+    float series = 2.0f / 15;
+    SSD_UNROLL for (int n = 13; n > 0; n -= 2) { series = fmaf(series, s2, 2.0f / n); }
+    return fmaf(s, series, fmaxf(x, 0));
+}
+
 // What a warp knows of a chunk's tokens: each lane has CHUNK / 32 consecutive ones. Padding has d = 0 and no decay.
 template <int CHUNK> struct Decays {
     static constexpr int PER_LANE = CHUNK / WARP;
@@ -40,7 +49,8 @@ template <int CHUNK> struct Decays {
         float coarse_sum = 0, fine_sum = 0;
         SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) {
             const float dt = steps.dt[i] + dt_bias;
-            d[i] = token(i) >= n_token ? 0 : dt > 20 ? dt : log1pf(expf(dt));
+            const float step = softplus(dt);
+            d[i] = token(i) < n_token ? step : 0;
             const float exact = token(i) >= n_token ? 0 : d[i] * A * float(M_LOG2E);
             const float floored = exact < LOG2_DECAY_FLOOR ? LOG2_DECAY_FLOOR : exact;
             const float rounded = (floored + ROUNDER) - ROUNDER;
@@ -84,13 +94,13 @@ template <int CHUNK> struct alignas(16) LogDecays {
     }
 
     // gram[t][s] exp2(L_t - L_s) where s <= t, and zero elsewhere.
-    SSD_DEVICE Tile mask(const Tile & gram, CausalTile where) const {
+    template <bool MAY_BE_DIAGONAL = true> SSD_DEVICE Tile mask(const Tile & gram, CausalTile where) const {
         const int s = where.source * TILE + lane_column();
         const Quad coarse_s = Quad::at(coarse + s), fine_s = Quad::at(fine + s);
         return make_tile([&](int r, int j) {
             const int t = where.target * TILE + token_of_row(r);
             const float decay = ptx::exp2((coarse[t] - coarse_s[j]) + (fine[t] - fine_s[j]));
-            return s + j <= t ? gram(r, j) * decay : 0.0f;
+            return !MAY_BE_DIAGONAL || s + j <= t ? gram(r, j) * decay : 0.0f;
         });
     }
 };

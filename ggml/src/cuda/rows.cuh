@@ -8,22 +8,23 @@
 
 namespace ssd::cuda {
 
-// Whether every row is F32 and starts on 16 bytes.
-SSD_ANYWHERE bool has_aligned_floats(const ggml_ssd_rows & rows) {
-    return rows.type == GGML_SSD_F32 && is_aligned(rows.data, 16) && (rows.stride_token | rows.stride_seq) % 4 == 0;
+SSD_DEVICE float widen(uint16_t bits, int type) {
+    return type == GGML_SSD_F16 ? __half2float(__ushort_as_half(bits)) : __uint_as_float(uint32_t(bits) << 16);
 }
 
 SSD_DEVICE float load_value(const ggml_ssd_rows & rows, int64_t offset) {
-    if (rows.type == GGML_SSD_F32) {
-        return static_cast<const float *>(rows.data)[offset];
-    }
-    const uint16_t bits = static_cast<const uint16_t *>(rows.data)[offset];
-    return rows.type == GGML_SSD_F16 ? __half2float(__ushort_as_half(bits)) : __uint_as_float(uint32_t(bits) << 16);
+    return rows.type == GGML_SSD_F32 ? static_cast<const float *>(rows.data)[offset]
+                                     : widen(static_cast<const uint16_t *>(rows.data)[offset], rows.type);
 }
 
 SSD_DEVICE Quad load_values(const ggml_ssd_rows & rows, int64_t offset) {
-    return {{load_value(rows, offset), load_value(rows, offset + 1), load_value(rows, offset + 2),
-             load_value(rows, offset + 3)}};
+    Quad values;
+    if (rows.type == GGML_SSD_F32) {
+        SSD_UNROLL for (int j = 0; j < 4; ++j) { values.v[j] = static_cast<const float *>(rows.data)[offset + j]; }
+    } else {
+        SSD_UNROLL for (int j = 0; j < 4; ++j) { values.v[j] = widen(static_cast<const uint16_t *>(rows.data)[offset + j], rows.type); }
+    }
+    return values;
 }
 
 SSD_DEVICE void store_value(const ggml_ssd_rows & rows, int64_t offset, float value) {

@@ -41,7 +41,7 @@ FusedShape choose_shape(const ScanProblem & problem, const ScanPlan & plan, bool
     }
     shape.n_part = n_tile / shape.n_warp;
     shape.bulk_copy = native && device.compute_capability >= HOPPER;
-    shape.wgmma = native && device.compute_capability == HOPPER && shape.n_warp >= 4 && plan.n_term == 1 && problem.d_state <= 128;
+    shape.wgmma = native && device.compute_capability == HOPPER && shape.n_warp == WGMMA_WARPS && plan.n_term == 1 && problem.d_state <= 128;
     shape.n_stage = MAX_STAGES;
     while (layout.shared_bytes(shape.n_stage, shape.n_warp) > device.shared_bytes) {
         --shape.n_stage;

@@ -64,7 +64,8 @@ struct Layout {
     SSD_ANYWHERE constexpr int masked_bytes() const { return causal_tiles(CHUNK) * TILE_SIZE * 2; }
     SSD_ANYWHERE constexpr int factors_offset() const { return operand_bytes() + n_term * masked_bytes(); }
     SSD_ANYWHERE constexpr int stage_bytes() const { return factors_offset() + 4 * CHUNK * 4; }
-    SSD_ANYWHERE static constexpr int input_bytes() { return (4 + CHUNK) * TILE * 4; }
+    static constexpr int FOUR_ROWS_BYTES = 4 * TILE * 4 + 32;
+    SSD_ANYWHERE static constexpr int input_bytes() { return (1 + CHUNK / 4) * FOUR_ROWS_BYTES; }
     SSD_ANYWHERE static constexpr int control_bytes() { return HELPER_WARPS * 2 * CHUNK * 4 + 128; }
 
     SSD_ANYWHERE constexpr int shared_bytes(int n_stage, int n_warp) const {

@@ -13,7 +13,7 @@ struct FusedShape {
     int n_part;     // blocks that share a head's channels
     int n_stage;    // chunks of B and C in shared memory
     bool bulk_copy; // B and C arrive by TMA, not cp.async
-    bool wgmma;     // the first four compute warps use wgmma, not mma.sync
+    bool wgmma;     // the four compute warps use wgmma, not mma.sync
     int shared_bytes;
 };
 

@@ -27,8 +27,9 @@ bool strides_as(const Tensor & side, const Sizes & sizes, Sizes & strides) {
 }
 
 ggml_ssd_rows aligned_rows(float * data, int64_t stride_token, int64_t stride_seq) {
-    expect(is_aligned(data, 16) && (stride_token | stride_seq) % 4 == 0, UNALIGNED);
-    return {data, stride_token, stride_seq, GGML_SSD_F32};
+    const ggml_ssd_rows rows{data, stride_token, stride_seq, GGML_SSD_F32};
+    expect(is_plain(rows), UNALIGNED);
+    return rows;
 }
 
 } // namespace
@@ -142,7 +143,7 @@ void MixerPattern::match_state_store() {
     finish.snapshot_size = size * p.n_seq;
     finish.cache_stride_snapshot = n_written > 1 ? strides[2] : finish.snapshot_size;
     finish.n_snapshot = int(n_written);
-    expect(is_aligned(finish.states, 16) && is_aligned(finish.cache, 16) && (size | finish.cache_stride_snapshot) % 4 == 0, UNALIGNED);
+    expect(is_aligned(p.state_in, 16) && is_aligned(finish.states, 16) && is_aligned(finish.cache, 16) && (size | finish.cache_stride_snapshot) % 4 == 0, UNALIGNED);
 }
 
 void MixerPattern::match_gate() {

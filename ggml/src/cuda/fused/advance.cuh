@@ -12,55 +12,14 @@
 #include "cuda/fused/channels.cuh"
 #include "cuda/fused/engines.cuh"
 #include "cuda/fused/helper.cuh"
+#include "cuda/fused/state.cuh"
 #include "cuda/launching.h"
-#include "cuda/scales.cuh"
+
+#include <type_traits>
 
 namespace ssd::cuda::fused {
 
-// The state of a warp's channels, in units of scale / STATE_RANGE.
-template <class Engine> class State {
-  public:
-    Tile tiles[Engine::STATE_TILES];
-
-    SSD_DEVICE explicit State(const float * rows) {
-        load_state(tiles, rows);
-        SSD_UNROLL for (int r = 0; r < 2; ++r) { scale[r] = Scale(bound[r] = max_magnitude(tiles, r)); }
-        const float factor[2] = {scale[0].inverse() * STATE_RANGE, scale[1].inverse() * STATE_RANGE};
-        SSD_UNROLL for (Tile & tile : tiles) { tile = scale_rows(tile, factor); }
-    }
-
-    SSD_DEVICE float scale_of(int r) const { return scale[r].value(); }
-
-    SSD_DEVICE void store(float * rows) const {
-        store_state(rows, tiles, {scale_of(0) * (1 / STATE_RANGE), scale_of(1) * (1 / STATE_RANGE)});
-    }
-
-    SSD_DEVICE void update(Engine & engine, const Tile (&x)[CHUNK_TILES], const typename Engine::Operands & stage) {
-        Tile v[CHUNK_TILES];
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) { v[i] = scale_columns(x[i], stage.factors.v + i * TILE); }
-        const float decay = stage.factors.chunk_decay();
-        float factor[2];
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
-            if constexpr (sizeof(typename Engine::Left) > sizeof(Fragment<1>)) {
-                // The running bound loosens over a long sequence, until the low term of v would be subnormal.
-                bound[r] = max_magnitude(tiles, r) * (1 / STATE_RANGE) * scale_of(r);
-            }
-            bound[r] = next_bound(bound[r], decay, sum_of_magnitudes(v, r));
-            const Scale next(bound[r]);
-            factor[r] = decay * scale_of(r) * next.inverse();
-            scale[r] = next;
-        }
-        typename Engine::Left rounded[CHUNK_TILES];
-        round_rows(rounded, v, scale, V_RANGE);
-        engine.update(tiles, factor, rounded, stage);
-    }
-
-  private:
-    float bound[2]; // on the magnitudes in each of this lane's rows
-    Scale scale[2];
-};
-
-template <class Engine, int D_STATE, int TERMS>
+template <class Engine, bool MIXER, int D_STATE, int TERMS>
 SSD_DEVICE void run_channels(const Launch & launch, const Work & work, Pipeline<D_STATE, TERMS> pipeline, int warp) {
     const ScanProblem & p = launch.problem;
     const Sequence & seq = work.seq;
@@ -68,11 +27,10 @@ SSD_DEVICE void run_channels(const Launch & launch, const Work & work, Pipeline<
     const int column = work.head * p.head_dim + channel;
     const auto snapshot = [&](int k) { return p.snapshot(k, seq.index, work.head) + channel * D_STATE; };
 
-    InputStream inputs(p, work, column, pipeline.after_stages() + warp * 2 * Layout::input_bytes());
-    inputs.start();
-    const float D = p.is_mixer() ? p.D[work.head] : 0;
+    InputStream<MIXER> inputs(launch, work, column, pipeline.after_stages() + warp * 2 * Layout::input_bytes());
+    const OutputStream outputs(p.y, MIXER || launch.plain_y, seq, column);
     const float * first = p.first_state(seq.index, work.head);
-    State<Engine> state(work.begin > 0 ? snapshot(0) : first ? first + channel * D_STATE : nullptr);
+    State<Engine, MIXER> state(work.begin > 0 ? snapshot(0) : first ? first + channel * D_STATE : nullptr);
     Engine engine;
 
     for (int c = work.begin; c < work.end; ++c) {
@@ -101,27 +59,24 @@ SSD_DEVICE void run_channels(const Launch & launch, const Work & work, Pipeline<
         SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
             y[i] = stage.factors.output(i, carried[i], carried_unit, within[i], within_unit);
         }
-        if (p.is_mixer()) {
-            inputs.gate(y, x, D, c);
+        if constexpr (MIXER) {
+            inputs.gate(y, x, c);
         }
-        store_output(p.y, seq, chunk, column, y);
+        outputs.store(y, chunk);
         if constexpr (!Engine::ASYNCHRONOUS) {
             state.update(engine, x, stage);
         }
         engine.template wait<0>(state.tiles);
         pipeline.mark_empty();
 
-        // Snapshot 0 also carries the state to the next segment.
-        for (int k = greater(chunk.snapshot, 0); chunk.snapshot > 0 || c + 1 == work.end; k = 0) {
-            state.store(snapshot(k));
-            if (k == 0 || c + 1 < work.end) {
-                break;
-            }
+        if (__builtin_expect(chunk.snapshot > 0, false)) {
+            state.store(snapshot(chunk.snapshot));
         }
     }
+    state.store(snapshot(0)); // the last state, or the one that the next segment starts from
 }
 
-template <int D_STATE, int TERMS, bool WGMMA>
+template <int D_STATE, int TERMS, bool WGMMA, bool MIXER>
 __global__ void __launch_bounds__((MAX_COMPUTE_WARPS + HELPER_WARPS) * WARP, 1)
     advance_kernel([[maybe_unused]] const __grid_constant__ Launch launch) {
 #if __CUDA_ARCH__ >= 800
@@ -146,13 +101,11 @@ __global__ void __launch_bounds__((MAX_COMPUTE_WARPS + HELPER_WARPS) * WARP, 1)
         }
         __syncthreads();
 
-        const int role = warp();
-        if (role >= shape.n_warp) {
-            run_helper(launch, work, pipeline, role - shape.n_warp);
-        } else if (!WGMMA || role >= WGMMA_WARPS) {
-            run_channels<MmaEngine<D_STATE, TERMS>>(launch, work, pipeline, role);
-        } else if constexpr (WGMMA) {
-            run_channels<WgmmaEngine<D_STATE>>(launch, work, pipeline, role);
+        using Engine = std::conditional_t<WGMMA, WgmmaEngine<D_STATE>, MmaEngine<D_STATE, TERMS>>;
+        if (const int role = warp(); role < shape.n_warp) {
+            run_channels<Engine, MIXER>(launch, work, pipeline, role);
+        } else {
+            run_helper<MIXER>(launch, work, pipeline, role - shape.n_warp);
         }
     }
 #endif
@@ -162,10 +115,15 @@ template <int D_STATE> void advance(const Launch & launch, int n_term, cudaStrea
     const FusedShape & shape = launch.shape;
     const Grid config{dim3(launch.problem.n_head * shape.n_part, launch.segment.n_seq), (shape.n_warp + HELPER_WARPS) * WARP,
                       shape.shared_bytes, stream, shape.bulk_copy};
+    const auto run = [&](auto plain, auto mixer) { config.run(launch.problem.is_mixer() ? mixer : plain, launch); };
     if (n_term == 1 && !shape.wgmma) {
-        config.run(advance_kernel<D_STATE, 1, false>, launch);
+        run(advance_kernel<D_STATE, 1, false, false>, advance_kernel<D_STATE, 1, false, true>);
     } else if constexpr (has_strict(D_STATE)) {
-        config.run(shape.wgmma ? advance_kernel<D_STATE, 1, true> : advance_kernel<D_STATE, 2, false>, launch);
+        if (shape.wgmma) {
+            run(advance_kernel<D_STATE, 1, true, false>, advance_kernel<D_STATE, 1, true, true>);
+        } else {
+            run(advance_kernel<D_STATE, 2, false, false>, advance_kernel<D_STATE, 2, false, true>);
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 // A compute warp's 16 channels on their way from and to global memory. Its tiles have a row for each channel, and lane
 // 4g + q has the adjacent channels 2g and 2g + 1.
+//
+// The main loop must fit the SM's instruction cache, so what handles other types and alignments is kept short, not fast.
 
 #pragma once
 
@@ -8,92 +10,85 @@
 
 namespace ssd::cuda::fused {
 
-// Streams a warp's inputs through two buffers of its own: x for each chunk, or in a mixer x and then z.
-class InputStream {
+// One lane's column of a tensor, within a sequence.
+class Column {
   public:
-    SSD_DEVICE InputStream(const ScanProblem & p, const Work & work, int column, char * buffers)
-        : p(p), work(work), column(column), buffers(reinterpret_cast<float *>(buffers)) {}
+    SSD_DEVICE Column(const ggml_ssd_rows & rows, const Sequence & seq, int token, int column)
+        : rows(rows), first(seq.offset(rows, token) + column), base(static_cast<float *>(rows.data) + first),
+          stride(int(rows.stride_token) * 4) {}
 
-    SSD_DEVICE void start() {
-        fetch(p.x, work.begin, 0);
-        if (p.is_mixer()) {
-            fetch(p.z, work.begin, 1);
+    // For plain rows. `token` is a constant, so each address costs one instruction.
+    SSD_DEVICE char * chunk_start(const Chunk & chunk) const { return after(reinterpret_cast<char *>(base), chunk.start); }
+    SSD_DEVICE char * after(char * start, int token) const { return ptx::advance(start, stride, token); }
+
+    // For any rows.
+    SSD_DEVICE int64_t offset(int token) const { return first + token * rows.stride_token; }
+
+    const ggml_ssd_rows & rows;
+
+  private:
+    int64_t first;
+    float * base;
+    int stride;
+};
+
+// Streams a warp's inputs through two buffers of its own: x for each chunk, or in a mixer x and then z.
+template <bool MIXER> class InputStream {
+  public:
+    SSD_DEVICE InputStream(const Launch & launch, const Work & work, int column, char * buffers)
+        : p(launch.problem), work(work), is_plain(MIXER || launch.plain_x), column(column),
+          x_column(p.x, work.seq, lane_row(), column + lane_column()),
+          z_column(p.z, work.seq, lane_row(), column + lane_column()),
+          written(buffers + place(lane_row() + 4) + lane_column() * 4),
+          read(buffers + place(lane_column() + 4) + lane_row() * 8) {
+        fetch_x(work.begin, 0);
+        if constexpr (MIXER) {
+            fetch_z(work.begin);
+            const int channel = column + 2 * lane_row();
+            SSD_UNROLL for (int r = 0; r < 2; ++r) {
+                weights[r] = Quad::at(p.conv.weights + (channel + r) * CONV_WIDTH);
+                bias[r] = p.conv.bias[channel + r];
+            }
+            D = p.D[work.head];
         } else {
-            fetch(p.x, work.begin + 1, 1);
+            fetch_x(work.begin + 1, 1);
         }
     }
 
     SSD_DEVICE void take_x(Tile (&x)[CHUNK_TILES], int c) {
-        if (p.is_mixer()) {
-            convolve(x);
-            fetch(p.x, c + 1, 0);
-        } else {
-            const int buffer = (c - work.begin) % 2;
-            read(x, buffer);
-            fetch(p.x, c + 2, buffer);
+        const int buffer = MIXER ? 0 : (c - work.begin) & 1;
+        await_oldest();
+        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
+            x[i] = make_tile([&](int r, int j) { return MIXER ? convolve(i, r, j) : value(buffer, i, r, j); });
         }
+        fetch_x(c + (MIXER ? 1 : 2), buffer);
     }
 
     // y = (y + D x) silu(z)
-    SSD_DEVICE void gate(Tile (&y)[CHUNK_TILES], const Tile (&x)[CHUNK_TILES], float D, int c) {
-        Tile z[CHUNK_TILES];
-        read(z, 1);
-        fetch(p.z, c + 1, 1);
+    SSD_DEVICE void gate(Tile (&y)[CHUNK_TILES], const Tile (&x)[CHUNK_TILES], int c) {
+        await_oldest();
         SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
-            y[i] = make_tile([&](int r, int j) { return fmaf(D, x[i](r, j), y[i](r, j)) * silu(z[i](r, j)); });
+            y[i] = make_tile([&](int r, int j) { return fmaf(D, x[i](r, j), y[i](r, j)) * silu(value(1, i, r, j)); });
         }
+        fetch_z(c + 1);
     }
 
   private:
-    static constexpr int BUFFER_FLOATS = Layout::input_bytes() / 4;
+    static constexpr int BUFFER_BYTES = Layout::input_bytes();
 
-    // Tokens run from -4. Within each four, the eight half-rows are swizzled so that a tile's loads hit every bank.
-    SSD_DEVICE float * place(int buffer, int token, int channel) const {
-        const unsigned four = unsigned(token + 4) / 4, half_row = unsigned(token + 4) % 4 * 2 + unsigned(channel) / 8;
-        return buffers + buffer * BUFFER_FLOATS + four * 64 + (half_row ^ four % 4) * 8 + unsigned(channel) % 8;
+    // Row 4 is the chunk's first token. Each four rows are followed by a gap, so that a tile's loads hit every bank.
+    SSD_DEVICE static constexpr int place(int row) { return row / 4 * Layout::FOUR_ROWS_BYTES + row % 4 * TILE * 4; }
+
+    // Column j of a tile may be as low as -3.
+    SSD_DEVICE float value(int buffer, int tile, int r, int j) const {
+        const float2 pair = *reinterpret_cast<const float2 *>(read + buffer * BUFFER_BYTES + place(tile * TILE + j + 4) - place(4));
+        return r ? pair.y : pair.x;
     }
 
-    // Commits one group of copies, even past the last chunk, so that the older of two groups is always the next to read.
-    SSD_DEVICE void fetch(const ggml_ssd_rows & rows, int c, int buffer) const {
-        __syncwarp();
-        if (c < work.end) {
-            const Chunk chunk = work.seq.chunk(c);
-            const int64_t first = work.seq.offset(rows, chunk.start + lane_row()) + column + lane_column();
-            const int64_t step = 8 * rows.stride_token;
-            if (has_aligned_floats(rows)) {
-                const float * from = static_cast<const float *>(rows.data) + first;
-                SSD_UNROLL for (int i = 0; i < CHUNK / 8; ++i) {
-                    const int token = lane_row() + 8 * i;
-                    ptx::copy_async(ptx::shared_address(place(buffer, token, lane_column())), from + i * step, token < chunk.n_token);
-                }
-            } else {
-#pragma unroll 4
-                for (int i = 0; i < CHUNK / 8; ++i) {
-                    const int token = lane_row() + 8 * i;
-                    (token < chunk.n_token ? load_values(rows, first + i * step) : Quad{}).store(place(buffer, token, lane_column()));
-                }
-            }
-            if (p.is_mixer() && buffer == 0) {
-                fetch_earlier_tokens(chunk, first);
-            }
-        }
-        ptx::copy_commit();
-    }
-
-    SSD_DEVICE void fetch_earlier_tokens(const Chunk & chunk, int64_t first) const {
-        const int token = lane_row() - CONV_HISTORY;
-        if (token >= 0) {
-            return;
-        }
-        float * to = place(0, token, lane_column());
-        if (chunk.start + token >= 0) {
-            ptx::copy_async(ptx::shared_address(to), static_cast<const float *>(p.x.data) + first - CONV_HISTORY * p.x.stride_token);
-            return;
-        }
-        ptx::await_previous_launch(); // it stages the history
-        for (int j = 0; j < 4; ++j) {
-            to[j] = p.conv.before_start(work.seq.index, chunk.start + token, column + lane_column() + j);
-        }
+    SSD_DEVICE float convolve(int tile, int r, int j) const {
+        float sum = bias[r];
+        SSD_UNROLL for (int tap = 0; tap < CONV_WIDTH; ++tap) { sum = fmaf(weights[r][tap], value(0, tile, r, j + tap - CONV_HISTORY), sum); }
+        return silu(sum);
     }
 
     SSD_DEVICE static void await_oldest() {
@@ -101,86 +96,102 @@ class InputStream {
         __syncwarp();
     }
 
-    SSD_DEVICE float2 pair(int buffer, int tile, int j) const {
-        return *reinterpret_cast<const float2 *>(place(buffer, lane_column() + j, 2 * lane_row()) + tile * TILE_SIZE);
+    SSD_DEVICE void copy_chunk(const Column & from, const Chunk & chunk, int buffer) const {
+        char * const start = from.chunk_start(chunk);
+        const uint32_t to = ptx::shared_address(written) + buffer * BUFFER_BYTES;
+        const int n_token = chunk.n_token - lane_row();
+        SSD_UNROLL for (int token = 0; token < CHUNK; token += 8) { ptx::copy_async(to + place(token), from.after(start, token), token < n_token); }
     }
 
-    SSD_DEVICE void read(Tile (&tiles)[CHUNK_TILES], int buffer) const {
-        await_oldest();
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
-            tiles[i] = make_tile([&](int r, int j) { return r ? pair(buffer, i, j).y : pair(buffer, i, j).x; });
-        }
-    }
-
-    SSD_DEVICE void convolve(Tile (&tiles)[CHUNK_TILES]) const {
-        const int channel = column + 2 * lane_row();
-        const Quad weights[2] = {Quad::at(p.conv.weights + channel * CONV_WIDTH), Quad::at(p.conv.weights + (channel + 1) * CONV_WIDTH)};
-        const float2 bias = *reinterpret_cast<const float2 *>(p.conv.bias + channel);
-        await_oldest();
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
-            tiles[i] = make_tile([&](int r, int j) {
-                float sum = r ? bias.y : bias.x;
-                SSD_UNROLL for (int tap = 0; tap < CONV_WIDTH; ++tap) {
-                    const float2 raw = pair(0, i, j + tap - CONV_HISTORY);
-                    sum = fmaf(weights[r][tap], r ? raw.y : raw.x, sum);
+    // Each fetch commits one group of copies, even past the last chunk, so the older of two is always the next to read.
+    SSD_DEVICE void fetch_x(int c, int buffer) const {
+        __syncwarp();
+        if (c < work.end) {
+            const Chunk chunk = work.seq.chunk(c);
+            if (__builtin_expect(is_plain, true)) {
+                copy_chunk(x_column, chunk, buffer);
+            } else {
+#pragma unroll 2
+                for (int token = 0; token < CHUNK; token += 8) {
+                    const bool is_real = token + lane_row() < chunk.n_token;
+                    const Quad values = is_real ? load_values(p.x, x_column.offset(chunk.start + token)) : Quad{};
+                    values.store(reinterpret_cast<float *>(written + buffer * BUFFER_BYTES + place(token)));
                 }
-                return silu(sum);
-            });
+            }
+            if constexpr (MIXER) {
+                fetch_earlier_tokens(chunk);
+            }
+        }
+        ptx::copy_commit();
+    }
+
+    SSD_DEVICE void fetch_z(int c) const {
+        __syncwarp();
+        if (c < work.end) {
+            copy_chunk(z_column, work.seq.chunk(c), 1);
+        }
+        ptx::copy_commit();
+    }
+
+    // The lanes of the last three rows go on to the tokens before the chunk.
+    SSD_DEVICE void fetch_earlier_tokens(const Chunk & chunk) const {
+        const int token = chunk.start + lane_row() - 8;
+        const bool is_mine = lane_row() >= 8 - CONV_HISTORY;
+        char * const to = written - place(8);
+        if (is_mine && token >= 0) {
+            ptx::copy_async(ptx::shared_address(to), x_column.after(x_column.chunk_start(chunk), -8));
+        }
+        if (__builtin_expect(chunk.start < CONV_HISTORY, false)) {
+            ptx::await_previous_launch(); // it stages the history
+            if (is_mine && token < 0) {
+                Quad values;
+                SSD_UNROLL for (int j = 0; j < 4; ++j) { values.v[j] = p.conv.before_start(work.seq.index, token, column + lane_column() + j); }
+                values.store(reinterpret_cast<float *>(to));
+            }
         }
     }
 
     const ScanProblem & p;
     const Work & work;
-    int column; // of the warp's first channel in a row
-    float * buffers;
+    const bool is_plain;
+    const int column; // of the warp's first channel in a row
+    const Column x_column, z_column;
+    char * const written; // this lane's first place in buffer 0
+    const char * const read;
+    Quad weights[2];
+    float bias[2], D;
 };
 
-SSD_DEVICE void store_output(const ggml_ssd_rows & rows, const Sequence & seq, const Chunk & chunk, int column,
-                             const Tile (&y)[CHUNK_TILES]) {
-    const int64_t first = seq.offset(rows, chunk.start + lane_column()) + column + 2 * lane_row();
-    const auto for_each_pair = [&](auto store) {
-        SSD_UNROLL for (int i = 0; i < 4 * CHUNK_TILES; ++i) {
-            if (const int token = i / 4 * TILE + i % 4; token + lane_column() < chunk.n_token) {
-                store(first + token * rows.stride_token, y[i / 4](0, i % 4), y[i / 4](1, i % 4));
+class OutputStream {
+  public:
+    SSD_DEVICE OutputStream(const ggml_ssd_rows & rows, bool is_plain, const Sequence & seq, int column)
+        : to(rows, seq, lane_column(), column + 2 * lane_row()), is_plain(is_plain) {}
+
+    SSD_DEVICE void store(const Tile (&y)[CHUNK_TILES], const Chunk & chunk) const {
+        const int n_token = chunk.n_token - lane_column();
+        if (__builtin_expect(is_plain, true)) {
+            char * const start = to.chunk_start(chunk);
+            SSD_UNROLL for (int i = 0; i < PAIRS; ++i) {
+                ptx::store_pair(to.after(start, token(i)), y[i / 4](0, i % 4), y[i / 4](1, i % 4), token(i) < n_token);
             }
+            return;
         }
-    };
-    if (has_aligned_floats(rows)) {
-        for_each_pair([&](int64_t offset, float a, float b) {
-            *reinterpret_cast<float2 *>(static_cast<float *>(rows.data) + offset) = {a, b};
-        });
-    } else {
-        for_each_pair([&](int64_t offset, float a, float b) {
-            store_value(rows, offset, a);
-            store_value(rows, offset + 1, b);
-        });
+        float2 pairs[PAIRS]; // in local memory
+        SSD_UNROLL for (int i = 0; i < PAIRS; ++i) { pairs[i] = {y[i / 4](0, i % 4), y[i / 4](1, i % 4)}; }
+#pragma unroll 1
+        for (int i = 0; i < PAIRS && token(i) < n_token; ++i) {
+            const int64_t offset = to.offset(chunk.start + token(i));
+            store_value(to.rows, offset, pairs[i].x);
+            store_value(to.rows, offset + 1, pairs[i].y);
+        }
     }
-}
 
-// `rows` points at the warp's first channel, or is NULL for zeros.
-template <int N> SSD_DEVICE void load_state(Tile (&state)[N], const float * rows) {
-    const int own = 2 * lane_row() * N * TILE + lane_column();
-    if (!rows) {
-        SSD_UNROLL for (int k = 0; k < N; ++k) { state[k] = {}; }
-    } else if (is_aligned(rows, 16)) {
-        SSD_UNROLL for (int i = 0; i < 2 * N; ++i) { state[i % N].set_row(i / N, Quad::at(rows + own + i * TILE)); }
-    } else {
-        SSD_UNROLL for (int k = 0; k < N; ++k) {
-            state[k] = make_tile([&](int r, int j) { return rows[own + (r * N + k) * TILE + j]; });
-        }
-    }
-}
+  private:
+    static constexpr int PAIRS = 4 * CHUNK_TILES;
+    SSD_DEVICE static constexpr int token(int pair) { return pair / 4 * TILE + pair % 4; }
 
-template <int N> SSD_DEVICE void store_state(float * rows, const Tile (&state)[N], const float (&unit)[2]) {
-    float * own = rows + 2 * lane_row() * N * TILE + lane_column();
-    if (is_aligned(rows, 16)) {
-        SSD_UNROLL for (int i = 0; i < 2 * N; ++i) { scale_rows(state[i % N], unit).row(i / N).store(own + i * TILE); }
-    } else {
-        SSD_UNROLL for (int i = 0; i < 8 * N; ++i) {
-            const int r = i / 4 / N;
-            own[i / 4 * TILE + i % 4] = state[i / 4 % N](r, i % 4) * unit[r];
-        }
-    }
-}
+    const Column to;
+    const bool is_plain;
+};
 
 } // namespace ssd::cuda::fused

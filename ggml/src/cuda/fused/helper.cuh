@@ -8,86 +8,119 @@
 
 namespace ssd::cuda::fused {
 
-constexpr int N_MASKED_TILE = causal_tiles(CHUNK);
-constexpr int TILES_PER_HELPER = ceil_div(N_MASKED_TILE, HELPER_WARPS);
+// Each helper takes two tiles below the diagonal and the diagonal tile of its own number. Each also has a job.
+static_assert(CHUNK_TILES == 4 && HELPER_WARPS == 3);
+enum HelperJob { LAST_TILE, FETCH, FACTORS };
 
-// Helper 0 has the most tiles, so the last one writes the factors.
-constexpr int FACTOR_HELPER = HELPER_WARPS - 1;
+SSD_DEVICE CausalTile tile_of_helper(int helper, int i) {
+    return i == 0 ? CausalTile{0, helper + 1} : i == 1 ? CausalTile{1 + helper / 2, 3 - (helper == 0)} : i == 2 ? CausalTile{helper, helper} : CausalTile{3, 3};
+}
+
+SSD_DEVICE int index_of(CausalTile tile) { return causal_index<CHUNK_TILES>(tile.source, tile.target); }
 
 // What a helper reads from a record, a chunk before it needs it.
 struct RecordPart {
-    Tile gram[TILES_PER_HELPER];
-    float2 B_scales, C_scales;
+    Tile gram[4]; // in place of the last, FACTORS has its tokens' scales of B and of C
 
     SSD_DEVICE void load(const char * record, const Layout & layout, int helper) {
         const float * tiles = reinterpret_cast<const float *>(record + layout.gram_offset()) + lane() * 4;
-        SSD_UNROLL for (int i = 0; i < TILES_PER_HELPER; ++i) {
-            if (const int tile = i * HELPER_WARPS + helper; tile < N_MASKED_TILE) {
-                SSD_UNROLL for (int r = 0; r < 2; ++r) { gram[i].set_row(r, Quad::at(tiles + tile * TILE_SIZE + r * WARP * 4)); }
+        SSD_UNROLL for (int i = 0; i < 4; ++i) {
+            const float * tile = tiles + index_of(tile_of_helper(helper, i)) * TILE_SIZE;
+            const float * scales = reinterpret_cast<const float *>(record + layout.scales_offset()) + lane() * 4;
+            if (i < 3 || helper != FETCH) {
+                gram[i].set_row(0, Quad::at(i == 3 && helper == FACTORS ? scales : tile));
             }
-        }
-        if (helper == FACTOR_HELPER) {
-            const float2 * scales = reinterpret_cast<const float2 *>(record + layout.scales_offset());
-            B_scales = scales[lane()];
-            C_scales = scales[WARP + lane()];
+            if (i < 3 || helper == LAST_TILE) {
+                gram[i].set_row(1, Quad::at(tile + WARP * 4));
+            }
         }
     }
 };
 
-template <int D_STATE, int TERMS>
+// A lane's two values of dt in each chunk.
+template <bool MIXER> class StepStream {
+  public:
+    SSD_DEVICE StepStream(const ScanProblem & p, const Work & work) : rows(p.dt), work(work), first(work.seq.offset(p.dt, 0) + work.head) {}
+
+    SSD_DEVICE Decays<CHUNK>::Steps load(int c) const {
+        const Chunk chunk = work.seq.chunk(lesser(c, work.end - 1));
+        Decays<CHUNK>::Steps steps{};
+        SSD_UNROLL for (int i = 0; i < 2; ++i) {
+            const int token = chunk.start + Decays<CHUNK>::token(i);
+            const int64_t offset = first + token * rows.stride_token;
+            const float * value = static_cast<const float *>(rows.data) + offset;
+            const bool is_real = Decays<CHUNK>::token(i) < chunk.n_token;
+            if (MIXER || __builtin_expect(rows.type == GGML_SSD_F32, true)) {
+                steps.dt[i] = is_real ? *value : 0;
+                if (token + AHEAD < work.seq.n_body_token) {
+                    ptx::prefetch(value + AHEAD * rows.stride_token);
+                }
+            } else if (is_real) {
+                steps.dt[i] = widen(static_cast<const uint16_t *>(rows.data)[offset], rows.type);
+            }
+        }
+        return steps;
+    }
+
+  private:
+    static constexpr int AHEAD = 2 * CHUNK;
+
+    const ggml_ssd_rows & rows;
+    const Work & work;
+    const int64_t first;
+};
+
+template <bool MIXER, int D_STATE, int TERMS>
 SSD_DEVICE void run_helper(const Launch & launch, const Work & work, Pipeline<D_STATE, TERMS> pipeline, int helper) {
     constexpr Layout LAYOUT{D_STATE, TERMS};
     const ScanProblem & p = launch.problem;
     const int thread = helper * WARP + lane();
-    const float A = p.A[work.head], dt_bias = p.dt_bias ? p.dt_bias[work.head] : 0;
+    const float A = p.A[work.head], dt_bias = MIXER ? p.dt_bias[work.head] : 0;
     const int64_t record_stride = int64_t(p.n_group) * LAYOUT.record_bytes();
     const char * record = launch.record(work.seq.first_chunk + work.begin, work.head / p.heads_per_group(), LAYOUT.record_bytes());
     LogDecays<CHUNK> & log_decays = pipeline.control().log_decays[helper];
 
-    auto steps = Decays<CHUNK>::load(p, work.seq, work.seq.chunk(work.begin), work.head);
-    RecordPart part{};
+    const StepStream<MIXER> dt(p, work);
+    auto steps = dt.load(work.begin);
+    RecordPart part{}, next_part{};
+    ptx::await_previous_launch();
+    next_part.load(record, LAYOUT, helper);
 
     for (int c = work.begin; c < work.end; ++c, record += record_stride) {
         const Decays<CHUNK> decays(steps, work.seq.chunk(c).n_token, A, dt_bias);
-        if (c + 1 < work.end) {
-            steps = Decays<CHUNK>::load(p, work.seq, work.seq.chunk(c + 1), work.head);
-        }
         __syncwarp();
         log_decays.set(decays);
         __syncwarp();
-        if (c == work.begin) {
-            ptx::await_previous_launch();
-            part.load(record, LAYOUT, helper);
-        }
+        part = next_part;
+        steps = dt.load(c + 1);
+        next_part.load(c + 1 < work.end ? record + record_stride : record, LAYOUT, helper);
 
         pipeline.await_empty();
         auto & stage = pipeline.stage();
         const uint32_t operands = ptx::shared_address(stage.B);
         if (!launch.shape.bulk_copy) {
+#pragma unroll 2
             for (int byte = thread * 16; byte < LAYOUT.operand_bytes(); byte += HELPER_THREADS * 16) {
                 ptx::copy_async(operands + byte, record + byte);
             }
             ptx::copy_commit();
-        } else if (thread == WARP) {
+        } else if (thread == FETCH * WARP) {
             ptx::copy_bulk(operands, record, LAYOUT.operand_bytes(), pipeline.full_barrier());
         }
 
-        SSD_UNROLL for (int i = 0; i < TILES_PER_HELPER; ++i) {
-            if (const int tile = i * HELPER_WARPS + helper; tile < N_MASKED_TILE) {
-                const Fragment<TERMS> masked(log_decays.mask(part.gram[i], causal_tile<CHUNK_TILES>(tile)));
-                masked.store_operand(stage.masked + tile * OPERAND_TILE_BYTES, LAYOUT.masked_bytes());
+        SSD_UNROLL for (int i = 0; i < 4; ++i) {
+            if (const CausalTile tile = tile_of_helper(helper, i); i < 3 || helper == LAST_TILE) {
+                const Fragment<TERMS> masked(i < 2 ? log_decays.template mask<false>(part.gram[i], tile) : log_decays.mask(part.gram[i], tile));
+                masked.store_operand(stage.masked + index_of(tile) * OPERAND_TILE_BYTES, LAYOUT.masked_bytes());
             }
         }
-        if (helper == FACTOR_HELPER) {
-            const float B_scales[] = {part.B_scales.x, part.B_scales.y}, C_scales[] = {part.C_scales.x, part.C_scales.y};
-            stage.factors.set(decays, B_scales, C_scales);
+        if (helper == FACTORS) {
+            const Quad scales = part.gram[3].row(0);
+            stage.factors.set(decays, scales.v, scales.v + 2);
         }
         ptx::copy_wait<0>();
         ptx::publish_shared();
         pipeline.mark_full();
-        if (c + 1 < work.end) {
-            part.load(record + record_stride, LAYOUT, helper);
-        }
     }
 }
 

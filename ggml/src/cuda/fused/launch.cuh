@@ -19,7 +19,8 @@ struct Launch {
     Chunking chunking;
     Segment segment;
     FusedShape shape;
-    char * records; // [chunk of the segment][group]
+    char * records;        // [chunk of the segment][group]
+    bool plain_x, plain_y; // see is_plain()
 
     SSD_ANYWHERE char * record(int chunk_number, int group, int record_bytes) const {
         return records + (int64_t(chunk_number - segment.begin) * problem.n_group + group) * record_bytes;

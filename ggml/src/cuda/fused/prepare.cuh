@@ -10,67 +10,89 @@
 #include "cuda/fused/launch.cuh"
 #include "cuda/launching.h"
 #include "cuda/ptx/barrier.cuh"
+#include "cuda/ptx/copy.cuh"
 #include "cuda/scales.cuh"
 
 namespace ssd::cuda::fused {
 
 constexpr int PREPARE_THREADS = 2 * CHUNK_TILES * WARP;
+constexpr int STRIP_WIDTH = 4 * WARP;
+constexpr int STRIP_PITCH = STRIP_WIDTH + TILE; // so that a tile's loads hit every bank
 
 // Loads this lane's two tokens, `token` and `token + 2`. Those from `end` on are zero.
 template <int N>
 SSD_DEVICE void load_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const Sequence & seq, int token, int end, int column) {
-    SSD_UNROLL for (int r = 0; r < 2; ++r) {
-        const int64_t offset = seq.offset(rows, token + 2 * r) + column;
-        if (token + 2 * r >= end) {
-            SSD_UNROLL for (int k = 0; k < N; ++k) { tiles[k].set_row(r, {}); }
-        } else if (has_aligned_floats(rows)) {
-            const float * row = static_cast<const float *>(rows.data) + offset;
-            SSD_UNROLL for (int k = 0; k < N; ++k) { tiles[k].set_row(r, Quad::at(row + k * TILE)); }
-        } else {
-            SSD_UNROLL for (int k = 0; k < N; ++k) { tiles[k].set_row(r, load_values(rows, offset + k * TILE)); }
+    if (__builtin_expect(is_plain(rows), true)) {
+        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+            const float * row = static_cast<const float *>(rows.data) + seq.offset(rows, token + 2 * r) + column;
+            SSD_UNROLL for (int k = 0; k < N; ++k) { tiles[k].set_row(r, token + 2 * r < end ? Quad::at(row + k * TILE) : Quad{}); }
         }
+        return;
     }
+    Quad quads[2 * N]; // in local memory
+#pragma unroll 4
+    for (int i = 0; i < 2 * N; ++i) {
+        const int t = token + i / N * 2;
+        quads[i] = t < end ? load_values(rows, seq.offset(rows, t) + column + i % N * TILE) : Quad{};
+    }
+    SSD_UNROLL for (int i = 0; i < 2 * N; ++i) { tiles[i % N].set_row(i / N, quads[i]); }
 }
 
-// The same through the convolution.
-template <bool NEAR_START, int N>
-SSD_DEVICE void convolve_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const Convolution & conv,
-                                const Sequence & seq, int token, int end, int column) {
-    constexpr int SPAN = CONV_WIDTH + 2;
-    SSD_UNROLL for (int k = 0; k < N; ++k) {
-        const int channel = column + k * TILE;
-        Quad raw[SPAN];
-        SSD_UNROLL for (int i = 0; i < SPAN; ++i) {
-            const int t = lesser(token - CONV_HISTORY + i, end - 1);
-            if (NEAR_START && t < 0) {
-                SSD_UNROLL for (int j = 0; j < 4; ++j) { raw[i].v[j] = conv.before_start(seq.index, t, channel + j); }
-            } else {
-                raw[i] = Quad::at(static_cast<const float *>(rows.data) + seq.offset(rows, t) + channel);
+// A warp's 16 tokens from `first` on, through the convolution. A lane takes four channels down all the tokens, so that
+// it reads each value once, and `strip` turns the results into tiles.
+template <int N>
+SSD_DEVICE void convolve_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const Convolution & conv, const Sequence & seq,
+                                int first, int end, int column, float * strip) {
+    constexpr int STRIP_TILES = STRIP_WIDTH / TILE;
+    SSD_UNROLL for (int k0 = 0; k0 < N; k0 += STRIP_TILES) {
+        const int channel = column + lesser(k0 * TILE + 4 * lane(), N * TILE - 4);
+        char * const own = reinterpret_cast<char *>(static_cast<float *>(rows.data) + seq.offset(rows, 0) + channel);
+        Quad raw[CONV_HISTORY + TILE], weights[4];
+        SSD_UNROLL for (int i = 0; i < CONV_HISTORY + TILE; ++i) {
+            const int t = lesser(i < CONV_HISTORY ? greater(first - CONV_HISTORY + i, 0) : first - CONV_HISTORY + i, end - 1);
+            raw[i] = Quad::at(reinterpret_cast<float *>(ptx::advance(own, int(rows.stride_token) * 4, t)));
+        }
+        SSD_UNROLL for (int j = 0; j < 4; ++j) { weights[j] = Quad::at(conv.weights + (channel + j) * CONV_WIDTH); }
+        const Quad bias = Quad::at(conv.bias + channel);
+        if (first < CONV_HISTORY) {
+            SSD_UNROLL for (int i = 0; i < 4 * CONV_HISTORY; ++i) {
+                if (const int t = first - CONV_HISTORY + i / 4; t < 0) {
+                    raw[i / 4].v[i % 4] = conv.before_start(seq.index, t, channel + i % 4);
+                }
             }
         }
-        const Quad bias = Quad::at(conv.bias + channel);
-        tiles[k] = make_tile([&](int r, int j) {
-            const Quad weights = Quad::at(conv.weights + (channel + j) * CONV_WIDTH);
-            float sum = bias[j];
-            SSD_UNROLL for (int tap = 0; tap < CONV_WIDTH; ++tap) { sum = fmaf(weights[tap], raw[2 * r + tap][j], sum); }
-            return token + 2 * r < end ? silu(sum) : 0.0f;
-        });
+        __syncwarp();
+        SSD_UNROLL for (int t = 0; t < TILE; ++t) {
+            Quad sum = bias;
+            SSD_UNROLL for (int j = 0; j < 4; ++j) {
+                SSD_UNROLL for (int tap = 0; tap < CONV_WIDTH; ++tap) { sum.v[j] = fmaf(weights[j][tap], raw[t + tap][j], sum[j]); }
+                sum.v[j] = silu(sum[j]);
+            }
+            sum.store(strip + t * STRIP_PITCH + 4 * lane());
+        }
+        __syncwarp();
+        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+            const float * row = strip + token_of_row(r) * STRIP_PITCH + lane_column();
+            SSD_UNROLL for (int k = k0; k < lesser(k0 + STRIP_TILES, N); ++k) {
+                tiles[k].set_row(r, first + token_of_row(r) < end ? Quad::at(row + (k - k0) * TILE) : Quad{});
+            }
+        }
     }
 }
 
-template <int D_STATE, int TERMS>
+template <int D_STATE, int TERMS, bool MIXER>
 __global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
     prepare_kernel(const __grid_constant__ Launch launch, float * staged_history) {
     constexpr Layout LAYOUT{D_STATE, TERMS};
     constexpr int STATE_TILES = D_STATE / TILE;
     constexpr int MATRIX = LAYOUT.matrix_bytes();
-    extern __shared__ __align__(128) char shared[]; // B in two terms
+    extern __shared__ __align__(128) char shared[]; // a mixer's strips, and then B in two terms
 
     ptx::release_next_launch();
     const ScanProblem & p = launch.problem;
     const int number = launch.segment.begin + blockIdx.x;
     const int group = blockIdx.y;
-    if (number >= launch.segment.end) {
+    if (MIXER && number >= launch.segment.end) {
         const int64_t i = (int64_t(number - launch.segment.end) * gridDim.y + group) * PREPARE_THREADS + threadIdx.x;
         if (i < int64_t(p.n_seq) * p.n_channel()) {
             stage_history(p, int(i / p.n_channel()), int(i % p.n_channel()), staged_history);
@@ -87,24 +109,26 @@ __global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
     const bool is_C = warp() >= CHUNK_TILES;
     const int tile = warp() % CHUNK_TILES;
     const ggml_ssd_rows & rows = is_C ? p.C : p.B;
-    const int token = chunk.start + tile * TILE + token_of_row(0), end = chunk.start + chunk.n_token;
-    const int column = group * D_STATE + lane_column();
+    const int first = chunk.start + tile * TILE, end = chunk.start + chunk.n_token;
 
     Tile values[STATE_TILES];
-    if (!p.is_mixer()) {
-        load_tokens(values, rows, seq, token, end, column);
-    } else if (const Convolution conv = is_C ? p.conv_C() : p.conv_B(); chunk.start + tile * TILE < CONV_HISTORY || end <= CONV_HISTORY) {
-        convolve_tokens<true>(values, rows, conv, seq, token, end, column);
+    if constexpr (MIXER) {
+        const Convolution conv = p.conv.from_channel(p.n_head * p.head_dim + is_C * p.n_group * D_STATE);
+        convolve_tokens(values, rows, conv, seq, first, end, group * D_STATE, reinterpret_cast<float *>(shared) + warp() * TILE * STRIP_PITCH);
+        __syncthreads();
     } else {
-        convolve_tokens<false>(values, rows, conv, seq, token, end, column);
+        load_tokens(values, rows, seq, first + token_of_row(0), end, group * D_STATE + lane_column());
     }
 
     Scale scale[2];
     Fragment<2> split[STATE_TILES];
     scale_and_round(split, values, scale, BC_RANGE);
     if (lane_column() == 0) {
-        float * scales = reinterpret_cast<float *>(record + LAYOUT.scales_offset()) + is_C * CHUNK + tile * TILE;
-        SSD_UNROLL for (int r = 0; r < 2; ++r) { scales[token_of_row(r)] = scale[r].value(); }
+        float * scales = reinterpret_cast<float *>(record + LAYOUT.scales_offset()); // [token / 2][B, C][token % 2]
+        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+            const int token = tile * TILE + token_of_row(r);
+            scales[token / 2 * 4 + is_C * 2 + token % 2] = scale[r].value();
+        }
     }
     SSD_UNROLL for (int k = 0; k < STATE_TILES; ++k) {
         Fragment<TERMS> rounded;
@@ -136,11 +160,12 @@ template <int D_STATE> void prepare(const Launch & launch, int n_term, float * s
     const ScanProblem & p = launch.problem;
     const int64_t n_staged = staged_history ? int64_t(p.n_seq) * p.n_channel() : 0;
     const dim3 grid(launch.segment.end - launch.segment.begin + ceil_div(n_staged, p.n_group * PREPARE_THREADS), p.n_group);
-    const Grid config{grid, PREPARE_THREADS, 2 * Layout{D_STATE, 1}.matrix_bytes(), stream};
+    const int strip_bytes = p.is_mixer() ? 2 * CHUNK * STRIP_PITCH * 4 : 0;
+    const Grid config{grid, PREPARE_THREADS, greater(2 * Layout{D_STATE, 1}.matrix_bytes(), strip_bytes), stream};
     if (n_term == 1) {
-        config.run(prepare_kernel<D_STATE, 1>, launch, staged_history);
+        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 1, true> : prepare_kernel<D_STATE, 1, false>, launch, staged_history);
     } else if constexpr (has_strict(D_STATE)) {
-        config.run(prepare_kernel<D_STATE, 2>, launch, staged_history);
+        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 2, true> : prepare_kernel<D_STATE, 2, false>, launch, staged_history);
     }
 }
 

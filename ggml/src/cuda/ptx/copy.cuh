@@ -1,4 +1,4 @@
-// Asynchronous copies from global to shared memory: cp.async (Ampere and later) and TMA (Hopper and later).
+// Global memory: addresses, stores, and asynchronous copies to shared memory by cp.async (Ampere and later) and TMA (Hopper and later).
 
 #pragma once
 
@@ -6,9 +6,23 @@
 
 namespace ssd::ptx {
 
+// pointer + stride * count, in one instruction. The compiler would chain sums of two instructions each.
+__device__ __forceinline__ char * advance(char * pointer, int stride, int count) {
+    char * result;
+    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result) : "r"(stride), "r"(count), "l"(pointer));
+    return result;
+}
+
+// To global memory, with no branch.
+__device__ __forceinline__ void store_pair(void * to, float a, float b, bool wanted) {
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %3, 0; @wanted st.global.v2.f32 [%0], {%1, %2}; }" ::"l"(to), "f"(a), "f"(b), "r"(int(wanted)));
+}
+
+__device__ __forceinline__ void prefetch(const void * from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 // 16 aligned bytes. Unless `valid`, it writes zeros and reads nothing.
 __device__ __forceinline__ void copy_async(uint32_t to, const void * from, bool valid = true) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+    asm volatile("{ .reg .pred ignore; setp.eq.b32 ignore, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, ignore; }" ::"r"(to), "l"(from), "r"(int(valid)) : "memory");
 }
 
 __device__ __forceinline__ void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
