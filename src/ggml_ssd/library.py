@@ -10,6 +10,7 @@ from typing import Any
 from ggml_ssd.errors import UserError
 
 LIBRARY_NAME = "libggml-ssd.so"
+PRELOAD_NAME = "libggml-ssd-preload.so"
 
 
 def library_path() -> Path:
@@ -18,13 +19,24 @@ def library_path() -> Path:
         if not Path(override).is_file():
             raise UserError(f"GGML_SSD_LIBRARY names {override}, which is not a file")
         return Path(override).absolute()
+    if path := _installed(LIBRARY_NAME):
+        return path
+    raise UserError(f"{LIBRARY_NAME} is not installed: run `pip install .` in the checkout, or set GGML_SSD_LIBRARY")
+
+
+def preload_path() -> Path:
+    """The absolute path of the library that makes every llama.cpp tool read GGML_BACKEND_PATH."""
+    beside = library_path().with_name(PRELOAD_NAME)
+    if path := beside if beside.is_file() else _installed(PRELOAD_NAME):
+        return path
+    raise UserError(f"{beside} is missing: it is built with the backend, and belongs beside it")
+
+
+def _installed(name: str) -> Path | None:
     # An editable install spreads the package over two folders: the source's and the built files'.
     from ggml_ssd import __path__ as package_dirs
 
-    for directory in package_dirs:
-        if (path := Path(directory, "lib", LIBRARY_NAME)).is_file():
-            return path.absolute()
-    raise UserError(f"{LIBRARY_NAME} is not installed: run `pip install .` in the checkout, or set GGML_SSD_LIBRARY")
+    return next(filter(Path.is_file, (Path(directory, "lib", name).absolute() for directory in package_dirs)), None)
 
 
 def has_cuda_kernels() -> bool:
@@ -52,12 +64,12 @@ def stats() -> dict[str, Any]:
 
 def read_stats(stats_file: Path) -> dict[str, Any] | None:
     """The counters that another process wrote to its GGML_SSD_STATS. None if it has written none."""
-    if not stats_file.exists():
+    if not (stats_file.is_file() and stats_file.stat().st_size):  # it may have been killed as it began to write
         return None
     counters: dict[str, Any] = json.loads(stats_file.read_bytes())
     return counters
 
 
-def paths_taken(counters: dict[str, Any]) -> dict[str, int]:
-    """How many scans ran on each path, for the paths that ran any."""
-    return {path: count for path, count in counters.get("paths", {}).get("scan", {}).items() if count}
+def paths_taken(counters: dict[str, Any], rule: str = "scan") -> dict[str, int]:
+    """How often `rule` ran on each path, for the paths that ran it. The scans include those inside mixers."""
+    return {path: count for path, count in counters.get("paths", {}).get(rule, {}).items() if count}

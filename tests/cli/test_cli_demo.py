@@ -1,6 +1,7 @@
 """`ggml-ssd demo`."""
 
 import json
+import re
 
 import pytest
 
@@ -8,6 +9,7 @@ import pytest
 def test_demo_with_the_quick_starts_host(cli, conda_host):
     report = json.loads(cli("demo", "--host", conda_host.bin_dir, "--json").stdout)
     assert list(report["paths"]) == ["cpu"]
+    assert report["mixers"] == report["paths"]
     assert all(speed["mean"] > 0 for speed in report["speed"].values())
     assert report["perplexity"]["ours"] == pytest.approx(report["perplexity"]["stock"], rel=2e-4)
     assert report["logits"]["mean_kl"] < 1e-5
@@ -21,7 +23,7 @@ def test_demo_prints_each_part(cli, host, path, measured):
     measured(f"\n{text}")
     labels = [line.split()[0] for line in text.splitlines()[2:] if line[:1].isalpha()]
     assert labels == ["stock", "ggml-ssd", "gain", "paths", "logits", "prompt", "stock", "ggml-ssd"]
-    assert f"scans on {path}\n" in text
+    assert re.search(rf"paths +(\d+) scans on {path}, \1 of them with the whole mixer\n", text)
 
 
 def test_demo_with_no_host_names_the_remedy(cli):
@@ -30,3 +32,4 @@ def test_demo_with_no_host_names_the_remedy(cli):
 
 def test_demo_does_not_compare_stock_with_itself(cli, host):
     assert "GGML_SSD=0" in cli.error("demo", "--host", host.bin_dir, GGML_SSD=0)
+    assert "GGML_SSD_SCAN is off" in cli.error("demo", "--host", host.bin_dir, GGML_SSD_SCAN="off")

@@ -31,6 +31,8 @@ def test_text_says_what_will_be_taken(cli, host):
     assert lines["host"] == str(host.bin_dir)
     assert lines["self-check"].startswith("passed")
     assert "more than 100 tokens" in lines["takes"]
+    assert "with the mixer" in lines["takes"]
+    assert "no mixer" in _lines(cli("doctor", GGML_SSD_HOST=host.bin_dir, GGML_SSD_MIXER=0))["takes"]
 
 
 @pytest.mark.gpu

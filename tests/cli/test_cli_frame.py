@@ -34,7 +34,10 @@ def test_start_up_loads_nothing_heavy():
 
 def test_path(cli):
     assert cli("path").stdout == f"{library.library_path()}\n"
-    assert json.loads(cli("path", "--json").stdout) == {"library": str(library.library_path())}
+    paths = json.loads(cli("path", "--json").stdout)
+    assert paths["library"] == str(library.library_path())
+    assert library.preload_path().samefile(paths["preload"])
+    assert cli("path", "--preload").stdout == f"{paths['preload']}\n"
 
 
 def test_missing_library_is_named(cli):

@@ -1,6 +1,7 @@
 """`ggml-ssd run`, with small programs in the place of llama.cpp's tools."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -97,9 +98,17 @@ def test_another_backend_is_not_displaced(cli):
     assert json.loads(done.stdout)[1] == str(library.library_path())
 
 
+def test_static_tool_runs_with_a_warning(cli):
+    shutil.copy(shutil.which("sh"), cli.bin_dir / "llama-cli")
+    done = cli("run", "--", "llama-cli", "-c", "echo ran")
+    assert done.stdout == "ran\n"
+    assert "-DBUILD_SHARED_LIBS=ON" in done.stderr
+
+
 def test_cpu_build_on_a_machine_with_a_gpu_warns(cli):
     cli.program("path/llama-cli", ECHO)
     (cli.folder / "cpu-only.so").write_bytes(b"no device code")
+    shutil.copy(library.preload_path(), cli.folder)
     assert not cli("run", "--", "llama-cli", GGML_SSD_LIBRARY="cpu-only.so").stderr
     cli.program("path/nvidia-smi", "print('9.0')")
     assert "built for the CPU alone" in cli("run", "--", "llama-cli", GGML_SSD_LIBRARY="cpu-only.so").stderr

@@ -37,11 +37,14 @@ def run(args: argparse.Namespace) -> int:
     host = find_host(args.host)
     devices = probe_attached(host)["host"]["devices"]
     gpus.warn_if_backend_misses_gpu()
-    ubatch = 2048 if any(device["name"].startswith("CUDA") for device in devices) else 512
+    on_gpu = any(device["name"].startswith("CUDA") and not device["problem"] for device in devices)
+    ubatch = 2048 if on_gpu else 512
     n_thread = min(8, len(os.sched_getaffinity(0)))  # more only wait for each other on a model this small
+    # Left to itself, the host would put the model on a GPU that the backend has no kernels for.
+    flags = ["-t", str(n_thread), *([] if on_gpu else ["-dev", "none"])]
     report: dict[str, Any] = {"host": str(host.bin_dir), "n_prompt": _N_PROMPT, "ubatch": ubatch, "threads": n_thread}
     for step in tqdm((_speeds, _agreement, _texts), desc="demo", unit="step", leave=False, disable=None):
-        report |= step(host, ubatch, n_thread)
+        report |= step(host, ubatch, flags)
     if args.json:
         print_json(report)
     else:
@@ -49,28 +52,35 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _speeds(host: Host, ubatch: int, n_thread: int) -> dict[str, Any]:
+def _speeds(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
     from ggml_ssd.sweep import llama_bench
     from ggml_ssd.sweep.speed import Gain, Speed
 
-    flags = ["-fa", "1", "-p", str(_N_PROMPT), "-n", "0", "-r", "5", "-ub", str(ubatch), "-t", str(n_thread)]
+    flags = ["-fa", "1", "-p", str(_N_PROMPT), "-n", "0", "-r", "5", "-ub", str(ubatch), *flags]
     stock, ours = llama_bench.run(host, MODEL, flags, None), llama_bench.run(host, MODEL, flags, {})
-    if not (paths := library.paths_taken(ours.counters)):
-        reasons = "; ".join(ours.counters["declined"].get("scan", ["see `ggml-ssd doctor`"]))
-        raise UserError(f"the backend took no scan, so there is nothing to compare: {reasons}")
+    paths = _paths_taken("llama-bench", ours.counters)
     before, after = Speed.of(stock.samples), Speed.of(ours.samples)
     return {
-        "device": ours.test["gpu_info"] or ours.test["cpu_info"],
+        "device": ours.test["cpu_info" if list(paths) == ["cpu"] else "gpu_info"],
         "speed": {"stock": dataclasses.asdict(before), "ours": dataclasses.asdict(after)},
         "gain": dataclasses.asdict(Gain.between(before, after)),
         "paths": paths,
+        "mixers": library.paths_taken(ours.counters, "mixer"),
     }
 
 
-def _agreement(host: Host, ubatch: int, n_thread: int) -> dict[str, Any]:
+def _paths_taken(tool: str, counters: dict[str, Any] | None) -> dict[str, int]:
+    """The scans on each path. With none, the demo would compare stock with itself."""
+    if counters and (paths := library.paths_taken(counters)):
+        return paths
+    reasons = "; ".join(counters["declined"]["scan"]) if counters else "it was not loaded"
+    raise UserError(f"the backend took no scan in {tool}: {reasons or 'it was offered none'}")
+
+
+def _agreement(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
     from ggml_ssd.precision.model_level import Run, measure
 
-    arguments = ["-m", MODEL, "-f", TEXT, "-c", _N_PROMPT, "--chunks", 1, "-t", n_thread]
+    arguments = ["-m", MODEL, "-f", TEXT, "-c", _N_PROMPT, "--chunks", 1, *flags]
     precision = library.describe()["settings"]["precision"]
     stock, ours = measure(host, arguments, [Run("stock", ubatch), Run("ours", ubatch, precision)])
     return {
@@ -79,17 +89,19 @@ def _agreement(host: Host, ubatch: int, n_thread: int) -> dict[str, Any]:
     }
 
 
-def _texts(host: Host, ubatch: int, n_thread: int) -> dict[str, Any]:
+def _texts(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
     text = TEXT.read_text(encoding="utf-8")
     prompt = text[: text.index(" said", _PROMPT_LETTERS)]
     # Before llama-completion was split from it, llama-cli did this.
     tool = "llama-completion" if host.find_tool("llama-completion") else "llama-cli"
     sampling = ["-n", _N_GENERATED, "--temp", 0.6, "--seed", 1, "--ignore-eos", "-no-cnv", "--no-display-prompt"]
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-        print(prompt, end="", file=file, flush=True)
-        arguments = ["-m", MODEL, "-f", file.name, "-c", 2 * _N_PROMPT, "-ub", ubatch, "-t", n_thread, *sampling]
-        environments = {"stock": host.environment(), "ours": host.backend_environment()}
+    with tempfile.TemporaryDirectory() as directory:
+        prompt_file, stats_file = Path(directory, "prompt.txt"), Path(directory, "stats.json")
+        prompt_file.write_text(prompt, encoding="utf-8")
+        arguments = ["-m", MODEL, "-f", prompt_file, "-c", 2 * _N_PROMPT, "-ub", ubatch, *flags, *sampling]
+        environments = {"stock": host.environment(), "ours": host.backend_environment(stats_file)}
         texts = {side: host.run(tool, *arguments, environment=each).strip() for side, each in environments.items()}
+        _paths_taken(tool, library.read_stats(stats_file))
     return {"prompt_end": " ".join(prompt.split()[-24:]), "text": texts}
 
 
@@ -97,6 +109,10 @@ def _format(report: dict[str, Any]) -> str:
     from ggml_ssd.sweep.speed import Gain, Speed
 
     logits, texts = report["logits"], report["text"]
+    paths = [
+        f"{count} scans on {path}, {report['mixers'].get(path, 0)} of them with the whole mixer"
+        for path, count in report["paths"].items()
+    ]
     lines = [
         f"A small Nemotron-H reads {report['n_prompt']} tokens of Pride and Prejudice, {report['ubatch']} at a time",
         f"on {report['device']}, with the llama.cpp in {report['host']}",
@@ -108,7 +124,7 @@ def _format(report: dict[str, Any]) -> str:
         ),
         "",
         f"gain      {Gain(**report['gain'])}",
-        f"paths     {', '.join(f'{count} scans on {path}' for path, count in report['paths'].items())}",
+        f"paths     {'; '.join(paths)}",
         f"logits    the same top token in {logits['same_top']:.2f}% of {logits['n_prediction']} predictions; "
         f"KL divergence {logits['mean_kl']:.0e} (worst {logits['worst_kl']:.0e})",
         "",

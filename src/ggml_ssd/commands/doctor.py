@@ -42,7 +42,7 @@ def _examine(host_dir: Path | None) -> dict[str, Any]:
     try:
         host = find_host(host_dir)
         report |= {"host_dir": str(host.bin_dir), "tools": [name for name in _TOOLS if host.find_tool(name)]}
-        host.backend_environment()  # fails if another backend is in the way
+        host.backend_environment()  # fails if another backend is in the way, or the preload library is missing
         report |= probe(host)
         problem = attach_problem(report)
     except UserError as error:
@@ -103,6 +103,7 @@ def _takes(settings: dict[str, Any]) -> str:
     if settings["scan"] == "off":
         return "no scan, because of GGML_SSD_SCAN=off"
     return (
-        f"Mamba-2 scans of more than {settings['min_tokens']} tokens a sequence "
-        f"(path {settings['scan']}, precision {settings['precision']})"
+        f"Mamba-2 scans of more than {max(1, settings['min_tokens'])} tokens a sequence "
+        f"(path {settings['scan']}, precision {settings['precision']}), "
+        + ("with the mixer around each" if settings["mixer"] else "but no mixer, because of GGML_SSD_MIXER=0")
     )

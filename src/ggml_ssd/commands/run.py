@@ -9,6 +9,7 @@ stderr, and its exit status and the backend's counters are printed when it ends.
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from ggml_ssd import library
 from ggml_ssd.commands import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host, gpus
+from ggml_ssd.hosts.host import STATIC_REMEDY
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
     program, host = _locate(command[0], args.host)
     environment = host.backend_environment()
     gpus.warn_if_backend_misses_gpu()
+    if _is_static(Path(program), host):
+        print(f"ggml-ssd: {program} is a static build, so it runs as stock: {STATIC_REMEDY}", file=sys.stderr)
     if args.json:
         return _run_and_report([program, *command[1:]], environment)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
@@ -62,6 +66,15 @@ def _locate(name: str, host_dir: Path | None) -> tuple[str, Host]:
     except UserError as error:
         raise UserError(f"{name} is not on PATH, and {error}") from error
     return str(host.tool(name)), host
+
+
+def _is_static(program: Path, host: Host) -> bool:
+    """Whether `program` is a compiled llama.cpp tool that names none of llama.cpp's shared libraries."""
+    if host.library("libggml.so") or not program.name.startswith("llama-") or not os.access(program, os.R_OK):
+        return False
+    with program.open("rb") as file:
+        start = file.read(2**20)  # the linker puts the names of the libraries first
+    return start.startswith(b"\x7fELF") and not re.search(rb"lib(llama|ggml)[\w-]*\.so", start)
 
 
 def _run_and_report(command: list[str], environment: dict[str, str]) -> int:

@@ -13,9 +13,14 @@ CONDA_BUILD = 9222
 _COMPLETE = ".complete"
 
 
+def root() -> Path:
+    """The user's cache folder for ggml-ssd."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "ggml-ssd"
+
+
 def hosts_dir() -> Path:
     """The folder of installed hosts."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ggml-ssd" / "hosts"
+    return root() / "hosts"
 
 
 def pypi_dir(*, cuda: bool) -> Path:

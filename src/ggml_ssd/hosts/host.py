@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ggml_ssd.errors import UserError
+from ggml_ssd.hosts import preload
 from ggml_ssd.library import library_path
 
 BASE_LIBRARY = "libggml-base.so"
+STATIC_REMEDY = "build it with -DBUILD_SHARED_LIBS=ON, or run `ggml-ssd host install` and name that one with --host"
 
 # Tools that llama.cpp has renamed, under their present names.
 _FORMER_NAMES = {"ggml-rpc-server": "rpc-server"}
@@ -67,8 +69,10 @@ class Host:
     def environment(self) -> dict[str, str]:
         """This process's environment, changed so that the host's tools find their libraries and run as stock."""
         environment = dict(os.environ)
-        if "ggml-ssd" in Path(environment.get("GGML_BACKEND_PATH", "")).name:
+        if _is_ours(environment.get("GGML_BACKEND_PATH", "")):
             del environment["GGML_BACKEND_PATH"]
+        if others := preload.removed(environment.pop("LD_PRELOAD", "")):
+            environment["LD_PRELOAD"] = others
         # Tools that pip installed carry no run path. Other layouts do, and their lib/ may hold a libstdc++ or the like.
         if (self.bin_dir.parent / "llama_cpp").is_dir():
             paths = (str(self.lib_dir), environment.get("LD_LIBRARY_PATH", ""))
@@ -81,6 +85,7 @@ class Host:
         if other := environment.get("GGML_BACKEND_PATH"):
             raise UserError(f"GGML_BACKEND_PATH already names {other}, and llama.cpp loads only one such: unset it")
         environment["GGML_BACKEND_PATH"] = str(library_path())
+        environment["LD_PRELOAD"] = preload.added(environment.get("LD_PRELOAD", ""))
         if stats_file:
             environment["GGML_SSD_STATS"] = str(stats_file)
         return environment
@@ -109,6 +114,13 @@ def failure_cause(log: str, status: int) -> str:
     """The first error in a failed tool's log: the later ones are its consequences."""
     errors = (line.strip() for line in log.splitlines() if _ERROR.search(line) and not _HARMLESS.search(line))
     return next(errors, describe_exit(status))
+
+
+def _is_ours(backend: str) -> bool:
+    named = os.environ.get("GGML_SSD_LIBRARY")
+    return "ggml-ssd" in Path(backend).name or bool(
+        backend and named and Path(backend).resolve() == Path(named).resolve()
+    )
 
 
 def _is_program(path: Path) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 from ggml_ssd import library
 from ggml_ssd.errors import UserError
-from ggml_ssd.hosts.host import BASE_LIBRARY, Host, describe_exit
+from ggml_ssd.hosts.host import BASE_LIBRARY, STATIC_REMEDY, Host, describe_exit
 
 
 def probe(host: Host) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def probe(host: Host) -> dict[str, Any]:
     if not (ggml := host.library("libggml.so")):
         raise UserError(
             f"the llama.cpp in {host.bin_dir} has no libggml.so, so it is a static build and cannot take a backend: "
-            "build it with -DBUILD_SHARED_LIBS=ON, or run `ggml-ssd host install` and name that one with --host"
+            f"{STATIC_REMEDY}"
         )
     environment = host.environment() | {
         "GGML_SSD_LIBRARY": str(library.library_path()),
