@@ -33,9 +33,9 @@ elif isinstance(speed, str):
 if kind != "stock":
     taken = int(ubatch > threshold and flags["-p"] != "0")
     counters = {
-        "taken": {"scan": taken},
+        "taken": {"scan": 2 * taken, "mixer": taken * min(2, ubatch // 128)},
         "declined": {"scan": {} if taken else {"too short": 1}},
-        "paths": {"scan": {"fused": taken, "gemm": 0, "cpu": 0}},
+        "paths": {"scan": {"fused": 2} if taken else {}},
         "scratch_bytes": 10_000 * ubatch * taken,
     }
     Path(os.environ["GGML_SSD_STATS"]).write_text(json.dumps(counters))

@@ -26,6 +26,7 @@ def _check_real_sweep(cli, host, path, **variables):
     rows = _rows(document)
     assert {size: row["path"] for size, row in rows.items()} == {64: "stock", 128: path, None: "stock"}
     assert document["rows"][0]["lowered"]["paths"] == [path]
+    assert rows[128]["took"] == "mixer"
     assert rows[128]["scratch_bytes"] > 0
     assert all(len(row[kind]["samples"]) == 2 for row in document["rows"] for kind in ("stock", "ours"))
     assert document["advice"]["ubatch"] in (64, 128)
@@ -35,6 +36,11 @@ def _check_real_sweep(cli, host, path, **variables):
 
 def test_real_sweep(cli, host):
     _check_real_sweep(cli, host, "cpu", CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.gpu
+def test_real_sweep_on_the_gpu(cli, host):
+    _check_real_sweep(cli, host, "fused")
 
 
 def test_real_sweep_with_an_older_host(cli, conda_host):
@@ -130,14 +136,14 @@ def test_reports(sweep):
     assert done.stdout == (
         "model.gguf (mamba2, 1.00 GiB) on A GPU\n"
         f"llama.cpp abc1234 (CUDA), ggml-ssd {sweep.document['environment']['ggml_ssd_version']} "
-        "(scan auto, precision fast, threshold 64)\n"
+        "with its default settings\n"
         "\n"
-        "test               ubatch  stock t/s  ggml-ssd t/s  gain           path   scratch MB\n"
+        "test               ubatch  stock t/s  ggml-ssd t/s  gain           path   took        scratch MB\n"
         "pp16384                64   1000 ± 2      1000 ± 2  +0.0% (noise)  stock\n"
-        "pp16384               128   1000 ± 2      1005 ± 2  +0.5% (noise)  fused         1.3\n"
-        "pp16384               256   2000 ± 2      2500 ± 2  +25.0%         fused         2.6\n"
+        "pp16384               128   1000 ± 2      1005 ± 2  +0.5% (noise)  fused  mixer+scan         1.3\n"
+        "pp16384               256   2000 ± 2      2500 ± 2  +25.0%         fused  mixer              2.6\n"
         "tg128                       1000 ± 2      1000 ± 2  +0.0% (noise)  stock\n"
-        "pp16384 (lowered)      64   1000 ± 2      1100 ± 2  +10.0%         fused         0.6\n"
+        "pp16384 (lowered)      64   1000 ± 2      1100 ± 2  +10.0%         fused  scan               0.6\n"
         "\n"
         "(lowered): with GGML_SSD_MIN_TOKENS just below that ubatch.\n"
         "Use -ub 256: 2500 tokens/s, +25.0% on stock's best, at -ub 256.\n"
@@ -146,11 +152,18 @@ def test_reports(sweep):
     assert (sweep.saved / "sweep.png").read_bytes().startswith(b"\x89PNG")
     row = list(csv.DictReader((sweep.saved / "sweep.csv").open()))[2]
     assert (row["ubatch"], row["ours_ts"], row["gain_percent"], row["path"]) == ("256", "2500.0", "25.0", "fused")
-    assert "| 2500 ± 2 | +25.0% | fused | 2.6 |" in " ".join((sweep.saved / "sweep.md").read_text().split())
+    assert "| 2500 ± 2 | +25.0% | fused | mixer | 2.6 |" in " ".join((sweep.saved / "sweep.md").read_text().split())
     assert sweep.cli("sweep", "--show", "out").stdout == done.stdout
     for name, suffix in (("markdown", "md"), ("csv", "csv")):
         shown = sweep.cli("sweep", "--show", "out/sweep.json", "--format", name).stdout
         assert shown == (sweep.saved / f"sweep.{suffix}").read_text()
+
+
+def test_the_command_in_a_report_has_the_settings(sweep, monkeypatch):
+    monkeypatch.setenv("GGML_SSD_SCAN", "gemm")
+    monkeypatch.setenv("GGML_SSD_MIXER", "0")
+    sweep(flags=("-ub", 128))
+    assert "    GGML_SSD_SCAN=gemm GGML_SSD_MIXER=0 ggml-ssd sweep -m" in (sweep.saved / "sweep.md").read_text()
 
 
 def test_a_models_name_stays_text(sweep):

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import platform
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
@@ -102,5 +103,6 @@ def _run(host: Host, model: Path, flags: list[str], backend_settings: dict[str, 
         return
     series.paths = sorted({*series.paths, *library.paths_taken(result.counters)})
     series.declined = sorted({*series.declined, *result.counters.get("declined", {}).get("scan", {})})
+    series.taken = dict(Counter(series.taken) + Counter(result.counters.get("taken", {})))
     series.scratch_bytes = max(series.scratch_bytes, result.counters.get("scratch_bytes", 0))
     series.samples += result.samples

@@ -8,12 +8,14 @@ from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
 from ggml_ssd.sweep.speed import Gain
 from ggml_ssd.sweep.table import Table
 
+_DEFAULT_SETTINGS = {"scan": "auto", "precision": "fast", "mixer": True, "min_tokens": 64}
+
 
 def table(sweep: Sweep) -> Table:
-    header = ["test", "ubatch", "stock t/s", "ggml-ssd t/s", "gain", "path", "scratch MB"]
+    header = ["test", "ubatch", "stock t/s", "ggml-ssd t/s", "gain", "path", "took", "scratch MB"]
     rows = [_cells(sweep, row, row.ours) for row in sweep.rows]
     rows += [_cells(sweep, row, row.lowered) for row in sweep.rows if row.lowered]
-    return Table(describe(sweep), header, "<>>><<>", rows, _notes(sweep) + advise(sweep).text, command(sweep))
+    return Table(describe(sweep), header, "<>>><<<>", rows, _notes(sweep) + advise(sweep).text, command(sweep))
 
 
 def _cells(sweep: Sweep, row: Row, ours: Series) -> list[str]:
@@ -24,6 +26,7 @@ def _cells(sweep: Sweep, row: Row, ours: Series) -> list[str]:
         speed_cell(ours),
         str(ours.gain_over(row.stock) or ""),
         ours.path,
+        ours.scope,
         f"{ours.scratch_bytes / 1e6:.1f}" if ours.paths else "",
     ]
 
@@ -44,7 +47,7 @@ def describe(sweep: Sweep) -> list[str]:
     return [
         f"{facts['model']} ({facts['model_type']}, {facts['model_bytes'] / 2**30:.2f} GiB) on {machine(sweep)}",
         f"llama.cpp {facts['llama_cpp_commit']} ({facts['llama_cpp_backends']}), ggml-ssd {facts['ggml_ssd_version']} "
-        f"(scan {facts['scan']}, precision {facts['precision']}, threshold {facts['min_tokens']})",
+        f"with {' '.join(_changed_settings(sweep)) or 'its default settings'}",
     ]
 
 
@@ -52,7 +55,18 @@ def command(sweep: Sweep) -> str:
     plan = sweep.plan
     rounds = ["--rounds", str(plan.rounds)] if plan.rounds > 1 else []
     flags = plan.flags(n_prompt=plan.n_prompt, n_gen=plan.n_gen, ubatches=plan.ubatches)
-    return shlex.join(["ggml-ssd", "sweep", "-m", sweep.environment["model"], *rounds, "--", *flags])
+    words = ["ggml-ssd", "sweep", "-m", sweep.environment["model"], *rounds, "--", *flags]
+    return shlex.join([*_changed_settings(sweep), *words])
+
+
+def _changed_settings(sweep: Sweep) -> list[str]:
+    """The backend's settings that were not the default, as a shell sets them."""
+    values = {name: sweep.environment[name] for name in _DEFAULT_SETTINGS}
+    return [
+        f"GGML_SSD_{name.upper()}={int(value) if isinstance(value, bool) else value}"
+        for name, value in values.items()
+        if value != _DEFAULT_SETTINGS[name]
+    ]
 
 
 def _notes(sweep: Sweep) -> list[str]:
@@ -78,7 +92,7 @@ def records(sweep: Sweep) -> list[dict[str, Any]]:
         | speed_fields("stock", row.stock)
         | speed_fields("ours", row.ours)
         | gain_fields("gain", row.gain)
-        | {"path": row.ours.path, "scratch_bytes": row.ours.scratch_bytes}
+        | {"path": row.ours.path, "took": row.ours.scope, "scratch_bytes": row.ours.scratch_bytes}
         | speed_fields("lowered", row.lowered or Series())
         | {"failure": "; ".join(f"{kind}: {each.failure}" for kind, each in row.series().items() if each.failure)}
         for row in sweep.rows

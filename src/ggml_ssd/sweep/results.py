@@ -16,6 +16,7 @@ class Series:
     samples: list[float] = field(default_factory=list)  # tokens a second
     paths: list[str] = field(default_factory=list)  # that the backend's counters named
     declined: list[str] = field(default_factory=list)  # the reasons that they gave
+    taken: dict[str, int] = field(default_factory=dict)  # by rule; the scans include those inside mixers
     scratch_bytes: int = 0
     failure: str | None = None  # OUT_OF_MEMORY, or llama-bench's own words
 
@@ -27,6 +28,14 @@ class Series:
     def path(self) -> str:
         """Who ran the scans."""
         return ("+".join(self.paths) or "stock") if self.speed else ""
+
+    @property
+    def scope(self) -> str:
+        """How much of each Mamba-2 layer the backend ran."""
+        n_scan, n_mixer = self.taken.get("scan", 0), self.taken.get("mixer", 0)
+        return "+".join(
+            name for name, count in (("mixer", n_mixer), ("scan", n_scan - n_mixer)) if count and self.speed
+        )
 
     def gain_over(self, before: "Series") -> Gain | None:
         old, new = before.speed, self.speed
