@@ -28,16 +28,34 @@ def test_cpu_columns(command, host):
 
 @pytest.mark.gpu
 def test_gpu_columns(command, host):
-    columns = ["stock", "host", "fused", "gemm", "strict", "gemm-strict", "floor"]
+    columns = ["stock", "host", "fused", "fused-mma", "gemm", "strict", "gemm-strict", "floor"]
     report = command("bench", *SMALL, "--host", host.bin_dir, "--tokens", 200, "--columns", *columns, "--json").json()
     cells = report["rows"][0]["cells"]
     assert [name for name, cell in cells.items() if cell["us"]] == columns
     assert cells["strict"]["nmse"] <= bounds.STRICT < cells["fused"]["nmse"] <= bounds.FAST
 
 
-def test_a_wrong_kernel_is_not_timed(command, host, wrong_kernel):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_mixer_columns(command, host, device):
+    report = command("bench", "--mixer", "--device", device, *SMALL, "--host", host.bin_dir, "--tokens", 100, "--json")
+    (row,) = report.json()["rows"]
+    assert list(row["cells"]) == ["stock", "host", "floor"]
+    z, channels, states = 4 * 32, 4 * 32 + 2 * 2 * 64, 4 * 32 * 64
+    assert row["moved_bytes"] == 4 * (100 * (z + channels + 4 + z) + 2 * (3 * channels + states))
+    for cell in map(row["cells"].get, ("stock", "host")):
+        assert cell["us"] > 0
+        assert 0 < cell["nmse"] <= (bounds.STRICT if device == "cpu" else bounds.FAST)
+
+
+def test_a_declined_mixer_is_not_timed_as_ours(command, host):
+    done = command(*CPU, "--mixer", "--host", host.bin_dir, "--tokens", 100, "--columns", "host", GGML_SSD_MIXER=0)
+    assert "the backend declined: GGML_SSD_MIXER is 0" in done.stdout
+
+
+@pytest.mark.parametrize("subject", [(), ("--mixer",)], ids=["scan", "mixer"])
+def test_a_wrong_kernel_is_not_timed(command, host, wrong_kernel, subject):
     done = command(
-        *CPU, "--host", host.bin_dir, "--tokens", 100, "--columns", "stock", "host", "--json", **wrong_kernel
+        *CPU, *subject, "--host", host.bin_dir, "--tokens", 100, "--columns", "stock", "host", "--json", **wrong_kernel
     )
     stock, ours = done.json(status=1)["rows"][0]["cells"].values()
     assert stock["us"] > 0
@@ -70,6 +88,7 @@ def test_a_missing_host_drops_its_columns(command, no_host):
     ("arguments", "cause"),
     [
         (("--columns", "fused"), "no column 'fused'"),
+        (("--mixer", "--columns", "cpu"), "no column 'cpu' for the mixer"),
         (("--shapes", "gpt"), "nano-9b"),
         (("--host", "nowhere"), "nowhere"),
     ],

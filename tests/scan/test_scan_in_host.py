@@ -1,12 +1,11 @@
 """The rule, on graphs built through a real host's ggml. The counters show who ran each node."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import in_host_cases as cases
 import numpy as np
 import pytest
+from host_process import CPU, Child, Variant
 from scan_harness import assert_same_bits, exact, small, usual
 
 from ggml_ssd.ops import Shape
@@ -15,29 +14,17 @@ from ggml_ssd.precision.compare import STATE_AXES, Y_AXES, mismatch
 from ggml_ssd.precision.problems import VALUE_RANGES, draw
 
 
-class Child:
-    """A process that holds the host, with the settings that lead to `path`."""
-
-    def __init__(self, host, path, precision="fast"):
-        self.host, self.path, self.precision = host, path, precision
-        settings = {"GGML_SSD_SCAN": "gemm" if path == "gemm" else "auto", "GGML_SSD_PRECISION": precision}
-        context = multiprocessing.get_context("spawn")
-        self.pool = ProcessPoolExecutor(1, context, initializer=cases.set_environment, initargs=(settings,))
-
-    def __call__(self, case, *arguments, **keywords):
-        device = "CPU" if self.path == "cpu" else "CUDA0"
-        return self.pool.submit(case, self.host, device, *arguments, **keywords).result(timeout=120)
-
+class ScanChild(Child):
     def assert_right(self, outputs, problem):
         for name, actual, wanted, axes in zip(
             ("y", "state"), outputs, exact(problem), (Y_AXES, STATE_AXES), strict=True
         ):
-            if fault := mismatch(name, actual, wanted, bound(self.path, self.precision), axes):
+            if fault := mismatch(name, actual, wanted, self.variant.bound, axes):
                 pytest.fail(fault, pytrace=False)
 
     def assert_taken(self, problem, **keywords):
         outputs, scans = self(cases.run, problem, **keywords)
-        assert (scans.paths, scans.declined) == ({self.path: 1}, {})
+        assert (scans.paths, scans.declined) == ({self.variant.path: 1}, {})
         self.assert_right(outputs, problem)
 
     def assert_declined(self, problem):
@@ -47,20 +34,12 @@ class Child:
         return next(iter(scans.declined))
 
 
-GPU_VARIANTS = [("fused", "fast"), ("fused", "strict"), ("gemm", "fast")]
+VARIANTS = [CPU, Variant("auto"), Variant("auto", "strict"), Variant("fused-mma"), Variant("gemm")]
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param(("cpu",), id="cpu"),
-        *(pytest.param(variant, id="-".join(variant), marks=pytest.mark.gpu) for variant in GPU_VARIANTS),
-    ],
-)
+@pytest.fixture(params=[variant.param() for variant in VARIANTS])
 def child(request, host):
-    child = Child(host, *request.param)
-    with child.pool:
-        yield child
+    return ScanChild(host, request.param)
 
 
 def test_takes_a_long_scan(child):
@@ -98,7 +77,7 @@ def test_scans_between_host_nodes(child):
     problems = [draw(small(100)), draw(small(30), seed=1), draw(usual(700), seed=2)]
     rounds = child(cases.run_between_host_nodes, problems, n_repeat=4)
     for outputs, scans in rounds:
-        assert scans.paths == {child.path: 2}
+        assert scans.paths == {child.variant.path: 2}
         for actual, first in zip(outputs, rounds[0][0], strict=True):
             assert_same_bits(actual, first)
     for actual, problem in zip(rounds[0][0], problems, strict=True):
@@ -108,13 +87,12 @@ def test_scans_between_host_nodes(child):
 def test_two_backends_at_once(child):
     problems = [draw(usual(400)), draw(small(900), seed=1)]
     outputs, scans = child(cases.run_at_once, problems, n_repeat=10)
-    assert scans.paths == {child.path: 20}
+    assert scans.paths == {child.variant.path: 20}
     for actual, problem in zip(outputs, problems, strict=True):
         child.assert_right(actual, problem)
 
 
 def test_older_hosts(conda_host):
-    child = Child(conda_host, "cpu")
-    with child.pool:
-        child.assert_taken(draw(usual(150, n_seq=2), ids=(1, 0)), view_offset=1)
-        child.assert_declined(draw(usual(64)))
+    child = ScanChild(conda_host, CPU)
+    child.assert_taken(draw(usual(150, n_seq=2), ids=(1, 0)), view_offset=1)
+    child.assert_declined(draw(usual(64)))

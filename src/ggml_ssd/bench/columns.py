@@ -18,14 +18,15 @@ class Columns:
         self._wanted = settings.columns
         self.sources: dict[str, Source] = {}
         self.dropped: dict[str, str] = {}
+        self.in_host: InHost | None = None
         self.host: str | None = None
         self.copy_rate: float | None = None
 
         with self._group(["stock", "host"]) as names:
             if names:
                 host = find_host(settings.host)
-                in_host = InHost(host, "CPU" if settings.device == "cpu" else "CUDA0", settings.n_thread)
-                self.sources |= dict.fromkeys(names, in_host)
+                self.in_host = InHost(host, "CPU" if settings.device == "cpu" else "CUDA0", settings.n_thread)
+                self.sources |= dict.fromkeys(names, self.in_host)
                 self.host = str(host.bin_dir)
         with self._group(direct.VARIANTS) as names:
             if names:

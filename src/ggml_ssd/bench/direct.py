@@ -13,6 +13,7 @@ from ggml_ssd.precision.reference import Outputs
 # Each column's path and precision.
 VARIANTS = {
     "fused": ("fused", "fast"),
+    "fused-mma": ("fused-mma", "fast"),
     "gemm": ("gemm", "fast"),
     "strict": ("auto", "strict"),
     "gemm-strict": ("gemm", "strict"),

@@ -1,4 +1,4 @@
-"""SSM_SCAN nodes in the host's ggml: the column `stock` as it is, and `host` with the backend attached."""
+"""Graphs in the host's ggml: the column `stock` as it is, and `host` with the backend attached."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ggml_ssd import library
 from ggml_ssd.bench.workload import PEER_LIMIT, Contender, Job, Workload
 from ggml_ssd.errors import UserError
-from ggml_ssd.ggml import Backend, Ggml, Graph, add_scan, count_scans
+from ggml_ssd.ggml import Backend, Ggml, Graph, add_scan, count_by_rule
 from ggml_ssd.hosts import Host
 from ggml_ssd.ops import UnsupportedError
 from ggml_ssd.precision.bounds import bound
@@ -22,6 +22,22 @@ class InHost:
     def _ours(self) -> Backend:
         return self._ggml.ours(self._device, self._n_thread)
 
+    def run_once(self, graph: Graph, column: str, rule: str, n_call: int) -> tuple[Job, float, str]:
+        """Computes a graph that has `n_call` matches of `rule`. Gives its job, the limit of its error, and what ran."""
+        backend = self.stock if column == "stock" else self._ours
+        counts = count_by_rule(lambda: graph.compute(backend))
+        job = Job(lambda: graph.launch(backend), backend.synchronize, n_call)
+        if column == "stock":
+            if counts["scan"].paths:
+                raise UserError("the backend ran in the place of stock")
+            return job, PEER_LIMIT, "the host's own kernels"
+        if counts[rule].paths.total() != n_call:
+            reasons = counts[rule].declined or counts["scan"].declined
+            raise UnsupportedError(f"the backend declined: {', '.join(reasons) or 'it is not attached here'}")
+        (path,) = counts[rule].paths
+        precision = library.describe()["settings"]["precision"]
+        return job, bound(path, precision), f"{path}, {precision}"
+
     @contextlib.contextmanager
     def open(self, workload: Workload) -> Iterator[Callable[[str], Contender]]:
         with Graph(self.stock) as graph:
@@ -29,20 +45,8 @@ class InHost:
             graph.allocate()
 
             def prepare(column: str) -> Contender:
-                backend = self.stock if column == "stock" else self._ours
                 graph.poison(nodes[-1].tensor)
-                scans = count_scans(lambda: graph.compute(backend))
-                job = Job(lambda: graph.launch(backend), backend.synchronize, len(nodes))
-                if column == "stock":
-                    if scans.paths:
-                        raise UserError("the backend ran in the place of stock")
-                    return Contender(job, nodes[-1].outputs(), PEER_LIMIT, "the host's own kernels")
-                if scans.paths.total() != len(nodes):
-                    raise UnsupportedError(
-                        f"the backend declined: {', '.join(scans.declined) or 'it is not attached here'}"
-                    )
-                (path,) = scans.paths
-                precision = library.describe()["settings"]["precision"]
-                return Contender(job, nodes[-1].outputs(), bound(path, precision), f"{path}, {precision}")
+                job, limit, detail = self.run_once(graph, column, "scan", len(nodes))
+                return Contender(job, nodes[-1].outputs(), limit, detail)
 
             yield prepare

@@ -40,6 +40,28 @@ class Row:
     moved_bytes: int
     cells: dict[str, Cell]
 
+    def with_floor(self, copy_rate: float | None) -> "Row":
+        floor = {"floor": Cell(us=1e6 * self.moved_bytes / copy_rate)} if copy_rate else {}
+        return replace(self, cells=self.cells | floor)
+
+
+def count_sets(device: str, n_byte: int) -> int:
+    fewest, most = _SETS[device]
+    return min(max(math.ceil(_ROTATED_BYTES / n_byte), fewest), most)
+
+
+def failure(error: Exception) -> Cell:
+    return Cell(detail=str(error), failed=not isinstance(error, UnsupportedError))
+
+
+def timed(cells: dict[str, Cell], jobs: dict[str, Job], n_sample: int) -> dict[str, Cell]:
+    """`cells`, with the times of those that have a job."""
+    cells = dict(cells)
+    for column, seconds in timing.sample(jobs, n_sample).items():
+        us = [1e6 * each for each in seconds]
+        cells[column] = replace(cells[column], us=statistics.median(us), us_min=min(us), us_max=max(us))
+    return cells
+
 
 def check(contender: Contender, exact: Outputs, heads: slice) -> Cell:
     """The reference is slow, so it covers some heads. The others must at least be finite."""
@@ -66,26 +88,20 @@ def _measure_workload(workload: Workload, sources: dict[str, Source], n_sample: 
                     opened[source] = stack.enter_context(source.open(workload))
                 contender = opened[source](column)
             except (UserError, MemoryError, RuntimeError) as error:  # the last is what frameworks raise for CUDA
-                cells[column] = Cell(detail=str(error), failed=not isinstance(error, UnsupportedError))
+                cells[column] = failure(error)
                 continue
             cells[column] = check(contender, exact, heads)
             if not cells[column].failed:
                 jobs[column] = contender.job
-        for column, seconds in timing.sample(jobs, n_sample).items():
-            us = [1e6 * each for each in seconds]
-            cells[column] = replace(cells[column], us=statistics.median(us), us_min=min(us), us_max=max(us))
-    return cells
+        return timed(cells, jobs, n_sample)
 
 
 def measure(settings: Settings, columns: Columns) -> Iterator[Row]:
-    fewest, most = _SETS[settings.device]
     for name, sizes in settings.shapes.items():
         longest = draw(Shape(*sizes, max(settings.tokens)))
         for n_token in settings.tokens:
             problem = replace(longest, **{rows: getattr(longest, rows)[:, :n_token] for rows in ROW_INPUTS})
             n_byte = moved_bytes(problem)
-            n_set = min(max(math.ceil(_ROTATED_BYTES / n_byte), fewest), most)
-            cells = _measure_workload(Workload(problem, n_set), columns.sources, settings.n_sample)
-            if columns.copy_rate:
-                cells["floor"] = Cell(us=1e6 * n_byte / columns.copy_rate)
-            yield Row(name, n_token, n_byte, cells)
+            workload = Workload(problem, count_sets(settings.device, n_byte))
+            cells = _measure_workload(workload, columns.sources, settings.n_sample)
+            yield Row(name, n_token, n_byte, cells).with_floor(columns.copy_rate)

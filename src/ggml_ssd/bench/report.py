@@ -14,7 +14,7 @@ def _text(column: str, cell: Cell, stock: float | None) -> str:
     return f"{time} ({stock / cell.us:.1f}x)" if stock and column not in ("stock", "floor") else time
 
 
-def table(rows: Sequence[Row], device: str, copy_rate: float | None, dropped: dict[str, str]) -> Table:
+def table(rows: Sequence[Row], subject: str, device: str, copy_rate: float | None, dropped: dict[str, str]) -> Table:
     columns = list(rows[0].cells)
     lines = []
     errors: dict[str, list[float]] = defaultdict(list)
@@ -37,5 +37,5 @@ def table(rows: Sequence[Row], device: str, copy_rate: float | None, dropped: di
     below += [f"{column}, for {', '.join(places)}: {reason}" for (column, reason), places in untimed.items()]
     for reason in dict.fromkeys(dropped.values()):
         below.append(f"Left out {', '.join(name for name in dropped if dropped[name] == reason)}: {reason}")
-    title = f"One scan on {device}: median µs" + (", and the speed-up over stock" if "stock" in columns else "")
+    title = f"One {subject} on {device}: median µs" + (", and the speed-up over stock" if "stock" in columns else "")
     return Table([title], ["shape", "tokens", *columns], "<" + ">" * (1 + len(columns)), lines, below)

@@ -1,19 +1,20 @@
-"""Time the scan beside stock's, mamba_ssm's Triton kernels and the memory floor.
+"""Time the scan or the mixer beside stock's, mamba_ssm's Triton kernels and the memory floor.
 
 columns:
-  stock                    the host's SSM_SCAN
+  stock                    the host's own nodes
   host                     ours, attached to that host
   fused, gemm, strict      ours through the C API, replayed from a CUDA graph (needs CuPy or PyTorch)
-  gemm-strict              the same; only on request
+  fused-mma, gemm-strict   the same; only on request
   cpu                      ours through the C API, on CPU threads
   triton-f32, triton-bf16  mamba_ssm's kernels (the extra ggml-ssd[triton]); tuning them takes minutes
-  floor                    the F32 bytes that a scan must move, at the device's measured copy rate
+  floor                    the F32 bytes that must be moved, at the device's measured copy rate
 
 Each is checked against float64 before it is timed, and a failure makes the exit status 1.
 
 examples:
   ggml-ssd bench
   ggml-ssd bench --columns stock fused --shapes nano-9b 32x64x1x128 --tokens 2048
+  ggml-ssd bench --mixer --tokens 2048
   ggml-ssd bench --device cpu --threads 8
 """
 
@@ -21,7 +22,15 @@ import argparse
 import dataclasses
 import os
 
-from ggml_ssd.bench.settings import COLUMNS, DEFAULT_SAMPLES, DEFAULT_SHAPES, DEFAULT_TOKENS, Settings
+from ggml_ssd.bench.settings import (
+    COLUMNS,
+    DEFAULT_SAMPLES,
+    DEFAULT_SHAPES,
+    DEFAULT_TOKENS,
+    MIXER_COLUMNS,
+    ON_REQUEST,
+    Settings,
+)
 from ggml_ssd.commands import positive_int, print_json
 from ggml_ssd.commands._scan_study import add_common_arguments, choose_device, parse_sizes, print_table
 from ggml_ssd.errors import UserError
@@ -29,6 +38,9 @@ from ggml_ssd.hosts import find_host
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mixer", action="store_true", help="time all between a layer's projections; has stock, host and floor"
+    )
     parser.add_argument("--columns", nargs="+", metavar="NAME", help="of those above (default: all for the device)")
     parser.add_argument(
         "--shapes",
@@ -52,11 +64,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _settings(args: argparse.Namespace, device: str) -> Settings:
-    columns = args.columns or [name for name in COLUMNS[device] if name != "gemm-strict"]
-    if unknown := [name for name in columns if name not in COLUMNS[device]]:
-        raise UserError(
-            f"there is no column {unknown[0]!r} on the {device} device: choose from {', '.join(COLUMNS[device])}"
-        )
+    known, place = (MIXER_COLUMNS, "for the mixer") if args.mixer else (COLUMNS[device], f"on the {device} device")
+    columns = args.columns or [name for name in known if name not in ON_REQUEST]
+    if unknown := [name for name in columns if name not in known]:
+        raise UserError(f"there is no column {unknown[0]!r} {place}: choose from {', '.join(known)}")
     if args.host:
         find_host(args.host)  # one that was named must exist
     return Settings(
@@ -77,9 +88,11 @@ def run(args: argparse.Namespace) -> int:
     from ggml_ssd.bench import report
     from ggml_ssd.bench.columns import Columns
     from ggml_ssd.bench.measure import measure
+    from ggml_ssd.bench.mixer import measure_mixers
 
     device, name = choose_device(args.device)
     settings = _settings(args, device)
+    subject, measure_rows = ("mixer", measure_mixers) if args.mixer else ("scan", measure)
     if device == "cpu":
         name += f", {settings.n_thread} thread{'s' * (settings.n_thread > 1)}"
     n_row = len(settings.shapes) * len(settings.tokens)
@@ -90,15 +103,15 @@ def run(args: argparse.Namespace) -> int:
         progress.set_description("timing")
         rows = []
         try:
-            for row in measure(settings, columns):
+            for row in measure_rows(settings, columns):
                 rows.append(row)
                 progress.update()
         except MemoryError as error:
             raise UserError(f"the inputs do not fit in memory: {error}") from None
 
     if args.json:
-        facts = {"device": name, "host": columns.host, "copy_bytes_per_s": columns.copy_rate}
+        facts = {"subject": subject, "device": name, "host": columns.host, "copy_bytes_per_s": columns.copy_rate}
         print_json(facts | {"dropped": columns.dropped, "rows": [dataclasses.asdict(row) for row in rows]})
     else:
-        print_table(report.table(rows, name, columns.copy_rate, columns.dropped), args.format)
+        print_table(report.table(rows, subject, name, columns.copy_rate, columns.dropped), args.format)
     return int(any(cell.failed for row in rows for cell in row.cells.values()))

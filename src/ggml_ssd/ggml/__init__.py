@@ -1,8 +1,9 @@
 """Drives a host's ggml through its public API: builds a graph, and runs it as stock or with the backend attached."""
 
-from ggml_ssd.ggml.counters import Scans, count_scans
+from ggml_ssd.ggml.counters import Counts, count_by_rule
 from ggml_ssd.ggml.graph import Graph
+from ggml_ssd.ggml.mixer import MixerNodes, add_mixer
 from ggml_ssd.ggml.runtime import Backend, Ggml
 from ggml_ssd.ggml.scan import ScanNode, add_scan
 
-__all__ = ["Backend", "Ggml", "Graph", "ScanNode", "Scans", "add_scan", "count_scans"]
+__all__ = ["Backend", "Counts", "Ggml", "Graph", "MixerNodes", "ScanNode", "add_mixer", "add_scan", "count_by_rule"]

@@ -6,20 +6,21 @@ from dataclasses import dataclass
 
 from ggml_ssd import library
 
+RULES = ("scan", "mixer")  # the scan of a mixer that is taken counts under both
+
 
 @dataclass(frozen=True)
-class Scans:
+class Counts:
     paths: Counter[str]  # those taken, by path
     declined: Counter[str]  # by reason
 
 
-def _totals() -> Scans:
-    stats = library.stats()
-    return Scans(Counter(stats["paths"].get("scan", {})), Counter(stats["declined"].get("scan", {})))
-
-
-def count_scans(work: Callable[[], object]) -> Scans:
-    before = _totals()
+def count_by_rule(work: Callable[[], object]) -> dict[str, Counts]:
+    before = library.stats()
     work()
-    after = _totals()
-    return Scans(after.paths - before.paths, after.declined - before.declined)
+    after = library.stats()
+
+    def gained(field: str, rule: str) -> Counter[str]:
+        return Counter(after[field].get(rule, {})) - Counter(before[field].get(rule, {}))
+
+    return {rule: Counts(gained("paths", rule), gained("declined", rule)) for rule in RULES}

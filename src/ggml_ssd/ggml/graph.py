@@ -12,18 +12,23 @@ from ggml_ssd.ggml.runtime import Backend
 
 Tensor = int  # a ggml_tensor *
 
-_TYPES = {"float32": 0, "int32": 26}  # GGUF files store these numbers, so they do not drift
+TYPES = {"float32": 0, "int32": 26}  # GGUF files store these numbers, so they do not drift
+_ELEMENT_BYTES = 4
 _MAX_TENSORS = 2048
 
 
 class Graph:
-    """Add inputs and ops, then `allocate`, then `launch`. Every backend of the same device can run it."""
+    """Add inputs, ops and outputs, then `allocate`, then `launch`. Every backend of the same device can run it.
+
+    As in llama.cpp, each input has memory of its own, and the host's allocator lets the nodes share the rest.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._api, self._backend = backend.api, backend
         size = _MAX_TENSORS * self._api.ggml_tensor_overhead() + self._api.ggml_graph_overhead()
-        self._context = self._api.ggml_init(InitParams(size, None, True))
+        self._input_context, self._context = (self._api.ggml_init(InitParams(size, None, True)) for _ in range(2))
         self._graph = self._api.ggml_new_graph(self._context)
+        self._allocator = self._api.ggml_gallocr_new(self._api.ggml_backend_get_default_buffer_type(backend.handle))
         self._buffer: int | None = None
         self._inputs: list[tuple[Tensor, NDArray[Any]]] = []
 
@@ -31,37 +36,59 @@ class Graph:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._api.ggml_gallocr_free(self._allocator)
         self._api.ggml_backend_buffer_free(self._buffer)
         self._api.ggml_free(self._context)
+        self._api.ggml_free(self._input_context)
 
     def input(self, values: NDArray[Any]) -> Tensor:
         sizes = (ctypes.c_int64 * values.ndim)(*reversed(values.shape))
-        tensor: Tensor = self._api.ggml_new_tensor(self._context, _TYPES[values.dtype.name], values.ndim, sizes)
+        tensor: Tensor = self._api.ggml_new_tensor(self._input_context, TYPES[values.dtype.name], values.ndim, sizes)
         self._inputs.append((tensor, values))
         return tensor
 
-    def view(self, base: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Tensor:
-        """Four axes of `base`. The strides of the outer three, and the offset, count bytes."""
-        tensor: Tensor = self._api.ggml_view_4d(self._context, base, *reversed(shape), *reversed(strides), offset)
+    def view(self, base: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> Tensor:
+        """Two to four axes of `base`. The last is dense. The others' strides, and the offset, count elements."""
+        while len(shape) < 4:
+            shape, strides = (1, *shape), (shape[0] * strides[0], *strides)
+        in_bytes = (_ELEMENT_BYTES * count for count in (*reversed(strides), offset))
+        tensor: Tensor = self._api.ggml_view_4d(self._context, base, *reversed(shape), *in_bytes)
         return tensor
 
+    def reshape(self, base: Tensor, *shape: int) -> Tensor:
+        return self.op("reshape_4d", base, *(*reversed(shape), 1, 1, 1)[:4])
+
     def op(self, name: str, *arguments: Tensor | float) -> Tensor:
-        """Adds the node that ggml_`name` makes."""
+        """The node that ggml_`name` makes. It joins the graph when it, or a node that reads it, is expanded."""
         node: Tensor = getattr(self._api, f"ggml_{name}")(self._context, *arguments)
         if not self._api.ggml_backend_supports_op(self._backend.handle, node):
             op_name = self._api.ggml_op_desc(node).decode()
             raise UserError(f"the host cannot run this {op_name} on {self._backend.description}")
+        return node
+
+    def expand(self, node: Tensor) -> None:
+        """Appends what `node` needs and the graph lacks, and then `node`."""
         self._api.ggml_build_forward_expand(self._graph, node)
+
+    def output(self, node: Tensor) -> Tensor:
+        """Expands `node`, and keeps its memory from other nodes, so that it can be read after a run."""
+        self._api.ggml_set_output(node)
+        self.expand(node)
         return node
 
     def size(self, tensor: Tensor) -> int:
         return int(self._api.ggml_nelements(tensor))
 
     def allocate(self) -> None:
-        """Gives each tensor memory of its own, and fills the inputs."""
-        self._buffer = self._api.ggml_backend_alloc_ctx_tensors(self._context, self._backend.handle)
-        if not self._buffer:
+        self._buffer = self._api.ggml_backend_alloc_ctx_tensors(self._input_context, self._backend.handle)
+        if not self._buffer or not self._api.ggml_gallocr_alloc_graph(self._allocator, self._graph):
             raise UserError(f"{self._backend.description} has too little memory for the graph")
+        self.reset()
+
+    def reset(self) -> None:
+        """Fills every node with NaN, and gives the inputs their values again."""
+        for index in range(self._api.ggml_graph_n_nodes(self._graph)):
+            self.poison(self._api.ggml_graph_node(self._graph, index))
         uploaded: dict[int, Tensor] = {}
         for tensor, values in self._inputs:
             if id(values) in uploaded:  # a copy on the device is much quicker
@@ -73,7 +100,7 @@ class Graph:
 
     def poison(self, tensor: Tensor) -> None:
         """Fills an F32 tensor with NaN."""
-        self._api.ggml_backend_tensor_memset(tensor, 0xFF, 0, 4 * self.size(tensor))
+        self._api.ggml_backend_tensor_memset(tensor, 0xFF, 0, self._api.ggml_nbytes(tensor))
 
     def launch(self, backend: Backend) -> None:
         """Queues the graph. `backend.synchronize` waits for it."""

@@ -25,6 +25,14 @@ class ScanNode:
         return Outputs(y.reshape(y_axes), state.reshape(shape.n_snapshot, shape.n_seq, *shape.state_axes))
 
 
+def scan_node(graph: Graph, shape: Shape, *sources: Tensor) -> Tensor:
+    """`sources` are the states, x, dt, A, B, C and the ids."""
+    node = graph.op("ssm_scan", *sources, shape.n_snapshot)
+    if graph.size(node) != graph.size(sources[1]) + shape.n_snapshot * shape.n_seq * math.prod(shape.state_axes):
+        raise UserError("this llama.cpp's scan takes no rollback snapshots")
+    return node
+
+
 def add_scan(graph: Graph, problem: Problem, **tensors: Tensor) -> ScanNode:
     """`tensors` stand in for the problem's x, dt, B or C. An A of [n_head, d_state] makes it Mamba-1's scan."""
     shape = problem.shape
@@ -40,7 +48,4 @@ def add_scan(graph: Graph, problem: Problem, **tensors: Tensor) -> ScanNode:
         "ids": np.arange(shape.n_seq, dtype=np.int32) if problem.ids is None else problem.ids,
     }
     sources = [tensors.get(name) or graph.input(values) for name, values in arrays.items()]
-    node = graph.op("ssm_scan", *sources, shape.n_snapshot)
-    if graph.size(node) != problem.x.size + shape.n_snapshot * shape.n_seq * math.prod(shape.state_axes):
-        raise UserError("this llama.cpp's scan takes no rollback snapshots")
-    return ScanNode(graph, node, shape)
+    return ScanNode(graph, graph.output(scan_node(graph, shape, *sources)), shape)

@@ -10,7 +10,7 @@ from ggml_ssd.library import library_path
 
 # The enums of the header: a name's position is its value.
 TYPES = ("float32", "float16", "bfloat16")
-PATHS = ("auto", "fused", "gemm", "cpu")
+PATHS = ("auto", "fused", "gemm", "cpu", "fused-mma")
 PRECISIONS = ("fast", "strict")
 
 

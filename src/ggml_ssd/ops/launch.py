@@ -65,7 +65,7 @@ def scan(
             cu_seqlens[i + 1], and x, dt, B, C and y have no n_seq axis.
         n_snapshot: K gives the final state a leading axis of K, whose entry k is the state before the last k tokens.
             A sequence of n tokens writes only its first max(1, min(K, n)) entries.
-        path: "auto", "fused", "gemm" or "cpu".
+        path: "auto", "fused", "gemm" or "cpu"; or "fused-mma", which is "fused" as cards other than Hopper run it.
         precision: "fast" or "strict". The CPU computes in float32 either way.
         out: where to write y. By default, a new array like x.
         state_out: where to write the final state, [n_seq, n_head, head_dim, d_state] float32.

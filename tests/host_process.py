@@ -1,0 +1,93 @@
+"""A process can load one host only, and reads the backend's settings once. So tests build their graphs in children."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+
+import pytest
+
+from ggml_ssd.ggml import Ggml
+from ggml_ssd.precision.bounds import bound
+
+
+@dataclass(frozen=True)
+class Variant:
+    scan: str  # "cpu", or a value of GGML_SSD_SCAN for the GPU
+    precision: str = "fast"
+
+    @property
+    def path(self):
+        """What the counters call it."""
+        return self.scan if self.scan in ("cpu", "gemm") else "fused"
+
+    @property
+    def on_gpu(self):
+        return self.scan != "cpu"
+
+    @property
+    def bound(self):
+        return bound(self.path, self.precision)
+
+    @property
+    def settings(self):
+        place = {"GGML_SSD_SCAN": self.scan} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        return place | {"GGML_SSD_PRECISION": self.precision}
+
+    def param(self):
+        if self.on_gpu:
+            return pytest.param(self, id=f"{self.scan}-{self.precision}", marks=pytest.mark.gpu)
+        return pytest.param(self, id="cpu")
+
+
+CPU = Variant("cpu")
+
+
+class Device:
+    """A device of the child's host."""
+
+    def __init__(self, host, name):
+        self._ggml, self._name = Ggml(host), name
+        self.stock = self._ggml.stock(name, 2)
+
+    def ours(self, n_thread=2):
+        """A new instance, to be used in a `with`."""
+        return contextlib.closing(self._ggml.ours(self._name, n_thread))
+
+
+_device = functools.cache(Device)
+
+
+def _set_environment(settings):
+    os.environ.update(settings)
+
+
+def _call(case, host, name, arguments, keywords):
+    return case(_device(host, name), *arguments, **keywords)
+
+
+@functools.cache
+def _pool(host, settings):
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, initializer=_set_environment, initargs=(dict(settings),))
+
+
+class Child:
+    """Calls a function with a `Device`, in the one process that holds this host with these settings."""
+
+    def __init__(self, host, variant, **settings):
+        self.host, self.variant = host, variant
+        self._settings = tuple((variant.settings | settings).items())
+
+    def __call__(self, case, *arguments, **keywords):
+        name = "CUDA0" if self.variant.on_gpu else "CPU"
+        try:
+            return (
+                _pool(self.host, self._settings).submit(_call, case, self.host, name, arguments, keywords).result(300)
+            )
+        except BrokenProcessPool:
+            _pool.cache_clear()  # the next test gets a new one
+            raise

@@ -1,0 +1,57 @@
+"""Runs a mixer in a child, and judges the counters and the results."""
+
+from dataclasses import replace
+
+import mixer_graphs as graphs
+import pytest
+from host_process import Child
+
+from ggml_ssd.ops import Shape
+from ggml_ssd.precision.mixer import mixer_mismatch, mixer_reference
+
+
+def usual(n_token=200, **sizes):
+    """On CUDA the host's convolution needs a number of channels that 128 divides."""
+    return replace(Shape(n_head=8, head_dim=80, n_group=2, d_state=128, n_token=n_token), **sizes)
+
+
+def small(n_token=100, **sizes):
+    """Stock scans up to 128 tokens one by one in F32, so at this length it is as good as float64."""
+    return replace(Shape(n_head=4, head_dim=64, n_group=2, d_state=64, n_token=n_token), **sizes)
+
+
+def refuse(fault):
+    if fault:
+        pytest.fail(fault, pytrace=False)
+
+
+class MixerChild(Child):
+    def __init__(self, host, variant, **settings):
+        super().__init__(host, variant, GGML_SSD_MIN_TOKENS="1", **settings)
+
+    def assert_right(self, mixer, outputs):
+        refuse(mixer_mismatch(mixer, outputs, mixer_reference(mixer), self.variant.bound))
+
+    def taken(self, mixer, **form):
+        """The outputs, once it is shown that the rule made them."""
+        run = self(graphs.run, mixer, **form)
+        assert (run.counts["mixer"].paths, run.counts["mixer"].declined) == ({self.variant.path: 1}, {})
+        return run.outputs
+
+    def check(self, mixer, **form):
+        outputs = self.taken(mixer, **form)
+        self.assert_right(mixer, outputs)
+        return outputs
+
+    def as_stock(self, mixer, **form):
+        """The counters, once it is shown that we took the scan, and that every output of the graph is stock's."""
+        ours, stock = self(graphs.run_beside_stock, mixer, **form)
+        assert (ours.counts["scan"].paths, stock.counts["scan"].paths) == ({self.variant.path: 1}, {})
+        refuse(mixer_mismatch(mixer, ours.outputs, stock.outputs, self.variant.bound))
+        refuse(ours.extras_mismatch(stock, self.variant.bound))
+        return ours.counts["mixer"]
+
+    def assert_declined(self, reason, mixer, **form):
+        counts = self.as_stock(mixer, **form)
+        assert not counts.paths
+        assert [reason in each for each in counts.declined.elements()] == [True], counts.declined

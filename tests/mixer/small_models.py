@@ -1,0 +1,68 @@
+"""A small model with random F32 weights for each architecture, and a LoRA for it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gguf import GGUFWriter
+
+from ssd_gguf.file_types import find_file_type
+from ssd_gguf.layout import tensors_of
+from ssd_gguf.spec import MAMBA, PARALLEL, Attention, Experts, Family, ModelSpec, Scales, Ssm
+from ssd_gguf.synth.tokenizer import letter_vocabulary
+from ssd_gguf.synth.weights import RandomWeights
+from ssd_gguf.writer import Model, write_model
+
+_ATTENTION = Attention(n_head=2, n_head_kv=1, head_dim=64)
+_ROTARY = Attention(n_head=2, n_head_kv=1, head_dim=64, rope_base=1e4)
+# Every expert is used: a choice among them could flip on the last bit.
+_EXPERTS = Experts(n_expert=2, n_used=2, n_ff=64, n_ff_shared=128)
+_SCALES = Scales(embedding=2.0, residual=0.5, attention=0.125, logit_divisor=1.0)
+
+
+def _spec(family, layers, ssm, *rest, **more):
+    return ModelSpec(family, layers, 128, 1024, ssm, *rest, n_ctx=8192, **more)
+
+
+SPECS = {
+    "nemotron-h": _spec(Family.NEMOTRON_H, "M-MM*-", Ssm(8, 80, 128, 2), _ATTENTION, n_ff=256),
+    "nemotron-h-moe": _spec(Family.NEMOTRON_H, "MEM*EM", Ssm(8, 64, 128, 4), _ATTENTION, experts=_EXPERTS),
+    "mamba2": _spec(Family.MAMBA2, "MMM", Ssm(4, 64, 128, 1)),
+    "granite": _spec(Family.GRANITE, "MM*M", Ssm(4, 64, 128, 1), _ATTENTION, experts=_EXPERTS, scales=_SCALES),
+    "falcon-h1": _spec(Family.FALCON_H1, "PPP", Ssm(4, 128, 128, 1), _ROTARY, n_ff=256),
+    "falcon-h1-no-norm": _spec(Family.FALCON_H1, "PPP", Ssm(8, 32, 64, 1, has_norm=False), _ROTARY, n_ff=256),
+}
+
+
+@dataclass(frozen=True)
+class SmallModel:
+    spec: ModelSpec
+    path: Path
+
+    @property
+    def n_mixer(self):
+        return self.spec.layers.count(MAMBA) + self.spec.layers.count(PARALLEL)
+
+
+def write_small_model(spec, path):
+    model = Model("small", spec, letter_vocabulary(spec.n_vocab), RandomWeights(spec, seed=0, n_muted=0).data)
+    write_model(model, path, find_file_type("f32"), force=False, progress=False)
+    return SmallModel(spec, path)
+
+
+def write_lora(spec, path, rank=8):
+    """For both projections of each mixer."""
+    rng, writer = np.random.default_rng(0), GGUFWriter(path, spec.architecture)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", rank)
+    for tensor in tensors_of(spec):
+        if tensor.role in ("ssm_in.weight", "ssm_out.weight"):
+            n_out, n_in = tensor.shape
+            writer.add_tensor(f"{tensor.name}.lora_a", rng.normal(0, n_in**-0.5, (rank, n_in)).astype(np.float32))
+            writer.add_tensor(f"{tensor.name}.lora_b", rng.normal(0, 0.1, (n_out, rank)).astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

@@ -1,0 +1,194 @@
+"""The rule on graphs that llama.cpp itself builds. After every batch, the logits and both caches are stock's."""
+
+import functools
+import os
+
+import numpy as np
+import pytest
+from gguf import GGUFReader
+from host_process import CPU, Variant
+from llama_script import Player, Script
+from mixer_harness import refuse
+from small_models import SPECS, write_lora, write_small_model
+
+from ggml_ssd import library
+from ggml_ssd.commands.demo import TEXT
+from ggml_ssd.precision import bounds
+from ggml_ssd.precision.compare import mismatch, nmse
+
+# On the CPU both sides compute in F32. On a GPU, and in the usual attention, the host rounds operands to 10 bits, and
+# may round the two sides apart. A token passes through fewer than 50 steps that each add at most the bound of a scan.
+ROUNDED = 50 * bounds.FAST
+
+ALL_LAYERS = 99
+LOW_THRESHOLD = {"GGML_SSD_MIN_TOKENS": "1"}
+each_device = pytest.mark.parametrize("variant", [CPU.param(), Variant("auto").param()])
+
+
+@pytest.fixture(scope="session")
+def model_named(tmp_path_factory):
+    return functools.cache(lambda name: write_small_model(SPECS[name], tmp_path_factory.mktemp(name) / "model.gguf"))
+
+
+@pytest.fixture(params=SPECS)
+def model(request, model_named):
+    return model_named(request.param)
+
+
+@pytest.fixture(scope="session")
+def player_for(tmp_path_factory):
+    return functools.cache(lambda host: Player(host, tmp_path_factory.mktemp("player")))
+
+
+@pytest.fixture
+def play(player_for):
+    """Plays a script, and holds the results to stock's."""
+
+    def play(host, variant, model, script, settings=None, **options):
+        options.setdefault("n_gpu_layer", ALL_LAYERS * variant.on_gpu)
+        playback = player_for(host).play(model, script, variant.settings | (settings or {}), **options)
+        refuse(playback.first_mismatch(ROUNDED if variant.on_gpu or "usual_attention" in options else bounds.STRICT))
+        return playback
+
+    return play
+
+
+def assert_all_taken(playback, variant, n_mixer=None):
+    assert not playback.declined("mixer")
+    assert playback.paths("mixer") == playback.paths("scan")
+    assert list(playback.paths("mixer")) == [variant.path]
+    assert n_mixer in (None, playback.paths("mixer")[variant.path])
+
+
+def uneven_pieces():
+    """Five ubatches are long enough to be taken. The pieces shorter than the convolution follow one of them."""
+    script = Script()
+    for n_token in (65, 2, 256 + 129, 1, 30, 127, 3, 70, 1, 1, 1):
+        script.decode(n_token)
+    return script
+
+
+def prompt():
+    return Script().decode(100).decode(70).decode(1)
+
+
+def several_sequences():
+    """They start together, fork, end, and come back in other company, so that they move between the cache's cells."""
+    script = Script().decode(70, 70, 70).decode(0, 90, 0, 80).decode(1, 1, 1, 1).decode(75, 0, 75)
+    script.copy(0, 1).copy(0, 3).decode(70, 70, 0, 70).clear(0).decode(66, 0, 140, 66)
+    return script.decode(0, 70, 0, 70).decode(1, 1, 1, 1)
+
+
+def test_uneven_pieces_then_decoding(play, host, variant, model, measured):
+    playback = play(host, variant, model, uneven_pieces())
+    assert_all_taken(playback, variant, 5 * model.n_mixer)
+    if variant.on_gpu:
+        measured(f"worst NMSE against stock {playback.worst_nmse():.1e}")
+
+
+@each_device
+def test_pieces_shorter_than_the_convolution(play, host, variant, model_named):
+    model = model_named("nemotron-h")
+    assert_all_taken(play(host, variant, model, uneven_pieces(), LOW_THRESHOLD), variant, 8 * model.n_mixer)
+
+
+@each_device
+def test_several_sequences(play, host, variant, model):
+    assert_all_taken(play(host, variant, model, several_sequences(), n_seq=4, n_ubatch=512), variant)
+
+
+@each_device
+def test_the_usual_attention(play, host, variant, model):
+    assert_all_taken(play(host, variant, model, prompt(), usual_attention=1), variant, 2 * model.n_mixer)
+
+
+@pytest.mark.parametrize("name", ["nemotron-h", "nemotron-h-moe"])
+def test_rollback(play, host, variant, model_named, name):
+    model, script = model_named(name), Script().decode(100)
+    for n_back, n_next in ((3, 66), (1, 1), (0, 130), (2, 3), (2, 2), (1, 70), (3, 1)):
+        script.roll_back(0, n_back).decode(n_next)
+    assert_all_taken(play(host, variant, model, script, LOW_THRESHOLD, n_rollback=3), variant, 6 * model.n_mixer)
+
+    script = Script().decode(70, 70, 70).roll_back(0, 1).roll_back(2, 3).decode(66, 0, 66)
+    script.roll_back(2, 2).decode(0, 80, 80).roll_back(1, 3).decode(70, 70, 70).roll_back(0, 2).decode(1, 1, 1)
+    assert_all_taken(play(host, variant, model, script, n_seq=3, n_rollback=3), variant)
+
+
+@each_device
+def test_a_lora(play, host, variant, model, tmp_path):
+    adapted = play(host, variant, model, prompt(), lora=write_lora(model.spec, tmp_path / "lora.gguf"))
+    assert_all_taken(adapted, variant, 2 * model.n_mixer)
+    plain = play(host, variant, model, prompt())
+    assert nmse(adapted.ours["batch 1, logits"], plain.ours["batch 1, logits"]) > 100 * ROUNDED
+
+
+@each_device
+@pytest.mark.parametrize("op", ["CONCAT", "SSM_CONV", "SILU", "SSM_SCAN", "CPY", "CONT"])
+def test_a_callback_cuts_the_mixer(play, host, variant, model_named, op):
+    model = model_named("nemotron-h")
+    playback = play(host, variant, model, prompt(), cut_after=op)
+    assert (playback.paths("scan"), playback.paths("mixer")) == ({variant.path: 2 * model.n_mixer}, {})
+
+
+@each_device
+@pytest.mark.parametrize("op", ["SWIGLU", "RMS_NORM"])
+def test_a_callback_cuts_off_the_norm(play, host, variant, model_named, op):
+    model = model_named("nemotron-h")
+    assert_all_taken(play(host, variant, model, prompt(), cut_after=op), variant, 2 * model.n_mixer)
+
+
+@each_device
+def test_a_callback_at_each_projection(play, host, variant, model):
+    """llama-imatrix's. What is left of the mixer between two cuts depends on the order of the host's nodes."""
+    playback = play(host, variant, model, prompt(), cut_after="MUL_MAT")
+    assert playback.paths("scan") == {variant.path: 2 * model.n_mixer}
+
+
+@each_device
+def test_llama_imatrix(host, variant, model_named, tmp_path):
+    model = model_named("nemotron-h")
+    flags = ("-m", model.path, "-f", TEXT, "-c", 256, "--chunks", 2, "-t", 2, "-ngl", ALL_LAYERS * variant.on_gpu)
+    flags += ("-fa", "off", "-ctk", "f32", "-ctv", "f32")
+    ours = host.backend_environment(tmp_path / "stats")
+    ours["LD_PRELOAD"] = os.fspath(library.library_path().with_name("libggml-ssd-preload.so"))
+    sums = []
+    for output, environment in ((tmp_path / "stock.gguf", host.environment()), (tmp_path / "ours.gguf", ours)):
+        host.run("llama-imatrix", *flags, "-o", output, environment=environment | variant.settings)
+        sums.append({tensor.name: tensor.data.astype(np.float64).ravel() for tensor in GGUFReader(output).tensors})
+    assert library.read_stats(tmp_path / "stats")["taken"]["mixer"] >= model.n_mixer
+    assert "blk.0.ssm_out.weight.in_sum2" in sums[0]
+    for name, values in sums[0].items():
+        refuse(mismatch(name, sums[1][name], values, ROUNDED if variant.on_gpu else bounds.STRICT, ["column"]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["nemotron-h", "falcon-h1"])
+def test_partial_offload(play, host, model_named, name):
+    """The first mixer's weights stay on the CPU. By default the host still sends some of its nodes to the GPU."""
+    model, variant = model_named(name), Variant("auto")
+    n_gpu_layer = len(model.spec.layers)  # the output layer counts as one
+    apart = play(host, variant, model, prompt(), n_gpu_layer=n_gpu_layer, op_offload=0)
+    assert apart.paths("mixer") == {"cpu": 2, "fused": 2 * (model.n_mixer - 1)}
+    for options in ({"n_gpu_layer": n_gpu_layer}, {"n_gpu_layer": 0}, {"offload_caches": 0}):
+        assert sum(play(host, variant, model, prompt(), **options).paths("scan").values()) == 2 * model.n_mixer
+
+
+def test_older_hosts(play, conda_host, model):
+    assert_all_taken(play(conda_host, CPU, model, uneven_pieces()), CPU, 5 * model.n_mixer)
+    assert_all_taken(play(conda_host, CPU, model, several_sequences(), n_seq=4, n_ubatch=512), CPU)
+
+
+def test_a_split_between_backends(play, conda_host, model_named):
+    """These hosts give matrix products to BLAS. Falcon-H1 has those of its attention in the middle of its mixer."""
+    whole = play(conda_host, CPU, model_named("nemotron-h"), prompt(), blas=1)
+    assert_all_taken(whole, CPU)
+    split = play(conda_host, CPU, model_named("falcon-h1"), prompt(), blas=1)
+    assert (split.paths("scan"), split.paths("mixer")) == (whole.paths("scan"), {})
+
+
+def test_older_hosts_with_a_lora_or_a_cut(play, conda_host, model_named, tmp_path):
+    model = model_named("nemotron-h")
+    lora = write_lora(model.spec, tmp_path / "lora.gguf")
+    assert_all_taken(play(conda_host, CPU, model, prompt(), lora=lora), CPU, 2 * model.n_mixer)
+    cut = play(conda_host, CPU, model, prompt(), cut_after="SILU")
+    assert (cut.paths("scan"), cut.paths("mixer")) == ({"cpu": 2 * model.n_mixer}, {})
