@@ -8,7 +8,7 @@ def _on_gpu(path):
     return pytest.param(path, marks=pytest.mark.gpu)
 
 
-@pytest.fixture(scope="session", params=["cpu", _on_gpu("fused"), _on_gpu("gemm")])
+@pytest.fixture(scope="session", params=["cpu", _on_gpu("fused"), _on_gpu("fused-mma"), _on_gpu("gemm")])
 def each_path(request, host, tmp_path_factory):
     return Runner(host, request.param, tmp_path_factory.mktemp("runs"))
 

@@ -77,9 +77,10 @@ def _check_server(runner, measured):
     reused = [answer["timings"]["cache_n"] for answer in answers[N_SLOT : 2 * N_SLOT]]
     measured(
         f"{n_same} of {len(pairs)} answers identical, log-probabilities within {max(differences):.1e}, "
-        f"tokens reused {reused}, {outcome.paths}"
+        f"tokens reused {reused}, scans {outcome.paths}, mixers {outcome.mixers}"
     )
     assert list(outcome.paths) == [runner.path]
+    assert list(outcome.mixers) == list(runner.expected_mixers(outcome))
     assert outcome.n_taken >= 2 * len(rounds) * N_MAMBA_LAYER
     assert all(difference < LOGPROB_TOLERANCE for difference in differences)
     for slot, n_reused in enumerate(reused):

@@ -19,7 +19,10 @@ def test_turned_off_is_stock(each_device, setting):
         {"GGML_SSD_LOG": 0},
         {"GGML_SSD_SCAN": "auto"},
         {"GGML_SSD_SCAN": "fused"},
+        {"GGML_SSD_SCAN": "fused-mma"},
         {"GGML_SSD_SCAN": "gemm"},
+        {"GGML_SSD_MIXER": 1},
+        {"GGML_SSD_CPU": "baseline"},
         {"GGML_SSD_PRECISION": "fast"},
         {"GGML_SSD_PRECISION": "strict"},
         dict.fromkeys(["GGML_SSD", "GGML_SSD_LOG", "GGML_SSD_SCAN", "GGML_SSD_PRECISION", "GGML_SSD_MIN_TOKENS"], ""),
@@ -28,7 +31,7 @@ def test_turned_off_is_stock(each_device, setting):
 )
 def test_values_that_leave_the_cpu_path_alone(cpu, setting):
     outcome = cpu.perplexity(*SHORT, **setting)
-    assert outcome.paths == {"cpu": N_MAMBA_LAYER}
+    assert outcome.paths == outcome.mixers == {"cpu": N_MAMBA_LAYER}
     assert not outcome.backend_lines
 
 
@@ -37,7 +40,7 @@ def test_values_that_leave_the_cpu_path_alone(cpu, setting):
 def test_auto_chooses_the_fused_path(gpu, precision, measured):
     outcome = gpu.perplexity(*SHORT, GGML_SSD_SCAN="auto", GGML_SSD_PRECISION=precision, GGML_SSD_LOG=1)
     measured(f"stock {gpu.stock_perplexity(*SHORT)}, ours {outcome.perplexity}, {outcome.backend_lines}")
-    assert outcome.paths == {"fused": N_MAMBA_LAYER}
+    assert outcome.paths == outcome.mixers == {"fused": N_MAMBA_LAYER}
     assert any("strict" in line for line in outcome.backend_lines) == (precision == "strict")
 
 
@@ -66,7 +69,7 @@ def test_log_gives_each_plan_and_each_reason_once(cpu):
 
 def test_stats_hold_the_counters(cpu):
     counters = cpu.perplexity(*SHORT, "-ub", 100).counters
-    assert counters["taken"] == {"scan": 2 * N_MAMBA_LAYER}
+    assert counters["taken"] == {"scan": 2 * N_MAMBA_LAYER, "mixer": 2 * N_MAMBA_LAYER}
     assert list(counters["declined"]["scan"].values()) == [N_MAMBA_LAYER]
     assert counters["scratch_bytes"] > 0
 
@@ -87,6 +90,8 @@ def test_stats_file_that_cannot_be_written_is_named_once(cpu, tmp_path):
         ("GGML_SSD_SCAN", "fastest"),
         ("GGML_SSD_SCAN", "%s%n"),
         ("GGML_SSD_PRECISION", "double"),
+        ("GGML_SSD_MIXER", "off"),
+        ("GGML_SSD_CPU", "sse"),
         ("GGML_SSD_MIN_TOKENS", "many"),
         ("GGML_SSD_MIN_TOKENS", "-1"),
         ("GGML_SSD_MIN_TOKENS", "8k"),
@@ -99,4 +104,5 @@ def test_bad_value_is_named_in_one_line_and_the_default_used(cpu, name, value):
     (line,) = outcome.backend_lines
     assert name in line
     assert value in line
-    assert outcome.paths == {"cpu": 2 * N_MAMBA_LAYER}  # the two ubatches of 100 tokens, and not the one of 56
+    # The two ubatches of 100 tokens, and not the one of 56.
+    assert outcome.paths == outcome.mixers == {"cpu": 2 * N_MAMBA_LAYER}

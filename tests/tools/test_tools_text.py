@@ -5,6 +5,8 @@ import re
 import pytest
 from tool_runner import LONG, N_MAMBA_LAYER, PERPLEXITY_TOLERANCE, SHORT, TEXT
 
+WITH_AND_WITHOUT_MIXER = pytest.mark.parametrize("mixer", [1, 0], ids=["mixer", "scan"])
+
 
 def _words(text):
     return re.findall(r"[a-z]+", text.lower())
@@ -27,6 +29,7 @@ def _check_continuation(runner, tmp_path, measured):
     answer, outcome = _continuation(runner, tmp_path, stock=False)
     measured(f"{outcome.paths}, {'the same as stock' if answer == expected else f'stock {expected!r}'}: {answer!r}")
     assert list(outcome.paths) == [runner.path]
+    assert outcome.mixers == runner.expected_mixers(outcome)
     assert outcome.n_taken >= 5 * N_MAMBA_LAYER  # the prompt fills five ubatches
     words, known = _words(answer), set(_words(TEXT.read_text()))
     assert len(set(words)) >= 8
@@ -34,10 +37,11 @@ def _check_continuation(runner, tmp_path, measured):
     assert words[:3] == _words(expected)[:3]  # later on, a near tie may rightly fall either way
 
 
-def _check_perplexity(runner, measured):
-    stock, ours = runner.stock_perplexity(*LONG), runner.perplexity(*LONG)
+def _check_perplexity(runner, mixer, measured):
+    stock, ours = runner.stock_perplexity(*LONG), runner.perplexity(*LONG, GGML_SSD_MIXER=mixer)
     measured(f"stock {stock}, ours {ours.perplexity}, {ours.perplexity / stock - 1:+.4%}, {ours.paths}")
     assert ours.paths == {runner.path: 8 * N_MAMBA_LAYER}
+    assert ours.mixers == (runner.expected_mixers(ours) if mixer else {})
     assert ours.perplexity == pytest.approx(stock, rel=PERPLEXITY_TOLERANCE)
     assert stock < 100  # of 1024 tokens: the model is a trained one
     assert not ours.backend_lines
@@ -47,16 +51,18 @@ def test_cli_continues_a_long_prompt(each_path, tmp_path, measured):
     _check_continuation(each_path, tmp_path, measured)
 
 
-def test_perplexity_is_stocks(each_path, measured):
-    _check_perplexity(each_path, measured)
+@WITH_AND_WITHOUT_MIXER
+def test_perplexity_is_stocks(each_path, mixer, measured):
+    _check_perplexity(each_path, mixer, measured)
 
 
 def test_cli_of_an_older_host(conda, tmp_path, measured):
     _check_continuation(conda, tmp_path, measured)
 
 
-def test_perplexity_of_an_older_host(conda, measured):
-    _check_perplexity(conda, measured)
+@WITH_AND_WITHOUT_MIXER
+def test_perplexity_of_an_older_host(conda, mixer, measured):
+    _check_perplexity(conda, mixer, measured)
 
 
 def test_perplexity_shows_a_wrong_kernel(cpu, faulty_library, measured):

@@ -42,6 +42,10 @@ class Outcome:
         return library.paths_taken(self.counters or {})
 
     @property
+    def mixers(self):
+        return library.paths_taken(self.counters or {}, "mixer")
+
+    @property
     def backend_lines(self):
         # The host's logger writes from a thread of its own, so a line of ours may begin after half of one of its.
         return re.findall(r"ggml-ssd: .*", self.stderr)
@@ -54,18 +58,23 @@ class Outcome:
 
 
 class Runner:
-    """`path` is "cpu", "fused" or "gemm". Keyword arguments in capitals are environment variables."""
+    """`form` is "cpu" or a value of GGML_SSD_SCAN. Keyword arguments in capitals are environment variables."""
 
-    def __init__(self, host, path, folder):
+    def __init__(self, host, form, folder):
         self.host = host
-        self.path = path
-        self.on_gpu = path != "cpu"
+        self.form = form
+        self.path = form.removesuffix("-mma")  # as the counters name it
+        self.on_gpu = form != "cpu"
         self.model_flags = ("-m", MODEL, "-t", 2, "-ngl", 99 if self.on_gpu else 0)
         self._files = (folder / str(number) for number in itertools.count())
 
     def environment(self, **variables):
-        place = {"GGML_SSD_SCAN": self.path} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        place = {"GGML_SSD_SCAN": self.form} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
         return self.host.environment() | place | {name: str(value) for name, value in variables.items()}
+
+    def expected_mixers(self, outcome):
+        """Each scan of the demo model comes with its mixer, on a path that has one."""
+        return {} if self.path == "gemm" else outcome.paths
 
     def _command(self, tool, arguments, stock):
         launcher = [sys.executable, "-m", "ggml_ssd", "run", "--host", self.host.bin_dir, "--", tool]
