@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
         subparser.add_argument("--json", action="store_true", help="print the result as JSON")
         module.add_arguments(subparser)
-        subparser.set_defaults(run_command=module.run)
+        subparser.set_defaults(run_command=module.run, command_parser=subparser)
     return parser
 
 
@@ -50,7 +50,11 @@ def _fail(message: str) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    args = build_parser().parse_args(argv)
+    args, unknown = build_parser().parse_known_args(argv)
+    if unknown:
+        passes_flags = any(hasattr(args, name) for name in ("flags", "command"))
+        hint = " (flags for llama.cpp go after --)" if passes_flags else ""
+        args.command_parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     try:
         status: int = args.run_command(args)
         sys.stdout.flush()

@@ -5,7 +5,10 @@ import re
 
 import pytest
 
+from ggml_ssd.hosts import cache
 
+
+@pytest.mark.parametrize("conda_host", [cache.CONDA_BUILD], indirect=True)
 def test_demo_with_the_quick_starts_host(cli, conda_host):
     report = json.loads(cli("demo", "--host", conda_host.bin_dir, "--json").stdout)
     assert list(report["paths"]) == ["cpu"]

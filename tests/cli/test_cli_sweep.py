@@ -159,6 +159,18 @@ def test_reports(sweep):
         assert shown == (sweep.saved / f"sweep.{suffix}").read_text()
 
 
+def test_a_gain_that_the_backend_cannot_have_made_is_pointed_out(sweep):
+    assert "more --rounds" in sweep({"ours gen": 1100}, flags=("-ub", 128)).stdout
+
+
+def test_progress_reaches_a_log(sweep):
+    assert "[2/4] ubatch 128, ours\n" in sweep(flags=("-ub", 128)).stderr
+
+
+def test_flags_without_their_dashes_get_a_hint(cli):
+    assert "-p (flags for llama.cpp go after --)" in cli("sweep", "-m", MODEL, "-p", 512, status=2).stderr
+
+
 def test_the_command_in_a_report_has_the_settings(sweep, monkeypatch):
     monkeypatch.setenv("GGML_SSD_SCAN", "gemm")
     monkeypatch.setenv("GGML_SSD_MIXER", "0")

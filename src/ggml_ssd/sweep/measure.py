@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import platform
+import sys
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timezone
@@ -48,7 +49,7 @@ def environment(model: Path, test: dict[str, Any], description: dict[str, Any]) 
         "threads": test["n_threads"],
         "system": f"{platform.system()} {platform.machine()}",
         "llama_cpp_commit": test["build_commit"],
-        "llama_cpp_backends": test["backends"],
+        "llama_cpp_backends": ",".join(name for name in test["backends"].split(",") if name != "SSD") or "CPU",
         "ggml_ssd_version": description["version"],
         "ggml_ssd_sha256": hashlib.sha256(library.library_path().read_bytes()).hexdigest()[:12],
         **{name: value for name, value in description["settings"].items() if name not in ("enabled", "cpu")},
@@ -70,14 +71,17 @@ def resume(saved: Sweep, fresh: Sweep) -> Sweep:
 def finish(sweep: Sweep, host: Host, model: Path, save: Callable[[Sweep], None]) -> None:
     """Makes the runs that are left, and calls `save` after each."""
     n_run = sweep.n_run_left
-    with tqdm(total=n_run, unit="run", leave=False, smoothing=0) as bar:
+    with tqdm(total=n_run, unit="run", leave=False, smoothing=0, disable=None) as bar:
         for index, row in enumerate(sweep.rows):
             for turn in range(sweep.plan.rounds):
                 # Who goes first alternates too, so that a machine that is warming up favours neither.
                 for kind, series in list(row.series().items())[:: -1 if (index + turn) % 2 else 1]:
                     if sweep.runs_left(series) < sweep.plan.rounds - turn:
                         continue
-                    bar.set_description(f"ubatch {row.ubatch}, {kind}" if row.ubatch else f"generation, {kind}")
+                    title = f"ubatch {row.ubatch}, {kind}" if row.ubatch else f"generation, {kind}"
+                    bar.set_description(title)
+                    if bar.disable:  # a log gets a line a run
+                        print(f"[{n_run - sweep.n_run_left + 1}/{n_run}] {title}", file=sys.stderr)
                     _run(host, model, _flags(sweep.plan, row), _backend_settings(kind, row), series)
                     save(sweep)
                     bar.update(n_run - sweep.n_run_left - bar.n)

@@ -44,8 +44,10 @@ def machine(sweep: Sweep) -> str:
 
 def describe(sweep: Sweep) -> list[str]:
     facts = sweep.environment
+    n_byte = facts["model_bytes"]
+    size = f"{n_byte / 2**30:.2f} GiB" if n_byte >= 2**30 else f"{n_byte / 2**20:.1f} MiB"
     return [
-        f"{facts['model']} ({facts['model_type']}, {facts['model_bytes'] / 2**30:.2f} GiB) on {machine(sweep)}",
+        f"{facts['model']} ({facts['model_type']}, {size}) on {machine(sweep)}",
         f"llama.cpp {facts['llama_cpp_commit']} ({facts['llama_cpp_backends']}), ggml-ssd {facts['ggml_ssd_version']} "
         f"with {' '.join(_changed_settings(sweep)) or 'its default settings'}",
     ]
@@ -80,6 +82,8 @@ def _notes(sweep: Sweep) -> list[str]:
                 notes.append(f"At {where}, {kind} failed: {series.failure}")
         if row.ubatch and not row.lowered and not row.ours.paths and row.ours.declined:
             notes.append(f"At {where} the backend declined: {'; '.join(row.ours.declined)}.")
+    if any(row.gain and not row.gain.is_noise and not row.ours.paths for row in sweep.rows):
+        notes.append("Speeds differ where stock ran every scan, so the machine's may drift: more --rounds would tell.")
     if left := sweep.n_run_left:
         notes.append(f"Unfinished: {left} of its runs {'is' if left == 1 else 'are'} left.")
     return notes
