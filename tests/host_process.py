@@ -84,10 +84,9 @@ class Child:
 
     def __call__(self, case, *arguments, **keywords):
         name = "CUDA0" if self.variant.on_gpu else "CPU"
+        pool = _pool(self.host, self._settings)
         try:
-            return (
-                _pool(self.host, self._settings).submit(_call, case, self.host, name, arguments, keywords).result(300)
-            )
+            return pool.submit(_call, case, self.host, name, arguments, keywords).result(timeout=300)
         except BrokenProcessPool:
             _pool.cache_clear()  # the next test gets a new one
             raise

@@ -99,6 +99,7 @@ class Player:
         features = {"HAS_ROLLBACK": "n_rs_seq", "HAS_LORA_LIST": "llama_set_adapters_lora"}
         flags = [
             f"-I{header.parent}",
+            "-Wno-deprecated-declarations",  # the older hosts lack what replaces llama_decode
             f'-DBACKEND_DIR="{host.bin_dir}"',
             *(f"-D{feature}" for feature, word in features.items() if word in header.read_text()),
             f"-Wl,-rpath,{host.lib_dir},--allow-shlib-undefined",

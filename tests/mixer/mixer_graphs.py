@@ -116,10 +116,8 @@ class WithIntruder(Reordered):
         for label in self.labels:
             self.expand(self.made[label])
         # The allocator gives the smallest gap that fits, and there may be several.
-        for _ in range(3):
-            self.extras[f"foreign {len(self.extras)}"] = self.output(
-                self.add_foreign(self.size(self.made[self.victim]))
-            )
+        for index in range(3):
+            self.extras[f"foreign {index}"] = self.output(self.add_foreign(self.size(self.made[self.victim])))
 
 
 class Shuffled(Reordered):

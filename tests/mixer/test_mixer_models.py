@@ -1,7 +1,6 @@
 """The rule on graphs that llama.cpp itself builds. After every batch, the logits and both caches are stock's."""
 
 import functools
-import os
 
 import numpy as np
 import pytest
@@ -150,7 +149,6 @@ def test_llama_imatrix(host, variant, model_named, tmp_path):
     flags = ("-m", model.path, "-f", TEXT, "-c", 256, "--chunks", 2, "-t", 2, "-ngl", ALL_LAYERS * variant.on_gpu)
     flags += ("-fa", "off", "-ctk", "f32", "-ctv", "f32")
     ours = host.backend_environment(tmp_path / "stats")
-    ours["LD_PRELOAD"] = os.fspath(library.library_path().with_name("libggml-ssd-preload.so"))
     sums = []
     for output, environment in ((tmp_path / "stock.gguf", host.environment()), (tmp_path / "ours.gguf", ours)):
         host.run("llama-imatrix", *flags, "-o", output, environment=environment | variant.settings)

@@ -9,9 +9,10 @@ import pytest
 from ggml_ssd.errors import UserError
 from ggml_ssd.precision.limits import Limits
 from ggml_ssd.precision.model_level import Result, Run, failures
-from ggml_ssd.precision.predictions import Agreement, compare
+from ggml_ssd.precision.predictions import Agreement, compare, perplexity
 
 N_CTX, N_CHUNK, N_PREDICTION = 64, 2, 62
+TOKENS = np.arange(N_CHUNK * N_CTX, dtype="<i4").reshape(N_CHUNK, N_CTX)
 
 
 def log_softmax(logits):
@@ -22,7 +23,7 @@ def save(path, logits):
     """In llama-perplexity's format."""
     n_vocab = logits.shape[1]
     with path.open("wb") as file, np.errstate(invalid="ignore"):
-        file.write(struct.pack("<8s3i", b"_logits_", N_CTX, n_vocab, N_CHUNK) + bytes(4 * N_CTX * N_CHUNK))
+        file.write(struct.pack("<8s3i", b"_logits_", N_CTX, n_vocab, N_CHUNK) + TOKENS.tobytes())
         for row in log_softmax(logits):
             floor = max(row.min(), row.max() - 16)
             step = (row.max() - floor) / 65535
@@ -48,6 +49,12 @@ def test_divergence_matches_the_unrounded_one(tmp_path, n_vocab, noise):
     assert agreement.same_top == pytest.approx(100 * np.mean(first.argmax(axis=1) == second.argmax(axis=1)))
 
 
+def test_perplexity_is_of_each_chunk_s_second_half(tmp_path):
+    values = logits() / 2
+    surprises = -log_softmax(values)[np.arange(N_PREDICTION), TOKENS[:, 33:].ravel()]
+    assert perplexity(save(tmp_path / "a", values)) == pytest.approx(np.exp(surprises.mean()), rel=1e-4)
+
+
 def test_a_file_agrees_with_itself(tmp_path):
     values = logits()
     values[3] = 0  # a flat distribution has a step of zero
@@ -60,6 +67,7 @@ def test_one_nan_is_infinitely_far(tmp_path):
     broken[5, 7] = np.nan
     agreement = compare(save(tmp_path / "a", logits()), save(tmp_path / "b", broken))
     assert agreement.mean_kl == agreement.worst_kl == math.inf
+    assert math.isnan(perplexity(tmp_path / "b"))
 
 
 @pytest.mark.parametrize(("size", "cause"), [(0, "no predictions"), (12, "no predictions"), (5000, "TMPDIR")])

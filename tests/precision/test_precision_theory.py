@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -46,10 +45,11 @@ def test_bounds_are_the_documented_ones():
     assert (bounds.FAST, bounds.STRICT, bounds.operand_bound("bfloat16")) == (2e-7, 1e-10, 2e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-def test_one_rounding(dtype):
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_one_rounding(name):
+    dtype = pytest.importorskip("ml_dtypes").bfloat16 if name == "bfloat16" else np.float16
     values = (2 ** np.random.default_rng(0).uniform(-8, 8, 200_000)).astype(np.float32).astype(np.float64)
-    bits = bounds.MANTISSA_BITS[np.dtype(dtype).name]
+    bits = bounds.MANTISSA_BITS[name]
     assert np.array_equal(round_mantissa(values, bits), values.astype(dtype).astype(np.float64))
     assert np.mean((round_mantissa(values, bits) / values - 1) ** 2) == pytest.approx(bounds.rounding(bits), rel=0.02)
 

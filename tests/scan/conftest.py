@@ -1,9 +1,11 @@
 """The `runner` fixture: each test that asks for it runs on every path, at every precision."""
 
+import itertools
+
 import pytest
 from scan_harness import Runner
 
-VARIANTS = [("cpu", "fast"), ("fused", "fast"), ("fused", "strict"), ("gemm", "fast"), ("gemm", "strict")]
+VARIANTS = [("cpu", "fast"), *itertools.product(("fused", "fused-mma", "gemm"), ("fast", "strict"))]
 
 
 @pytest.hookimpl(trylast=True)  # the variants of one problem then run in a row, and share its reference

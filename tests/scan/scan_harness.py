@@ -7,7 +7,6 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -17,7 +16,6 @@ from ggml_ssd.precision.compare import STATE_AXES, Y_AXES, mismatch
 from ggml_ssd.precision.problems import ROW_INPUTS
 from ggml_ssd.precision.reference import Outputs, reference
 
-DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 CHUNKS = {"cpu": 32, "fused": 64, "gemm": 128}
 FUSED_D_STATES = (64, 96, 128, 256)
 POISON = 0xFF  # NaN in every float type
@@ -30,6 +28,10 @@ def usual(n_token=512, **sizes):
 
 def small(n_token, **sizes):
     return replace(Shape(n_head=4, head_dim=48, n_group=2, d_state=64, n_token=n_token), **sizes)
+
+
+def dtype_named(name):
+    return pytest.importorskip("ml_dtypes").bfloat16 if name == "bfloat16" else np.dtype(name)
 
 
 def fail(message):
@@ -164,10 +166,10 @@ class Call:
         self.runner, self.problem, self.n_thread = runner, problem, n_thread
         shape = problem.shape
         device = Device.cpu(n_thread) if runner.path == "cpu" else Device.cuda()
-        self.plan = plan(shape, device, path=runner.path, precision=runner.precision)
+        self.plan = plan(shape, device, path=runner.option, precision=runner.precision)
 
         def guarded(name, axes, dtype, **contents):
-            dtype = DTYPES[dtypes[name]] if name in (dtypes or {}) else dtype
+            dtype = dtype_named(dtypes[name]) if name in (dtypes or {}) else dtype
             n_token_axes = len(shape.token_axes) if name in (*ROW_INPUTS, "out") else 0
             placement = (placements or {}).get(name, Placement())
             return Guarded(runner.memory, axes, dtype, placement, n_token_axes, **contents)
@@ -185,7 +187,7 @@ class Call:
 
     def launch(self, **replacements):
         arrays = {name: each.array for name, each in (self.inputs | self.outputs).items()} | replacements
-        settings = {"path": self.runner.path, "precision": self.runner.precision, "n_thread": self.n_thread}
+        settings = {"path": self.runner.option, "precision": self.runner.precision, "n_thread": self.n_thread}
         result = scan(**arrays, **settings, n_snapshot=self.problem.n_snapshot)
         assert result.plan.path == self.runner.path
         return self
@@ -202,13 +204,15 @@ class Call:
 
 
 class Runner:
-    def __init__(self, path, precision):
-        self.path, self.precision = path, precision
-        self.chunk = CHUNKS[path]
-        self.memory = CpuMemory() if path == "cpu" else CudaMemory()
+    def __init__(self, option, precision):
+        self.option, self.precision = option, precision
+        self.path = option.removesuffix("-mma")  # what a plan calls it
+        self.chunk = CHUNKS[self.path]
+        self.memory = CpuMemory() if self.path == "cpu" else CudaMemory()
+        self.tiled_d_states = FUSED_D_STATES[:-1] if (self.path, precision) == ("fused", "strict") else FUSED_D_STATES
 
     def covers(self, shape):
-        return self.path != "fused" or (shape.d_state in FUSED_D_STATES and shape.head_dim % 16 == 0)
+        return self.path != "fused" or (shape.d_state in self.tiled_d_states and shape.head_dim % 16 == 0)
 
     def run(self, problem, **settings):
         return Call(self, problem, **settings).launch().results()

@@ -1,5 +1,6 @@
 """One term of the chunked form at a time, then lengths and shapes. When a kernel breaks, read these failures first."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -43,10 +44,16 @@ def test_long(runner, n_token):
     runner.check(draw(small(n_token, n_head=2, n_group=1), replace(SLOW, A=(-0.05, -0.001))))
 
 
+def refused_unless_covered(runner, problem):
+    return contextlib.nullcontext() if runner.covers(problem.shape) else pytest.raises(UnsupportedError)
+
+
 @pytest.mark.parametrize("d_state", FUSED_D_STATES)
 @pytest.mark.parametrize("head_dim", [16, 32, 64, 80, 112, 128, 256])
 def test_tile_sizes(runner, head_dim, d_state):
-    runner.check(draw(small(150, head_dim=head_dim, d_state=d_state), SLOW))
+    problem = draw(small(150, head_dim=head_dim, d_state=d_state), SLOW)
+    with refused_unless_covered(runner, problem):
+        runner.check(problem)
 
 
 @pytest.mark.parametrize(
@@ -54,11 +61,8 @@ def test_tile_sizes(runner, head_dim, d_state):
 )
 def test_odd_sizes(runner, head_dim, d_state):
     problem = draw(small(150, n_head=6, head_dim=head_dim, d_state=d_state), Ranges(state=0.3))
-    if runner.covers(problem.shape):
+    with refused_unless_covered(runner, problem):
         runner.check(problem)
-    else:
-        with pytest.raises(UnsupportedError):
-            runner.run(problem)
 
 
 @pytest.mark.parametrize(("n_head", "n_group"), [(1, 1), (3, 3), (7, 1), (15, 5), (300, 2)])
@@ -78,7 +82,9 @@ def check_some_heads(runner, problem, heads):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_model(runner, model):
-    check_some_heads(runner, draw(Shape(*MODELS[model], n_token=200), SLOW), slice(-1, None, -7))
+    problem = draw(Shape(*MODELS[model], n_token=200), SLOW)
+    with refused_unless_covered(runner, problem):
+        check_some_heads(runner, problem, slice(-1, None, -7))
 
 
 @pytest.mark.parametrize(("model", "n_token"), [("nano-9b", 1100), ("mamba2-2.7b", 2048), ("mamba2-130m", 4100)])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scan_harness import DTYPES, Call, exact, small, usual
+from scan_harness import Call, exact, small, usual
 
 from ggml_ssd.ops import Shape
 from ggml_ssd.precision.problems import MODELS, ROW_INPUTS, VALUE_RANGES, Ranges, draw, inverse_softplus
@@ -137,7 +137,7 @@ def allocate_or_skip(runner, n_byte):
 def test_token_offsets_past_32_bits(runner, dtype, stride):
     """The first case passes 2^31 in bytes, the second in elements."""
     memory, n_token, problem = runner.memory, 130, draw(usual(130))
-    problem = replace(problem, **{name: getattr(problem, name).astype(DTYPES[dtype]) for name in ROW_INPUTS})
+    problem = replace(problem, **{name: getattr(problem, name).astype(dtype) for name in ROW_INPUTS})
     inputs, output = allocate_or_skip(runner, n_token * stride), allocate_or_skip(runner, n_token * stride)
 
     def spread(buffer, offset, values):
@@ -148,7 +148,7 @@ def test_token_offsets_past_32_bits(runner, dtype, stride):
     views = {name: spread(inputs, 4096 * index, getattr(problem, name)) for index, name in enumerate(ROW_INPUTS)}
     call = Call(runner, problem).launch(**views, out=spread(output, 0, np.full_like(problem.x, np.nan)))
     rows = [memory.read(output[token * stride :][: problem.x[0, 0].nbytes]) for token in range(n_token)]
-    y = np.stack(rows).view(DTYPES[dtype]).reshape(problem.x.shape)
+    y = np.stack(rows).view(dtype).reshape(problem.x.shape)
     runner.compare(Outputs(y, call.results().state), exact(problem), y_stored_as=dtype)
 
 

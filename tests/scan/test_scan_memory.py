@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from scan_harness import DTYPES, Placement, small, usual
+from scan_harness import Placement, dtype_named, small, usual
 
 from ggml_ssd.precision.problems import ROW_INPUTS, Ranges, draw
 
@@ -35,7 +35,7 @@ def test_unaligned_ragged_batch(runner):
 
 def stored_as(problem, dtypes):
     """The reference sees the inputs as they are after rounding."""
-    inputs = {name: getattr(problem, name).astype(DTYPES[dtypes[name]]) for name in ROW_INPUTS}
+    inputs = {name: getattr(problem, name).astype(dtype_named(dtypes[name])) for name in ROW_INPUTS}
     return replace(problem, **{name: values.astype("float32") for name, values in inputs.items()})
 
 

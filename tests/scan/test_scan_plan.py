@@ -45,6 +45,21 @@ def test_the_9b_is_fused_from_ampere_on(card):
     assert plan(nano(2048), CARDS[card]).path == "fused"
 
 
+def test_fused_mma_is_the_form_of_other_cards():
+    native, portable = (plan(nano(2048), H100, path=path) for path in ("fused", "fused-mma"))
+    assert (portable.path, portable.scratch_bytes) == ("fused", native.scratch_bytes)
+    assert "wgmma, TMA" in native.text
+    assert "mma.sync, cp.async" in portable.text
+    assert plan(nano(2048), CARDS["A100"], path="fused-mma") == plan(nano(2048), CARDS["A100"])
+
+
+def test_strict_takes_gemm_at_the_widest_state():
+    shape = Shape(*MODELS["falcon-h1-7b"], 512)
+    assert plan(shape, H100, precision="strict").path == "gemm"
+    with pytest.raises(UnsupportedError, match="strict"):
+        plan(shape, H100, path="fused", precision="strict")
+
+
 @pytest.mark.parametrize(("head_dim", "d_state"), [(24, 128), (64, 16), (80, 100), (64, 512)])
 def test_other_shapes_take_gemm(head_dim, d_state):
     shape = Shape(8, head_dim, 2, d_state, 512)
@@ -64,7 +79,7 @@ def test_scratch_of_the_9b_stays_under_55_mb(card, path, precision):
     assert 0 < sizes[largest] < 55e6, largest
 
 
-@pytest.mark.parametrize("path", ["auto", "fused", "gemm"])
+@pytest.mark.parametrize("path", ["auto", "fused", "fused-mma", "gemm"])
 @pytest.mark.parametrize("capability", [52, 61, 70])
 def test_cards_before_turing_are_refused(capability, path):
     with pytest.raises(UnsupportedError):
@@ -73,7 +88,7 @@ def test_cards_before_turing_are_refused(capability, path):
 
 def test_the_cpu_has_its_own_path():
     assert plan(nano(512), Device.cpu(4)).path == "cpu"
-    for device, path in ((Device.cpu(4), "fused"), (Device.cpu(4), "gemm"), (H100, "cpu")):
+    for device, path in (*((Device.cpu(4), path) for path in ("fused", "fused-mma", "gemm")), (H100, "cpu")):
         with pytest.raises(UnsupportedError):
             plan(nano(512), device, path=path)
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from scan_harness import FUSED_D_STATES, Placement, exact
+from scan_harness import Placement, exact
 
 from ggml_ssd.ops import Shape
 from ggml_ssd.precision.problems import ROW_INPUTS, Ranges, draw
 
 
-def random_case(seed, any_size):
+def random_case(seed, any_size, d_states):
     """The bounds are on a mean, so no case is so small that a few roundings would decide it."""
     rng = np.random.default_rng(seed)
 
@@ -19,7 +19,7 @@ def random_case(seed, any_size):
         return float(10 ** rng.uniform(low, high))
 
     n_group, n_seq = whole(1, 3), whole(1, 3)
-    tiled, odd = (16 * whole(1, 8), FUSED_D_STATES[whole(0, 3)]), (whole(12, 100), whole(12, 150))
+    tiled, odd = (16 * whole(1, 8), d_states[whole(0, 3) % len(d_states)]), (whole(12, 100), whole(12, 150))
     head_dim, d_state = odd if any_size and seed % 2 else tiled
     shape = Shape(n_group * whole(2, 3), head_dim, n_group, d_state, whole(65, 300), n_seq, max(1, whole(-3, 4)))
     rate, dt_low, x, B = magnitude(-3, 4), rng.uniform(-16, 2), magnitude(-7, 7), magnitude(-4, 4)
@@ -39,7 +39,7 @@ def random_case(seed, any_size):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_case(runner, seed):
-    problem, ranges, placements = random_case(seed, any_size=runner.path != "fused")
+    problem, ranges, placements = random_case(seed, runner.path != "fused", runner.tiled_d_states)
     A, dt = (f"[{low:.2g}, {high:.2g}]" for low, high in (ranges.A, ranges.dt))
     note = f" | {tuple(vars(problem.shape).values())} A {A} dt {dt} x {ranges.x:.0e} state {ranges.state:.0e}"
     runner.compare(runner.run(problem, placements=placements), exact(problem), note=note)

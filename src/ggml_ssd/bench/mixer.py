@@ -39,10 +39,8 @@ def _measure_mixer(mixer: Mixer, in_host: InHost, names: list[str], settings: Se
             if fault := mixer_mismatch(mixer, outputs, exact, limit):
                 cells[name] = Cell(detail=fault, failed=True)
             else:
-                cells[name] = Cell(
-                    nmse=max(nmse(outputs.out, exact.out), nmse(outputs.states, exact.states)), detail=detail
-                )
-                jobs[name] = job
+                worst = max(nmse(outputs.out, exact.out), nmse(outputs.states, exact.states))
+                cells[name], jobs[name] = Cell(nmse=worst, detail=detail), job
         return timed(cells, jobs, settings.n_sample)
 
 

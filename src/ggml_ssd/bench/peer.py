@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from ggml_ssd.bench import replay, timing
+from ggml_ssd.bench.settings import Sizes
 from ggml_ssd.bench.workload import PEER_LIMIT, Contender, Job, Workload
 from ggml_ssd.errors import UserError
 from ggml_ssd.ops import Shape
@@ -24,6 +25,7 @@ DTYPES = {"triton-f32": "float32", "triton-bf16": "bfloat16"}
 
 # Triton tunes a kernel on its first call and keeps the result for every length, so that call has a usual length.
 _TUNING_TOKENS = 2048
+_TUNING_MS = {"warmup": 5, "rep": 20}  # for each candidate, which is still dozens of runs
 
 
 @functools.cache
@@ -39,6 +41,19 @@ def _kernel() -> Any:
         raise UserError(f"mamba_ssm's Triton kernels do not load: {error}") from None
 
 
+@functools.cache
+def _tuners() -> list[Any]:
+    """The kernels of the forward pass, set to spend less time on each candidate."""
+    _kernel()
+    triton = importlib.import_module("triton")
+    modules = [module for name, module in sys.modules.items() if name.startswith("mamba_ssm.ops.triton.ssd_")]
+    members = [member for module in modules for name, member in vars(module).items() if name.endswith("_fwd_kernel")]
+    tuners = [member for member in members if isinstance(member, triton.runtime.Autotuner)]
+    for tuner in tuners:
+        tuner.do_bench = functools.partial(triton.testing.do_bench, **_TUNING_MS)
+    return tuners
+
+
 def _upload(problem: Problem, column: str) -> dict[str, Array]:
     framework = Torch(0)
     arrays = problem.arguments(framework.upload)
@@ -52,22 +67,31 @@ def _call(arrays: dict[str, Array], chunk: int) -> Any:
 
 
 @functools.cache
-def _tune(sizes: tuple[int, int, int, int], column: str, chunk: int) -> None:
+def _tune(sizes: Sizes, column: str, chunk: int) -> None:
     _call(_upload(draw(Shape(*sizes, _TUNING_TOKENS)), column), chunk)
+
+
+def _compile_share(tasks: Sequence[tuple[Sizes, str, int]], worker: int, n_worker: int) -> None:
+    """Most shapes and chunk sizes run the same binaries, so the workers divide each kernel's candidates."""
+    for tuner in _tuners():
+        tuner.configs = tuner.configs[worker % len(tuner.configs) :: n_worker]
+    for task in tasks:
+        with contextlib.suppress(Exception):  # one that matters comes again in the parent, which reports it
+            _tune(*task)
 
 
 class Peer:
     def __init__(self, chunks: Sequence[int]) -> None:
-        _kernel()
+        _tuners()
         self._framework, self._chunks = Torch(0), chunks
 
-    def compile(self, shapes: Sequence[tuple[int, int, int, int]], columns: Sequence[str]) -> None:
+    def compile(self, shapes: Sequence[Sizes], columns: Sequence[str]) -> None:
         """Fills Triton's disk cache from several processes. They disturb each other, so their tuning is not kept."""
         tasks = list(itertools.product(shapes, columns, self._chunks))
-        n_worker = min(len(tasks), len(os.sched_getaffinity(0)))
+        n_worker = min(max((len(tuner.configs) for tuner in _tuners()), default=1), len(os.sched_getaffinity(0)))
         with ProcessPoolExecutor(n_worker, multiprocessing.get_context("spawn")) as pool:
-            for task in tasks:
-                pool.submit(_tune, *task)  # a failure comes again in this process, which reports it
+            for worker in range(n_worker):
+                pool.submit(_compile_share, tasks, worker, n_worker)
 
     @contextlib.contextmanager
     def open(self, workload: Workload) -> Iterator[Callable[[str], Contender]]:

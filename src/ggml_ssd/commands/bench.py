@@ -6,7 +6,7 @@ columns:
   fused, gemm, strict      ours through the C API, replayed from a CUDA graph (needs CuPy or PyTorch)
   fused-mma, gemm-strict   the same; only on request
   cpu                      ours through the C API, on CPU threads
-  triton-f32, triton-bf16  mamba_ssm's kernels (the extra ggml-ssd[triton]); tuning them takes minutes
+  triton-f32, triton-bf16  mamba_ssm's kernels (the extra ggml-ssd[triton]); they are compiled and tuned first
   floor                    the F32 bytes that must be moved, at the device's measured copy rate
 
 Each is checked against float64 before it is timed, and a failure makes the exit status 1.

@@ -63,18 +63,17 @@ def _perplexity(host: Host, arguments: Sequence[object], run: Run, saved: Path) 
     )
     if short := re.search(r"need at least (\d+) tokens.*?only (\d+) tokens", tool.stderr, re.DOTALL):
         raise UserError(f"the text has {short[2]} tokens and needs {short[1]}: give a longer one, or a smaller -c")
-    estimates = re.findall(r"\[\d+\](-?nan|inf|[\d.]+),", tool.stdout)  # the running one, after each chunk
-    if tool.returncode or not estimates:
+    if tool.returncode or not saved.exists():
         raise UserError(f"llama-perplexity failed: {failure_cause(tool.stderr, tool.returncode)}")
+    perplexity = predictions.perplexity(saved)
     if not run.precision:
-        return float(estimates[-1]), {}
+        return perplexity, {}
     stats = library.read_stats(stats_file) or {"paths": {}, "declined": {}}
-    paths = {path: count for path, count in stats["paths"].get("scan", {}).items() if count}
-    if not paths:
+    if not (paths := library.paths_taken(stats)):
         reasons = re.findall(r"^ggml-ssd: (.*)", tool.stderr, re.MULTILINE) or stats["declined"].get("scan")
         cause = "; ".join(reasons or ["the model has no Mamba-2 layer, or `ggml-ssd doctor` can say why"])
         raise UserError(f"the backend took no scan, so there is nothing to compare: {cause}")
-    return float(estimates[-1]), paths
+    return perplexity, paths
 
 
 def measure(host: Host, arguments: Sequence[object], planned: Sequence[Run]) -> Iterator[Result]:

@@ -26,8 +26,11 @@ class Agreement:
     same_top: float  # percent
 
 
-def _open(path: Path) -> NDArray[Any]:
-    """One record a prediction. A level counts steps up from the floor, and 0 stands for anything at or below it."""
+def _open(path: Path) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """One record a prediction, and the tokens that came.
+
+    A level counts steps up from the floor, and 0 stands for anything at or below it.
+    """
     with path.open("rb") as file:
         magic, n_ctx, n_vocab, n_chunk = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
     if magic != b"_logits_" or min(n_ctx - 2, n_vocab, n_chunk) < 1:
@@ -36,7 +39,16 @@ def _open(path: Path) -> NDArray[Any]:
     offset, count = _HEADER.size + 4 * n_ctx * n_chunk, n_chunk * (n_ctx - 1 - n_ctx // 2)
     if (size := path.stat().st_size) != (expected := offset + count * record.itemsize):
         raise UserError(f"{path} has {size} bytes, not {expected}: if that disk is full, set TMPDIR to another")
-    return np.memmap(path, record, "r", offset, count)
+    tokens = np.fromfile(path, "<i4", n_ctx * n_chunk, offset=_HEADER.size).reshape(n_chunk, n_ctx)
+    return np.memmap(path, record, "r", offset, count), tokens[:, n_ctx // 2 + 1 :].ravel()
+
+
+def perplexity(path: Path) -> float:
+    """The tool also logs it, but to four decimals, and from a thread that may not get to run before the exit."""
+    records, tokens = _open(path)
+    levels = records["levels"][np.arange(len(tokens)), tokens]
+    with np.errstate(all="ignore"):
+        return float(np.exp(-np.mean(records["floor"] + levels * records["step"].astype(np.float64))))
 
 
 def _log_softmax(records: NDArray[Any], support: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -46,7 +58,7 @@ def _log_softmax(records: NDArray[Any], support: NDArray[np.bool_]) -> NDArray[n
 
 def compare(reference_file: Path, other_file: Path) -> Agreement:
     """KL(reference || other) at each position, over the tokens whose probability the reference's file resolves."""
-    reference, other = _open(reference_file), _open(other_file)
+    (reference, _), (other, _) = _open(reference_file), _open(other_file)
     if (reference.shape, reference.dtype) != (other.shape, other.dtype):
         raise UserError("two runs of llama-perplexity saved different numbers of predictions")
     divergences, n_same = [], 0
