@@ -38,9 +38,9 @@ enter_venv() {
 install_package() {
     local name=$1 extras=$2
     shift 2
-    say "building and installing ggml-ssd"
-    mkdir -p "$root/build"
     local log=$root/build/$name.log
+    say "building and installing ggml-ssd, which takes minutes the first time; the log is $log"
+    mkdir -p "$root/build"
     if ! CMAKE_ARGS="$* ${CMAKE_ARGS:-}" python -m pip install --verbose --no-build-isolation \
         --config-settings "build-dir=$root/build/$name" "${root}[$extras]" >"$log" 2>&1; then
         tail -n 60 "$log" >&2

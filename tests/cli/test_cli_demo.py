@@ -10,7 +10,7 @@ from ggml_ssd.hosts import cache
 
 @pytest.mark.parametrize("conda_host", [cache.CONDA_BUILD], indirect=True)
 def test_demo_with_the_quick_starts_host(cli, conda_host):
-    report = json.loads(cli("demo", "--host", conda_host.bin_dir, "--json").stdout)
+    report = json.loads(cli("demo", "--host", conda_host.bin_dir, "--json", CUDA_VISIBLE_DEVICES="").stdout)
     assert list(report["paths"]) == ["cpu"]
     assert report["mixers"] == report["paths"]
     assert all(speed["mean"] > 0 for speed in report["speed"].values())

@@ -44,7 +44,7 @@ def test_real_sweep_on_the_gpu(cli, host):
 
 
 def test_real_sweep_with_an_older_host(cli, conda_host):
-    _check_real_sweep(cli, conda_host, "cpu")
+    _check_real_sweep(cli, conda_host, "cpu", CUDA_VISIBLE_DEVICES="")
 
 
 def test_real_lack_of_memory_is_recorded(cli, host):
