@@ -44,7 +44,8 @@ void check_pointer(const char * name, const void * pointer, int alignment, bool 
 }
 
 void check_tensors(const ScanProblem & p) {
-    const std::pair<const char *, const ggml_ssd_rows &> all[] = {{"x", p.x}, {"dt", p.dt}, {"B", p.B}, {"C", p.C}, {"y", p.y}};
+    const std::pair<const char *, const ggml_ssd_rows &> all[] = {
+        {"x", p.x}, {"dt", p.dt}, {"B", p.B}, {"C", p.C}, {"y", p.y}};
     for (const auto & [name, rows] : all) {
         if (rows.type < GGML_SSD_F32 || rows.type > GGML_SSD_BF16) {
             throw Error(GGML_SSD_INVALID, format("%s: its type, %d, is no ggml_ssd_type", name, rows.type));
@@ -72,8 +73,8 @@ ggml_ssd_scan_options or_defaults(const ggml_ssd_scan_options * options) {
 void check_scratch(const void * scratch, int64_t bytes, const ScanPlan & plan) {
     check_pointer("scratch", scratch, 1, true);
     if (bytes < plan.scratch_bytes) {
-        throw Error(GGML_SSD_INVALID, format("scratch: it has %lld bytes, and the plan needs %lld", (long long) bytes,
-                                             (long long) plan.scratch_bytes));
+        throw Error(GGML_SSD_INVALID, format("scratch: it has %lld bytes, and the plan needs %lld", (long long)bytes,
+                                             (long long)plan.scratch_bytes));
     }
 }
 
@@ -127,8 +128,8 @@ ggml_ssd_status ggml_ssd_scan_cuda(const ggml_ssd_scan_params * params, const gg
     });
 }
 
-ggml_ssd_status ggml_ssd_scan_cpu(const ggml_ssd_scan_params * params, void * scratch, int64_t scratch_bytes, int thread,
-                                  int n_thread) {
+ggml_ssd_status ggml_ssd_scan_cpu(const ggml_ssd_scan_params * params, void * scratch, int64_t scratch_bytes,
+                                  int thread, int n_thread) {
     return guarded([&] {
         const ScanProblem problem = problem_of(params);
         if (thread < 0 || thread >= n_thread) {

@@ -30,8 +30,9 @@ struct Sequence {
 
     SSD_ANYWHERE Chunk chunk(int c) const {
         const int snapshot = c >= n_body_chunk - 1 ? n_chunk - 1 - c : -1;
-        return c < n_body_chunk ? Chunk{c * chunk_length, lesser(chunk_length, n_body_token - c * chunk_length), snapshot}
-                                : Chunk{n_body_token + c - n_body_chunk, 1, snapshot};
+        return c < n_body_chunk
+                   ? Chunk{c * chunk_length, lesser(chunk_length, n_body_token - c * chunk_length), snapshot}
+                   : Chunk{n_body_token + c - n_body_chunk, 1, snapshot};
     }
 
     // In elements, from rows.data.

@@ -9,7 +9,8 @@ namespace ssd {
 
 SSD_ANYWHERE void stage_history(const ScanProblem & p, int seq, int channel, float * staged) {
     for (int i = 0; i < CONV_HISTORY; ++i) {
-        staged[(int64_t(seq) * p.n_channel() + channel) * CONV_HISTORY + i] = p.conv.before_start(seq, i - CONV_HISTORY, channel);
+        staged[(int64_t(seq) * p.n_channel() + channel) * CONV_HISTORY + i] =
+            p.conv.before_start(seq, i - CONV_HISTORY, channel);
     }
     const HistoryStore & store = p.next_history;
     const float * column = static_cast<const float *>(p.x.data) + seq * p.x.stride_seq + channel;

@@ -42,12 +42,13 @@ struct ScanProblem : ggml_ssd_scan_params {
         n_snapshot = greater(n_snapshot, 1);
     }
 
-    // A mixer sets all of these. Its rows and states are F32, all but dt are plain, and each token's x, B and C are adjacent.
+    // A mixer sets all of these. Its rows and states are F32, all but dt are plain, and each token's x, B and C are
+    // adjacent.
     Convolution conv{}; // over the channels of x, B and C
     HistoryStore next_history{};
     const float * dt_bias = nullptr; // [n_head], added to dt
     const float * D = nullptr;       // [n_head]
-    ggml_ssd_rows z{};               // y becomes (y + D x) silu(z)
+    ggml_ssd_rows z{};               // with the strides of x; y becomes (y + D x) silu(z)
     int64_t stride_snapshot = 0;     // of state_out; 0 where it is contiguous
 
     SSD_ANYWHERE bool is_mixer() const { return conv.weights != nullptr; }

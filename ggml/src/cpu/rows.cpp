@@ -30,7 +30,9 @@ uint16_t to_half(float value) {
 }
 
 float from_bfloat(uint16_t b) { return bit_cast<float>(uint32_t(b) << 16); }
-uint16_t to_bfloat(float value) { return std::isnan(value) ? 0x7fc0 : uint16_t(round_off(bit_cast<uint32_t>(value), 16)); }
+uint16_t to_bfloat(float value) {
+    return std::isnan(value) ? 0x7fc0 : uint16_t(round_off(bit_cast<uint32_t>(value), 16));
+}
 
 SSD_VECTORISED void convolve_row(const ggml_ssd_rows & rows, const Convolution & conv, const Sequence & seq, int token,
                                  int column, int n_column, float * __restrict out) {
@@ -48,7 +50,8 @@ SSD_VECTORISED void convolve_row(const ggml_ssd_rows & rows, const Convolution &
     for (int i = 0; i < n_column; ++i) {
         float sum = conv.bias[column + i];
         for (int back = CONV_HISTORY; back >= 0; --back) {
-            const float value = back > token ? conv.before_start(seq.index, token - back, column + i) : last[i - back * step];
+            const float value =
+                back > token ? conv.before_start(seq.index, token - back, column + i) : last[i - back * step];
             sum += weights[i * CONV_WIDTH + CONV_HISTORY - back] * value;
         }
         out[i] = silu(sum);

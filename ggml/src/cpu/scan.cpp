@@ -101,7 +101,7 @@ template <int WIDTH, int MAX_VECTORS> class Worker {
 
     void advance_head(const Sequence & seq, const Chunk & chunk, int head, float * S) {
         const int N = layout.d_state, P = layout.head_dim, n = chunk.n_token;
-        float * const x = at(layout.x), * const u = at(layout.u), * const y = at(layout.y);
+        float *const x = at(layout.x), *const u = at(layout.u), *const y = at(layout.y);
         float * const masked = at(layout.masked);
         const float * const gram = at(layout.gram);
 
@@ -130,7 +130,8 @@ template <int WIDTH, int MAX_VECTORS> class Worker {
         product({y, from_start, 1, masked, CHUNK, 1, u, n, P, n, true});
         if (p.is_mixer()) {
             for (int t = 0; t < n; ++t) {
-                const float * z = static_cast<const float *>(p.z.data) + seq.offset(p.z, chunk.start + t) + head * p.head_dim;
+                const float * z =
+                    static_cast<const float *>(p.z.data) + seq.offset(p.z, chunk.start + t) + head * p.head_dim;
                 for (int i = 0; i < p.head_dim; ++i) {
                     y[t * P + i] = (y[t * P + i] + p.D[head] * x[t * P + i]) * silu(z[i]);
                 }

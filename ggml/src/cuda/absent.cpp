@@ -22,7 +22,11 @@ std::unique_ptr<Queue> Queue::on_current_device() { refuse(); }
 std::string problem() { return CAUSE; }
 
 std::string describe() {
-    return json::object({{"toolkit", "null"}, {"architectures", "[]"}, {"driver", "null"}, {"problem", json::string(CAUSE)}, {"gpus", "[]"}});
+    return json::object({{"toolkit", "null"},
+                         {"architectures", "[]"},
+                         {"driver", "null"},
+                         {"problem", json::string(CAUSE)},
+                         {"gpus", "[]"}});
 }
 
 } // namespace ssd::cuda

@@ -17,10 +17,10 @@ struct Functions {
     int (*create)(void ** handle);
     int (*set_stream)(void * handle, cudaStream_t);
     int (*set_workspace)(void * handle, void * workspace, size_t bytes);
-    int (*gemm)(void * handle, int transpose_a, int transpose_b, int m, int n, int k, const void * alpha, const void * a,
-                cudaDataType, int lda, long long stride_a, const void * b, cudaDataType, int ldb, long long stride_b,
-                const void * beta, void * c, cudaDataType, int ldc, long long stride_c, int n_batch, int compute_type,
-                int algorithm);
+    int (*gemm)(void * handle, int transpose_a, int transpose_b, int m, int n, int k, const void * alpha,
+                const void * a, cudaDataType, int lda, long long stride_a, const void * b, cudaDataType, int ldb,
+                long long stride_b, const void * beta, void * c, cudaDataType, int ldc, long long stride_c, int n_batch,
+                int compute_type, int algorithm);
 };
 
 Functions load() {
@@ -31,8 +31,10 @@ Functions load() {
     }
     Functions f{};
     if (!libraries.bind(f.create, "cublasCreate_v2") || !libraries.bind(f.set_stream, "cublasSetStream_v2") ||
-        !libraries.bind(f.set_workspace, "cublasSetWorkspace_v2") || !libraries.bind(f.gemm, "cublasGemmStridedBatchedEx")) {
-        throw Error(GGML_SSD_UNAVAILABLE, "the gemm path needs cuBLAS, and no libcublas.so.12 or .13 is on the library path");
+        !libraries.bind(f.set_workspace, "cublasSetWorkspace_v2") ||
+        !libraries.bind(f.gemm, "cublasGemmStridedBatchedEx")) {
+        throw Error(GGML_SSD_UNAVAILABLE,
+                    "the gemm path needs cuBLAS, and no libcublas.so.12 or .13 is on the library path");
     }
     return f;
 }

@@ -18,7 +18,10 @@ SSD_DEVICE float softplus(float x) {
     const float e = expf(-fabsf(x));
     const float s = e * ptx::reciprocal(2 + e), s2 = s * s;
     float series = 2.0f / 15;
-    SSD_UNROLL for (int n = 13; n > 0; n -= 2) { series = fmaf(series, s2, 2.0f / n); }
+    SSD_UNROLL
+    for (int n = 13; n > 0; n -= 2) {
+        series = fmaf(series, s2, 2.0f / n);
+    }
     return fmaf(s, series, fmaxf(x, 0));
 }
 
@@ -38,8 +41,10 @@ template <int CHUNK> struct Decays {
 
     SSD_DEVICE static Steps load(const ScanProblem & p, const Sequence & seq, const Chunk & chunk, int head) {
         Steps steps;
-        SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) {
-            steps.dt[i] = token(i) < chunk.n_token ? load_value(p.dt, seq.offset(p.dt, chunk.start + token(i)) + head) : 0;
+        SSD_UNROLL
+        for (int i = 0; i < PER_LANE; ++i) {
+            steps.dt[i] =
+                token(i) < chunk.n_token ? load_value(p.dt, seq.offset(p.dt, chunk.start + token(i)) + head) : 0;
         }
         return steps;
     }
@@ -47,7 +52,8 @@ template <int CHUNK> struct Decays {
     SSD_DEVICE Decays(const Steps & steps, int n_token, float A, float dt_bias) {
         constexpr float ROUNDER = 0x1.8p14f; // its last place is 2^-9
         float coarse_sum = 0, fine_sum = 0;
-        SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < PER_LANE; ++i) {
             const float dt = steps.dt[i] + dt_bias;
             const float step = softplus(dt);
             d[i] = token(i) < n_token ? step : 0;
@@ -72,12 +78,16 @@ template <int CHUNK> struct Decays {
 
   private:
     SSD_DEVICE static float add_earlier_lanes(float (&sums)[PER_LANE], float own) {
-        SSD_UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+        SSD_UNROLL
+        for (int distance = 1; distance < WARP; distance *= 2) {
             const float earlier = __shfl_up_sync(ALL_LANES, own, distance);
             own += lane() >= distance ? earlier : 0;
         }
         const float earlier = __shfl_up_sync(ALL_LANES, own, 1);
-        SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) { sums[i] += lane() > 0 ? earlier : 0; }
+        SSD_UNROLL
+        for (int i = 0; i < PER_LANE; ++i) {
+            sums[i] += lane() > 0 ? earlier : 0;
+        }
         return __shfl_sync(ALL_LANES, sums[PER_LANE - 1], WARP - 1);
     }
 };
@@ -87,20 +97,21 @@ template <int CHUNK> struct alignas(16) LogDecays {
     float coarse[CHUNK], fine[CHUNK];
 
     SSD_DEVICE void set(const Decays<CHUNK> & decays) {
-        SSD_UNROLL for (int i = 0; i < decays.PER_LANE; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < decays.PER_LANE; ++i) {
             coarse[decays.token(i)] = decays.coarse[i];
             fine[decays.token(i)] = decays.fine[i];
         }
     }
 
     // gram[t][s] exp2(L_t - L_s) where s <= t, and zero elsewhere.
-    template <bool MAY_BE_DIAGONAL = true> SSD_DEVICE Tile mask(const Tile & gram, CausalTile where) const {
+    SSD_DEVICE Tile mask(const Tile & gram, CausalTile where, bool may_be_diagonal = true) const {
         const int s = where.source * TILE + lane_column();
         const Quad coarse_s = Quad::at(coarse + s), fine_s = Quad::at(fine + s);
         return make_tile([&](int r, int j) {
             const int t = where.target * TILE + token_of_row(r);
             const float decay = ptx::exp2((coarse[t] - coarse_s[j]) + (fine[t] - fine_s[j]));
-            return !MAY_BE_DIAGONAL || s + j <= t ? gram(r, j) * decay : 0.0f;
+            return !may_be_diagonal || s + j <= t ? gram(r, j) * decay : 0.0f;
         });
     }
 };
@@ -117,7 +128,8 @@ template <int CHUNK> struct alignas(16) TokenFactors {
     // The scales are those of this lane's tokens.
     SSD_DEVICE void set(const Decays<CHUNK> & decays, const float * B_scales, const float * C_scales) {
         const float whole = decays.whole();
-        SSD_UNROLL for (int i = 0; i < decays.PER_LANE; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < decays.PER_LANE; ++i) {
             const int t = decays.token(i);
             u[t] = decays.d[i] * B_scales[i];
             v[t] = decays.d[i] * B_scales[i] * decays.to_end(i);
@@ -130,8 +142,9 @@ template <int CHUNK> struct alignas(16) TokenFactors {
     SSD_DEVICE Tile output(int i, const Tile & carried, const float (&carried_unit)[2], const Tile & within,
                            const float (&within_unit)[2]) const {
         const Quad decay = Quad::at(from_start + i * TILE + lane_column());
-        const Tile sum = make_tile(
-            [&](int r, int j) { return fmaf(carried(r, j) * carried_unit[r], decay[j], within(r, j) * within_unit[r]); });
+        const Tile sum = make_tile([&](int r, int j) {
+            return fmaf(carried(r, j) * carried_unit[r], decay[j], within(r, j) * within_unit[r]);
+        });
         return scale_columns(sum, y + i * TILE);
     }
 };

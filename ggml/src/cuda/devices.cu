@@ -43,7 +43,8 @@ int attribute(cudaDeviceAttr which, int ordinal) {
 }
 
 int compute_capability(int ordinal) {
-    return 10 * attribute(cudaDevAttrComputeCapabilityMajor, ordinal) + attribute(cudaDevAttrComputeCapabilityMinor, ordinal);
+    return 10 * attribute(cudaDevAttrComputeCapabilityMajor, ordinal) +
+           attribute(cudaDevAttrComputeCapabilityMinor, ordinal);
 }
 
 ggml_ssd_device read_facts(int ordinal) {
@@ -80,7 +81,8 @@ void allow_shared_memory(const void * kernel) {
     check(cudaGetDevice(&ordinal), "finding the device");
     const std::lock_guard lock(mutex);
     if (!allowed.count({ordinal, kernel})) {
-        check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(device_facts(ordinal).shared_bytes)),
+        check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   int(device_facts(ordinal).shared_bytes)),
               "asking for shared memory");
         allowed.insert({ordinal, kernel});
     }

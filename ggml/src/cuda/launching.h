@@ -57,7 +57,8 @@ struct Grid {
         cudaLaunchAttribute early_start{};
         early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
         early_start.val.programmaticStreamSerializationAllowed = 1;
-        const cudaLaunchConfig_t config{blocks, dim3(n_thread), size_t(shared_bytes), stream, &early_start, overlap ? 1u : 0u};
+        const cudaLaunchConfig_t config{blocks, dim3(n_thread), size_t(shared_bytes),
+                                        stream, &early_start,   overlap ? 1u : 0u};
         check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
     }
 };

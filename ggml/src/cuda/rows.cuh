@@ -20,9 +20,15 @@ SSD_DEVICE float load_value(const ggml_ssd_rows & rows, int64_t offset) {
 SSD_DEVICE Quad load_values(const ggml_ssd_rows & rows, int64_t offset) {
     Quad values;
     if (rows.type == GGML_SSD_F32) {
-        SSD_UNROLL for (int j = 0; j < 4; ++j) { values.v[j] = static_cast<const float *>(rows.data)[offset + j]; }
+        SSD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+            values.v[j] = static_cast<const float *>(rows.data)[offset + j];
+        }
     } else {
-        SSD_UNROLL for (int j = 0; j < 4; ++j) { values.v[j] = widen(static_cast<const uint16_t *>(rows.data)[offset + j], rows.type); }
+        SSD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+            values.v[j] = widen(static_cast<const uint16_t *>(rows.data)[offset + j], rows.type);
+        }
     }
     return values;
 }

@@ -58,13 +58,19 @@ SSD_DEVICE float next_bound(float bound, float decay, float sum_of_v) {
 template <int TERMS, int N>
 SSD_DEVICE void round_rows(Fragment<TERMS> (&out)[N], const Tile (&tiles)[N], const Scale (&scale)[2], float range) {
     const float factor[2] = {scale[0].inverse() * range, scale[1].inverse() * range};
-    SSD_UNROLL for (int i = 0; i < N; ++i) { out[i] = Fragment<TERMS>(scale_rows(tiles[i], factor)); }
+    SSD_UNROLL
+    for (int i = 0; i < N; ++i) {
+        out[i] = Fragment<TERMS>(scale_rows(tiles[i], factor));
+    }
 }
 
 // The same, with scales from the rows' largest magnitudes.
 template <int TERMS, int N>
 SSD_DEVICE void scale_and_round(Fragment<TERMS> (&out)[N], const Tile (&tiles)[N], Scale (&scale)[2], float range) {
-    SSD_UNROLL for (int r = 0; r < 2; ++r) { scale[r] = Scale(max_magnitude(tiles, r)); }
+    SSD_UNROLL
+    for (int r = 0; r < 2; ++r) {
+        scale[r] = Scale(max_magnitude(tiles, r));
+    }
     round_rows(out, tiles, scale, range);
 }
 

@@ -57,14 +57,20 @@ struct Tile {
     SSD_DEVICE Quad row(int r) const { return {{(*this)(r, 0), (*this)(r, 1), (*this)(r, 2), (*this)(r, 3)}}; }
 
     SSD_DEVICE void set_row(int r, const Quad & values) {
-        SSD_UNROLL for (int j = 0; j < 4; ++j) { (*this)(r, j) = values[j]; }
+        SSD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+            (*this)(r, j) = values[j];
+        }
     }
 };
 
 // The tile of f(r, j), for this lane's rows r and columns j.
 template <class F> SSD_DEVICE Tile make_tile(F f) {
     Tile tile;
-    SSD_UNROLL for (int i = 0; i < 8; ++i) { tile(i / 4, i % 4) = f(i / 4, i % 4); }
+    SSD_UNROLL
+    for (int i = 0; i < 8; ++i) {
+        tile(i / 4, i % 4) = f(i / 4, i % 4);
+    }
     return tile;
 }
 
@@ -80,13 +86,19 @@ SSD_DEVICE Tile scale_columns(const Tile & tile, const float * factors) {
 // Over row r of tiles that lie side by side.
 template <int N> SSD_DEVICE float max_magnitude(const Tile (&tiles)[N], int r) {
     float most[4] = {};
-    SSD_UNROLL for (int i = 0; i < 4 * N; ++i) { most[i % 4] = fmaxf(most[i % 4], fabsf(tiles[i / 4](r, i % 4))); }
+    SSD_UNROLL
+    for (int i = 0; i < 4 * N; ++i) {
+        most[i % 4] = fmaxf(most[i % 4], fabsf(tiles[i / 4](r, i % 4)));
+    }
     return row_max(fmaxf(fmaxf(most[0], most[1]), fmaxf(most[2], most[3])));
 }
 
 template <int N> SSD_DEVICE float sum_of_magnitudes(const Tile (&tiles)[N], int r) {
     float sum[4] = {};
-    SSD_UNROLL for (int i = 0; i < 4 * N; ++i) { sum[i % 4] += fabsf(tiles[i / 4](r, i % 4)); }
+    SSD_UNROLL
+    for (int i = 0; i < 4 * N; ++i) {
+        sum[i % 4] += fabsf(tiles[i / 4](r, i % 4));
+    }
     return row_sum((sum[0] + sum[1]) + (sum[2] + sum[3]));
 }
 
@@ -97,9 +109,11 @@ template <int TERMS> struct Fragment {
     Fragment() = default;
 
     SSD_DEVICE explicit Fragment(const Tile & tile) {
-        SSD_UNROLL for (int w = 0; w < 4; ++w) {
+        SSD_UNROLL
+        for (int w = 0; w < 4; ++w) {
             float2 rest = {tile.v[2 * w], tile.v[2 * w + 1]};
-            SSD_UNROLL for (int term = 0; term < TERMS; ++term) {
+            SSD_UNROLL
+            for (int term = 0; term < TERMS; ++term) {
                 const __half2 rounded = __float22half2_rn(rest);
                 memcpy(&word[term][w], &rounded, sizeof rounded);
                 rest = {rest.x - __low2float(rounded), rest.y - __high2float(rounded)};
@@ -110,14 +124,16 @@ template <int TERMS> struct Fragment {
     // A right-hand operand lies in memory as four 8 x 8 matrices of 128 bytes, ordered by half of n, then half of k.
     // Each has a row for each n. Its terms lie `term_bytes` apart. Here the tile's rows are n.
     SSD_DEVICE void store_operand(char * to, int term_bytes) const {
-        SSD_UNROLL for (int i = 0; i < 4 * TERMS; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < 4 * TERMS; ++i) {
             slot(to + i / 4 * term_bytes, i % 4) = word[i / 4][i % 2 * 2 + i % 4 / 2];
         }
     }
 
     // Here they are k.
     SSD_DEVICE void store_operand_transposed(char * to, int term_bytes) const {
-        SSD_UNROLL for (int i = 0; i < 4 * TERMS; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < 4 * TERMS; ++i) {
             slot(to + i / 4 * term_bytes, i % 4) = ptx::transpose_matrix(word[i / 4][i % 4]);
         }
     }
@@ -130,10 +146,12 @@ template <int TERMS> struct Fragment {
 
 // sum += a b, for the operand b at a shared address. The product of two low terms is left out.
 template <int TERMS> SSD_DEVICE void multiply_add(Tile & sum, const Fragment<TERMS> & a, uint32_t b, int term_bytes) {
-    SSD_UNROLL for (int b_term = TERMS - 1; b_term >= 0; --b_term) {
+    SSD_UNROLL
+    for (int b_term = TERMS - 1; b_term >= 0; --b_term) {
         uint32_t m[4];
         ptx::load_matrices(m, b + b_term * term_bytes + lane() * 16);
-        SSD_UNROLL for (int a_term = TERMS - 1 - b_term; a_term >= 0; --a_term) {
+        SSD_UNROLL
+        for (int a_term = TERMS - 1 - b_term; a_term >= 0; --a_term) {
             ptx::mma(sum.v, a.word[a_term], m[0], m[1]);
             ptx::mma(sum.v + 4, a.word[a_term], m[2], m[3]);
         }
@@ -151,7 +169,10 @@ struct CausalTile {
 
 template <int N> SSD_DEVICE CausalTile causal_tile(int index) {
     int source = 0;
-    SSD_UNROLL for (int s = 1; s < N; ++s) { source += index >= causal_index<N>(s, s); }
+    SSD_UNROLL
+    for (int s = 1; s < N; ++s) {
+        source += index >= causal_index<N>(s, s);
+    }
     return {source, index - causal_index<N>(source, 0)};
 }
 

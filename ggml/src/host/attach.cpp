@@ -82,7 +82,8 @@ std::string describe() {
     const std::lock_guard lock(a.mutex);
     std::vector<std::string> devices;
     for (const auto & [name, family] : a.devices) {
-        devices.push_back(json::object({{"name", json::string(name)}, {"problem", json::string_or_null(device_problem(family))}}));
+        devices.push_back(
+            json::object({{"name", json::string(name)}, {"problem", json::string_or_null(device_problem(family))}}));
     }
     return json::object({{"attached", json::boolean(a.attached)},
                          {"problem", json::string_or_null(a.problem)},

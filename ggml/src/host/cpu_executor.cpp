@@ -50,7 +50,8 @@ class CpuExecutor : public Executor {
         for (const Stretch & stretch : stretches) {
             nodes.insert(nodes.end(), stretch.nodes.begin(), stretch.nodes.end());
             if (stretch.step) {
-                StandIn & stand_in = stand_ins.emplace_back(StandIn{*graph.nodes[stretch.step->position], *stretch.step, *this});
+                StandIn & stand_in =
+                    stand_ins.emplace_back(StandIn{*graph.nodes[stretch.step->position], *stretch.step, *this});
                 const CustomOp op{run_share, -1, &stand_in};
                 stand_in.node.op = stock.abi.words.custom;
                 std::memcpy(stand_in.node.op_params, &op, sizeof op);

@@ -29,7 +29,8 @@ std::vector<rules::Take> Executor::choose(const rules::Nodes & nodes) {
     return {};
 }
 
-std::vector<Executor::Stretch> Executor::cut(const Graph & graph, const rules::Nodes & nodes, const std::vector<rules::Take> & takes) {
+std::vector<Executor::Stretch> Executor::cut(const Graph & graph, const rules::Nodes & nodes,
+                                             const std::vector<rules::Take> & takes) {
     std::vector<bool> taken(graph.n_node);
     std::vector<const rules::Step *> steps;
     for (const rules::Take & take : takes) {

@@ -41,7 +41,8 @@ class Executor : public rules::Target {
 
   private:
     std::vector<rules::Take> choose(const rules::Nodes & nodes);
-    static std::vector<Stretch> cut(const Graph & graph, const rules::Nodes & nodes, const std::vector<rules::Take> & takes);
+    static std::vector<Stretch> cut(const Graph & graph, const rules::Nodes & nodes,
+                                    const std::vector<rules::Take> & takes);
 };
 
 } // namespace ssd::host

@@ -57,7 +57,8 @@ void check_tensors(const Functions & ggml, Context context, const Sample & sampl
 
     const CustomOp given{[](Tensor *, int, int, void *) {}, 3, context};
     CustomOp stored;
-    const Tensor * custom = ggml.custom_4d(context, F32, 1, 1, 1, 1, nullptr, 0, given.function, given.n_task, given.user_data);
+    const Tensor * custom =
+        ggml.custom_4d(context, F32, 1, 1, 1, 1, nullptr, 0, given.function, given.n_task, given.user_data);
     std::memcpy(&stored, custom->op_params, sizeof stored);
     expect(stored.function == given.function && stored.n_task == given.n_task && stored.user_data == given.user_data,
            "its custom ops have an unknown layout");
@@ -70,8 +71,9 @@ void check_graphs(const Functions & ggml, const Sample & sample) {
     const auto follows = [&](const void * array) { return uintptr_t(array) - uintptr_t(&graph) < 4096; };
     expect((header == sizeof(Graph) || header == offsetof(Graph, uid)) && graph.capacity == 16 && graph.n_node == 3 &&
                graph.n_node == ggml.graph_n_nodes(sample.graph) && graph.nodes == ggml.graph_nodes(sample.graph) &&
-               follows(graph.use_counts) && follows(graph.hash_used) && follows(graph.hash_keys) && graph.hash_size < 128 &&
-               graph.use_count(sample.view) == 2 && graph.use_count(sample.silu) == 1 && graph.use_count(sample.glu) == 0,
+               follows(graph.use_counts) && follows(graph.hash_used) && follows(graph.hash_keys) &&
+               graph.hash_size < 128 && graph.use_count(sample.view) == 2 && graph.use_count(sample.silu) == 1 &&
+               graph.use_count(sample.glu) == 0,
            "its graphs have an unknown layout");
 }
 
@@ -88,13 +90,23 @@ Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
         return number;
     };
     Vocabulary words{};
-    const std::pair<int &, const char *> names[] = {
-        {words.none, "NONE"},         {words.view, "VIEW"},           {words.reshape, "RESHAPE"},
-        {words.permute, "PERMUTE"},   {words.transpose, "TRANSPOSE"}, {words.add, "ADD"},
-        {words.mul, "MUL"},           {words.concat, "CONCAT"},       {words.cont, "CONT"},
-        {words.cpy, "CPY"},           {words.set_rows, "SET_ROWS"},   {words.rms_norm, "RMS_NORM"},
-        {words.unary, "UNARY"},       {words.glu, "GLU"},             {words.ssm_conv, "SSM_CONV"},
-        {words.ssm_scan, "SSM_SCAN"}, {words.custom, "CUSTOM"}};
+    const std::pair<int &, const char *> names[] = {{words.none, "NONE"},
+                                                    {words.view, "VIEW"},
+                                                    {words.reshape, "RESHAPE"},
+                                                    {words.permute, "PERMUTE"},
+                                                    {words.transpose, "TRANSPOSE"},
+                                                    {words.add, "ADD"},
+                                                    {words.mul, "MUL"},
+                                                    {words.concat, "CONCAT"},
+                                                    {words.cont, "CONT"},
+                                                    {words.cpy, "CPY"},
+                                                    {words.set_rows, "SET_ROWS"},
+                                                    {words.rms_norm, "RMS_NORM"},
+                                                    {words.unary, "UNARY"},
+                                                    {words.glu, "GLU"},
+                                                    {words.ssm_conv, "SSM_CONV"},
+                                                    {words.ssm_scan, "SSM_SCAN"},
+                                                    {words.custom, "CUSTOM"}};
     for (const auto & [number, name] : names) {
         number = op(name);
     }
@@ -129,10 +141,12 @@ void find_slots(Abi & abi, const Sample & sample) {
     const Functions & ggml = abi.ggml;
     find_slot(abi.registry_name, "a registry's name", ggml.backend_reg_name);
     find_slot(abi.registry_device_count, "counting devices", ggml.backend_reg_dev_count);
-    find_slot(abi.registry_function, "finding a function", [&](void * dummy) { ggml.backend_reg_get_proc_address(dummy, ""); });
+    find_slot(abi.registry_function, "finding a function",
+              [&](void * dummy) { ggml.backend_reg_get_proc_address(dummy, ""); });
     find_slot(abi.device_init, "making a backend", [&](void * dummy) { ggml.backend_dev_init(dummy, nullptr); });
     find_slot(abi.backend_free, "freeing a backend", ggml.backend_free);
-    find_slot(abi.backend_compute, "computing a graph", [&](void * dummy) { ggml.backend_graph_compute_async(dummy, sample.graph); });
+    find_slot(abi.backend_compute, "computing a graph",
+              [&](void * dummy) { ggml.backend_graph_compute_async(dummy, sample.graph); });
 }
 
 } // namespace
@@ -152,7 +166,8 @@ Abi self_check() {
 
     expect(ggml.backend_reg_count() > 0, "it has loaded no backend of its own yet");
     abi.api_version = *static_cast<const int *>(ggml.backend_reg_get(0));
-    expect(abi.api_version > 0 && abi.api_version < 100 && abi.registry_name.index > 0, "its registries have an unknown layout");
+    expect(abi.api_version > 0 && abi.api_version < 100 && abi.registry_name.index > 0,
+           "its registries have an unknown layout");
     return abi;
 }
 

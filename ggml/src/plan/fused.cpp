@@ -9,6 +9,42 @@ namespace {
 constexpr int AMPERE = 80;
 constexpr int HOPPER = 90;
 
+// The wave-cost model, in microseconds on an H100 at d_state 128. A block has an SM to itself and takes its chunks in
+// order. Splitting a head's channels over more blocks needs no combine step, but each block fetches all of B and C.
+constexpr double WAVE_START = 3;
+constexpr double MMA_CHUNK[MAX_COMPUTE_WARPS] = {1.5, 1.55, 1.8, 1.87, 2.75}; // by warps; a fifth shares a scheduler
+constexpr double WGMMA_CHUNK = 1.58;
+constexpr double L2_BYTES_PER_SM = 36e3; // a microsecond, when all SMs ask
+
+double cost(const ScanProblem & p, const Layout & layout, const FusedShape & shape, int n_processor) {
+    const int64_t n_block = int64_t(p.n_seq) * p.n_head * shape.n_part;
+    const double n_chunk = greater(1.0, double(p.n_token) / CHUNK / (p.cu_seqlens ? p.n_seq : 1));
+    const double compute =
+        (shape.wgmma ? WGMMA_CHUNK : MMA_CHUNK[shape.n_warp - 1]) * layout.n_term * (128 + layout.d_state) / 256;
+    const double bytes = layout.record_bytes() + (p.is_mixer() ? 3 : 2) * shape.n_warp * TILE * CHUNK * 4;
+    const auto wave = [&](int64_t n_busy) {
+        return n_busy ? WAVE_START + n_chunk * greater(compute, bytes * double(n_busy) / n_processor / L2_BYTES_PER_SM)
+                      : 0;
+    };
+    return double(n_block / n_processor) * wave(n_processor) + wave(n_block % n_processor);
+}
+
+FusedShape shape_with(int n_warp, const ScanProblem & problem, const Layout & layout, bool native,
+                      const ggml_ssd_device & device) {
+    FusedShape shape{};
+    shape.n_warp = n_warp;
+    shape.n_part = problem.head_dim / TILE / n_warp;
+    shape.bulk_copy = native && device.compute_capability >= HOPPER;
+    shape.wgmma = native && device.compute_capability == HOPPER && n_warp == WGMMA_WARPS && layout.n_term == 1 &&
+                  has_strict(layout.d_state);
+    shape.n_stage = MAX_STAGES;
+    while (shape.n_stage > 0 && layout.shared_bytes(shape.n_stage, n_warp) > device.shared_bytes) {
+        --shape.n_stage;
+    }
+    shape.shared_bytes = layout.shared_bytes(shape.n_stage, n_warp);
+    return shape;
+}
+
 } // namespace
 
 const char * obstacle(const ScanProblem & problem, int n_term, const ggml_ssd_device & device) {
@@ -31,29 +67,29 @@ const char * obstacle(const ScanProblem & problem, int n_term, const ggml_ssd_de
     return nullptr;
 }
 
-FusedShape choose_shape(const ScanProblem & problem, const ScanPlan & plan, bool native, const ggml_ssd_device & device) {
-    const Layout layout{problem.d_state, plan.n_term};
-    const int n_tile = problem.head_dim / TILE;
-    FusedShape shape{};
-    shape.n_warp = MAX_COMPUTE_WARPS;
-    while (n_tile % shape.n_warp != 0 || layout.shared_bytes(1, shape.n_warp) > device.shared_bytes) {
-        --shape.n_warp;
+FusedShape choose_shape(const ScanProblem & problem, int n_term, bool native, const ggml_ssd_device & device) {
+    const Layout layout{problem.d_state, n_term};
+    FusedShape best{};
+    double least = 0;
+    for (int n_warp = MAX_COMPUTE_WARPS; n_warp > 0; --n_warp) {
+        const FusedShape shape = shape_with(n_warp, problem, layout, native, device);
+        if (problem.head_dim / TILE % n_warp != 0 || shape.n_stage == 0) {
+            continue;
+        }
+        // With one stage, fetching and computing take turns.
+        const double time = cost(problem, layout, shape, device.n_processor) * (shape.n_stage == 1 ? 1.5 : 1);
+        if (best.n_warp == 0 || time < least) {
+            best = shape;
+            least = time;
+        }
     }
-    shape.n_part = n_tile / shape.n_warp;
-    shape.bulk_copy = native && device.compute_capability >= HOPPER;
-    shape.wgmma = native && device.compute_capability == HOPPER && shape.n_warp == WGMMA_WARPS && plan.n_term == 1 && problem.d_state <= 128;
-    shape.n_stage = MAX_STAGES;
-    while (layout.shared_bytes(shape.n_stage, shape.n_warp) > device.shared_bytes) {
-        --shape.n_stage;
-    }
-    shape.shared_bytes = layout.shared_bytes(shape.n_stage, shape.n_warp);
-    return shape;
+    return best;
 }
 
 std::string describe(const ScanProblem & problem, const FusedShape & shape) {
-    return format("%lld blocks of %d channels, %s, %s, %d stages", (long long) problem.n_seq * problem.n_head * shape.n_part,
-                  shape.n_warp * TILE, shape.wgmma ? "wgmma" : "mma.sync", shape.bulk_copy ? "TMA" : "cp.async",
-                  shape.n_stage);
+    return format("%lld blocks of %d channels, %s, %s, %d stages",
+                  (long long)problem.n_seq * problem.n_head * shape.n_part, shape.n_warp * TILE,
+                  shape.wgmma ? "wgmma" : "mma.sync", shape.bulk_copy ? "TMA" : "cp.async", shape.n_stage);
 }
 
 } // namespace ssd::fused

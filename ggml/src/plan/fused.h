@@ -9,8 +9,8 @@ namespace ssd::fused {
 // Why it cannot run this problem, or NULL.
 const char * obstacle(const ScanProblem & problem, int n_term, const ggml_ssd_device & device);
 
-// `plan` has its segments. Without `native`, Hopper gets the form that other cards run.
-FusedShape choose_shape(const ScanProblem & problem, const ScanPlan & plan, bool native, const ggml_ssd_device & device);
+// Without `native`, Hopper gets the form that other cards run.
+FusedShape choose_shape(const ScanProblem & problem, int n_term, bool native, const ggml_ssd_device & device);
 
 std::string describe(const ScanProblem & problem, const FusedShape & shape);
 

@@ -59,14 +59,14 @@ struct Layout {
     SSD_ANYWHERE constexpr int scales_offset() const { return gram_offset() + causal_tiles(CHUNK) * TILE_SIZE * 4; }
     SSD_ANYWHERE constexpr int record_bytes() const { return scales_offset() + 2 * CHUNK * 4; }
 
-    // Shared memory holds stages of B, C, one head's masked matrix and its factors; each compute warp's two input
-    // buffers; each helper warp's log-decays; and the barriers.
+    // Shared memory holds stages of B, C, one head's masked matrix, factors and log-decays; each compute warp's
+    // two input buffers; and the barriers.
     SSD_ANYWHERE constexpr int masked_bytes() const { return causal_tiles(CHUNK) * TILE_SIZE * 2; }
     SSD_ANYWHERE constexpr int factors_offset() const { return operand_bytes() + n_term * masked_bytes(); }
-    SSD_ANYWHERE constexpr int stage_bytes() const { return factors_offset() + 4 * CHUNK * 4; }
+    SSD_ANYWHERE constexpr int stage_bytes() const { return factors_offset() + 6 * CHUNK * 4; }
     static constexpr int FOUR_ROWS_BYTES = 4 * TILE * 4 + 32;
     SSD_ANYWHERE static constexpr int input_bytes() { return (1 + CHUNK / 4) * FOUR_ROWS_BYTES; }
-    SSD_ANYWHERE static constexpr int control_bytes() { return HELPER_WARPS * 2 * CHUNK * 4 + 128; }
+    SSD_ANYWHERE static constexpr int control_bytes() { return 128; }
 
     SSD_ANYWHERE constexpr int shared_bytes(int n_stage, int n_warp) const {
         return control_bytes() + n_stage * stage_bytes() + n_warp * 2 * input_bytes();

@@ -17,8 +17,8 @@ constexpr int MAX_ROW = 1 << 24;              // elements of one token, so that 
 
 void require_range(const char * name, int64_t value, int64_t least, int64_t most) {
     if (value < least || value > most) {
-        throw Error(GGML_SSD_INVALID, format("%s: %lld is outside %lld to %lld", name, (long long) value,
-                                             (long long) least, (long long) most));
+        throw Error(GGML_SSD_INVALID, format("%s: %lld is outside %lld to %lld", name, (long long)value,
+                                             (long long)least, (long long)most));
     }
 }
 
@@ -90,8 +90,9 @@ ScanPlan plan_scan(const ScanProblem & problem, const ggml_ssd_scan_options & op
     }
     plan.path = GGML_SSD_PATH_FUSED;
     const int64_t chunk_bytes = int64_t(problem.n_group) * fused::Layout{problem.d_state, plan.n_term}.record_bytes();
-    fit_segments(plan, Chunking(problem, fused::CHUNK), [&](int n_chunk) { return history_bytes(problem) + n_chunk * chunk_bytes; });
-    plan.fused = fused::choose_shape(problem, plan, options.path != GGML_SSD_PATH_FUSED_MMA, device);
+    fit_segments(plan, Chunking(problem, fused::CHUNK),
+                 [&](int n_chunk) { return history_bytes(problem) + n_chunk * chunk_bytes; });
+    plan.fused = fused::choose_shape(problem, plan.n_term, options.path != GGML_SSD_PATH_FUSED_MMA, device);
     return plan;
 }
 
@@ -102,8 +103,8 @@ const char * path_name(ggml_ssd_path path) {
 
 std::string describe(const ScanProblem & p, const ScanPlan & plan) {
     std::string text = format("%s%s: %d x %d heads, %d groups, d_state %d, %d tokens %s %d sequences",
-                              path_name(plan.path), plan.n_term == 2 ? " (strict)" : "", p.n_head, p.head_dim, p.n_group,
-                              p.d_state, p.n_token, p.cu_seqlens ? "in" : "x", p.n_seq);
+                              path_name(plan.path), plan.n_term == 2 ? " (strict)" : "", p.n_head, p.head_dim,
+                              p.n_group, p.d_state, p.n_token, p.cu_seqlens ? "in" : "x", p.n_seq);
     if (p.n_snapshot > 1) {
         text += format(", %d snapshots", p.n_snapshot);
     }

@@ -27,7 +27,8 @@ struct Schedule {
 
 class Scheduler {
   public:
-    Scheduler(const Nodes & nodes, const MixerPattern & mixer, int position) : nodes(nodes), m(mixer), at_scan(position) {
+    Scheduler(const Nodes & nodes, const MixerPattern & mixer, int position)
+        : nodes(nodes), m(mixer), at_scan(position) {
         for (const Tensor * member : m.members) {
             positions.push_back(where(member));
         }
@@ -93,8 +94,9 @@ class Scheduler {
         const Range states = direct ? cache : Range{m.state_store->src[0]->data, nodes.range(*m.scan).end};
         const int at_finish = s.finish_position, at_store = where(m.state_store);
 
-        if (!is_aligned(y.begin, 16) || y.overlaps(states) || y.overlaps(next_history) || states.overlaps(next_history) ||
-            (y.begin != output.begin && y.overlaps(output)) || output.overlaps(cache) || output.overlaps(next_history) ||
+        if (!is_aligned(y.begin, 16) || y.overlaps(states) || y.overlaps(next_history) ||
+            states.overlaps(next_history) || (y.begin != output.begin && y.overlaps(output)) ||
+            output.overlaps(cache) || output.overlaps(next_history) ||
             !is_undisturbed(s, y, true, {at_scan, at_finish, where(s.y)}) ||
             !is_undisturbed(s, output, true, {at_finish, where(m.output)}) ||
             !is_undisturbed(s, next_history, true, {at_scan, where(m.history_store)})) {
@@ -103,8 +105,9 @@ class Scheduler {
         if (direct && !(can_scan_into_cache() && is_undisturbed(s, cache, true, {at_scan, at_store}))) {
             return false;
         }
-        if (s.route == StateRoute::FINISH && (states.overlaps(output) || !is_undisturbed(s, states, false, {at_scan, at_finish}) ||
-                                              !is_undisturbed(s, cache, true, {at_finish, at_store}))) {
+        if (s.route == StateRoute::FINISH &&
+            (states.overlaps(output) || !is_undisturbed(s, states, false, {at_scan, at_finish}) ||
+             !is_undisturbed(s, cache, true, {at_finish, at_store}))) {
             return false;
         }
 

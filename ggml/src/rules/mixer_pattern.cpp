@@ -35,7 +35,8 @@ ggml_ssd_rows aligned_rows(float * data, int64_t stride_token, int64_t stride_se
 } // namespace
 
 MixerPattern::MixerPattern(const Nodes & nodes, int position)
-    : problem(scan_problem(nodes[position])), members{&nodes[position]}, scan(&nodes[position]), nodes(nodes), position(position) {
+    : problem(scan_problem(nodes[position])), members{&nodes[position]}, scan(&nodes[position]), nodes(nodes),
+      position(position) {
     match_convolution();
     match_history_store();
     match_dt();
@@ -97,7 +98,8 @@ void MixerPattern::match_history_store() {
         history_store = &member(copy, words.cpy, 2, 0, OTHER);
         const Tensor & last = *copy->src[0];
         Sizes strides;
-        expect(floats(last) == floats(*window) + T && has_layout(last, {CONV_HISTORY, C, S, 1}, {1, length, length * C, 0}) &&
+        expect(floats(last) == floats(*window) + T &&
+                   has_layout(last, {CONV_HISTORY, C, S, 1}, {1, length, length * C, 0}) &&
                    strides_as(*copy, {CONV_HISTORY * C, S, 1, 1}, strides),
                OTHER);
         problem.next_history = {floats(*copy), nullptr, 0, strides[1], 1, 1};
@@ -108,12 +110,17 @@ void MixerPattern::match_history_store() {
     const Tensor &windows = *history_store->src[0], &slots = *history_store->src[1], &cache = *history_store;
     const int64_t n = windows.ne[1];
     expect(n <= T && floats(windows) == floats(*window) + T - (n - 1) &&
-               has_layout(windows, {CONV_HISTORY, n, C, S}, {1, 1, length, length * C}) && is_dense(slots, {n, 1, 1, 1}, host::I32) &&
-               cache.ne[1] <= INT_MAX &&
-               has_layout(cache, {CONV_HISTORY, cache.ne[1], C, S}, {1, stride_of(cache, 1), CONV_HISTORY, stride_of(cache, 3)}),
+               has_layout(windows, {CONV_HISTORY, n, C, S}, {1, 1, length, length * C}) &&
+               is_dense(slots, {n, 1, 1, 1}, host::I32) && cache.ne[1] <= INT_MAX &&
+               has_layout(cache, {CONV_HISTORY, cache.ne[1], C, S},
+                          {1, stride_of(cache, 1), CONV_HISTORY, stride_of(cache, 3)}),
            OTHER);
-    problem.next_history = {floats(cache), reinterpret_cast<const int32_t *>(slots.data), stride_of(cache, 1),
-                            stride_of(cache, 3), int(n), int(cache.ne[1])};
+    problem.next_history = {floats(cache),
+                            reinterpret_cast<const int32_t *>(slots.data),
+                            stride_of(cache, 1),
+                            stride_of(cache, 3),
+                            int(n),
+                            int(cache.ne[1])};
 }
 
 void MixerPattern::match_dt() {
@@ -122,7 +129,9 @@ void MixerPattern::match_dt() {
     dt_sum = &member(scan->src[SCAN_DT], nodes.words.add, 2, 0, OTHER);
     dt_copy = &member(dt_sum->src[0], nodes.words.cont, 1, 0, OTHER);
     const Tensor &raw = *dt_copy->src[0], &bias = *dt_sum->src[1];
-    expect(has_layout(raw, sizes_of(*dt_sum), {1, stride_of(raw, 1), stride_of(raw, 2), 0}) && is_dense(bias, {p.n_head, 1, 1, 1}), OTHER);
+    expect(has_layout(raw, sizes_of(*dt_sum), {1, stride_of(raw, 1), stride_of(raw, 2), 0}) &&
+               is_dense(bias, {p.n_head, 1, 1, 1}),
+           OTHER);
     p.dt = {raw.data, stride_of(raw, 1), stride_of(raw, 2), GGML_SSD_F32};
     p.dt_bias = floats(bias);
 }
@@ -135,15 +144,17 @@ void MixerPattern::match_state_store() {
     const int64_t size = p.n_head * p.head_state_size(), n_written = lesser(p.n_snapshot, p.n_token);
     Sizes strides;
     expect(floats(states) == p.state_out && is_dense(states, sizes_of(states)) &&
-               strides_as(*state_store, {size, p.n_seq, n_written, 1}, strides) && (p.n_seq == 1 || strides[1] == size) &&
-               (n_written == 1 || strides[2] >= size * p.n_seq),
+               strides_as(*state_store, {size, p.n_seq, n_written, 1}, strides) &&
+               (p.n_seq == 1 || strides[1] == size) && (n_written == 1 || strides[2] >= size * p.n_seq),
            OTHER);
     finish.states = p.state_out;
     finish.cache = floats(*state_store);
     finish.snapshot_size = size * p.n_seq;
     finish.cache_stride_snapshot = n_written > 1 ? strides[2] : finish.snapshot_size;
     finish.n_snapshot = int(n_written);
-    expect(is_aligned(p.state_in, 16) && is_aligned(finish.states, 16) && is_aligned(finish.cache, 16) && (size | finish.cache_stride_snapshot) % 4 == 0, UNALIGNED);
+    expect(is_aligned(p.state_in, 16) && is_aligned(finish.states, 16) && is_aligned(finish.cache, 16) &&
+               (size | finish.cache_stride_snapshot) % 4 == 0,
+           UNALIGNED);
 }
 
 void MixerPattern::match_gate() {
@@ -163,6 +174,8 @@ void MixerPattern::match_gate() {
            OTHER);
     p.D = floats(D);
     p.z = aligned_rows(floats(z), stride_of(z, 2), p.n_seq > 1 ? stride_of(z, 3) : 0);
+    expect(p.z.stride_token == p.x.stride_token && p.z.stride_seq == p.x.stride_seq,
+           "z and x are not parts of the same rows");
 }
 
 // A norm of any other form stays with the host.
@@ -180,8 +193,8 @@ void MixerPattern::match_norm() {
         const int64_t length = norm->ne[0], n_group = norm->ne[1];
         if (is_reshape_of(*norm->src[0], *gated) && weighted->src[0] == norm && is_dense(*weighted, sizes_of(*norm)) &&
             length * n_group == p.n_head * p.head_dim && is_dense(weights, {length, n_group, 1, 1}) &&
-            is_aligned(weights.data, 16) && length % 4 == 0 && length <= MAX_NORM_LENGTH && nodes.is_private(*gated, {norm}) &&
-            nodes.is_private(*norm, {weighted})) {
+            is_aligned(weights.data, 16) && length % 4 == 0 && length <= MAX_NORM_LENGTH &&
+            nodes.is_private(*gated, {norm}) && nodes.is_private(*norm, {weighted})) {
             members.insert(members.end(), {norm, weighted});
             output = weighted;
             finish.weights = floats(weights);

@@ -24,7 +24,8 @@ struct MixerPattern {
     FinishProblem finish{};
 
     std::vector<const Tensor *> members;
-    const Tensor *scan, *window, *history_store, *active, *dt_copy, *dt_sum, *state_store, *z_copy, *skip, *sum, *gated, *output;
+    const Tensor *scan, *window, *history_store, *active, *dt_copy, *dt_sum, *state_store, *z_copy, *skip, *sum, *gated,
+        *output;
 
   private:
     const Tensor & member(const Tensor * node, int op, int n_source, int n_param, const char * otherwise);

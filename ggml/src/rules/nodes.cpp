@@ -26,7 +26,8 @@ bool is_dense(const Tensor & tensor, const Sizes & sizes, host::Type type) {
 
 bool has_only(const Tensor & node, int n_source, int n_param) {
     const auto is_set = [](auto value) { return bool(value); };
-    return std::all_of(node.src, node.src + n_source, is_set) && std::none_of(node.src + n_source, std::end(node.src), is_set) &&
+    return std::all_of(node.src, node.src + n_source, is_set) &&
+           std::none_of(node.src + n_source, std::end(node.src), is_set) &&
            std::none_of(node.op_params + n_param, std::end(node.op_params), is_set);
 }
 
@@ -35,10 +36,13 @@ bool Nodes::is_view(const Tensor & t) const {
 }
 
 bool Nodes::does_work(const Tensor & node) const {
-    return node.op != words.none && !is_view(node) && node.n_element() > 0 && (node.flags & words.compute_flag) == words.compute_flag;
+    return node.op != words.none && !is_view(node) && node.n_element() > 0 &&
+           (node.flags & words.compute_flag) == words.compute_flag;
 }
 
-const Tensor & Nodes::base(const Tensor & tensor) const { return is_view(tensor) && tensor.src[0] ? base(*tensor.src[0]) : tensor; }
+const Tensor & Nodes::base(const Tensor & tensor) const {
+    return is_view(tensor) && tensor.src[0] ? base(*tensor.src[0]) : tensor;
+}
 
 int Nodes::position_of(const Tensor & node, int position) const {
     for (int distance = 0; distance < REACH; ++distance) {
@@ -54,7 +58,8 @@ int Nodes::position_of(const Tensor & node, int position) const {
 const Tensor * Nodes::reader(int position, int op, int operand) const {
     for (int i = position + 1; i < lesser(position + REACH, size()); ++i) {
         const Tensor & node = *graph.nodes[i];
-        if (node.op == op && node.src[operand] && &base(*node.src[operand]) == graph.nodes[position] && does_work(node)) {
+        if (node.op == op && node.src[operand] && &base(*node.src[operand]) == graph.nodes[position] &&
+            does_work(node)) {
             return &node;
         }
     }
@@ -76,7 +81,8 @@ bool Nodes::is_private(const Tensor & node, const std::vector<const Tensor *> & 
         }
     }
     return !targets.empty() && std::all_of(targets.begin(), targets.end(), [&](const Tensor * target) {
-        return !(target->flags & words.output_flag) && graph.use_count(target) == std::count(targets.begin(), targets.end(), target);
+        return !(target->flags & words.output_flag) &&
+               graph.use_count(target) == std::count(targets.begin(), targets.end(), target);
     });
 }
 

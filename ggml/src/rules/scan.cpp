@@ -62,7 +62,8 @@ ScanProblem scan_problem(const Tensor & node) {
     p.B = rows_of(B, {p.d_state, p.n_group, p.n_token, p.n_seq}, 2);
     p.C = rows_of(*node.src[SCAN_C], sizes_of(B), 2);
     const int64_t row = int64_t(p.n_head) * p.head_dim;
-    expect(is_dense(state, {p.d_state, p.head_dim, p.n_head, p.n_slot}) && is_dense(*node.src[SCAN_A], {1, p.n_head, 1, 1}) &&
+    expect(is_dense(state, {p.d_state, p.head_dim, p.n_head, p.n_slot}) &&
+               is_dense(*node.src[SCAN_A], {1, p.n_head, 1, 1}) &&
                is_dense(*node.src[SCAN_IDS], {p.n_seq, 1, 1, 1}, host::I32) &&
                is_dense(node, {x.n_element() + row * p.d_state * p.n_seq * p.n_snapshot, 1, 1, 1}),
            UNKNOWN_FORM);
@@ -76,8 +77,10 @@ ScanProblem scan_problem(const Tensor & node) {
 
 Take plan_take(const ScanProblem & problem, int position, Target & target) {
     const bool on_cpu = target.ordinal() < 0;
-    const ScanPlan plan = plan_scan(problem, on_cpu ? ggml_ssd_scan_options{} : settings().cuda_options(), target.facts());
-    Take take{{"scan"}, path_name(plan.path), settings().log ? describe(problem, plan) : "", {position}, {}, plan.scratch_bytes};
+    const ScanPlan plan =
+        plan_scan(problem, on_cpu ? ggml_ssd_scan_options{} : settings().cuda_options(), target.facts());
+    Take take{{"scan"}, path_name(plan.path), settings().log ? describe(problem, plan) : "", {position},
+              {},       plan.scratch_bytes};
     const auto add_step = [&](auto run) { take.steps.push_back({position, run}); };
     if (on_cpu) {
         expect(2 * problem.head_dim >= cpu::PADDING, "its heads are too narrow for the CPU's vectors");

@@ -44,7 +44,10 @@ SSD_DEVICE void run_channels(const Launch & launch, const Work & work, Pipeline<
         const float carried_unit[2] = {state.scale_of(0) * Y_UNIT, state.scale_of(1) * Y_UNIT};
 
         Tile u[CHUNK_TILES];
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) { u[i] = scale_columns(x[i], stage.factors.u + i * TILE); }
+        SSD_UNROLL
+        for (int i = 0; i < CHUNK_TILES; ++i) {
+            u[i] = scale_columns(x[i], stage.factors.u + i * TILE);
+        }
         Scale u_scale[2];
         Fragment<TERMS> u_rounded[CHUNK_TILES];
         scale_and_round(u_rounded, u, u_scale, U_RANGE);
@@ -56,7 +59,8 @@ SSD_DEVICE void run_channels(const Launch & launch, const Work & work, Pipeline<
             state.update(engine, x, stage);
         }
         engine.template wait<1>(within);
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < CHUNK_TILES; ++i) {
             y[i] = stage.factors.output(i, carried[i], carried_unit, within[i], within_unit);
         }
         if constexpr (MIXER) {
@@ -101,11 +105,13 @@ __global__ void __launch_bounds__((MAX_COMPUTE_WARPS + HELPER_WARPS) * WARP, 1)
         }
         __syncthreads();
 
-        using Engine = std::conditional_t<WGMMA, WgmmaEngine<D_STATE>, MmaEngine<D_STATE, TERMS>>;
-        if (const int role = warp(); role < shape.n_warp) {
-            run_channels<Engine, MIXER>(launch, work, pipeline, role);
+        const int role = warp();
+        if (role >= shape.n_warp) {
+            Helper<D_STATE, TERMS> helper(launch, work, pipeline, role - shape.n_warp);
+            role - shape.n_warp == DECAY_HELPER ? helper.template make_decays<MIXER>() : helper.make_masks();
         } else {
-            run_helper<MIXER>(launch, work, pipeline, role - shape.n_warp);
+            using Engine = std::conditional_t<WGMMA, WgmmaEngine<D_STATE>, MmaEngine<D_STATE, TERMS>>;
+            run_channels<Engine, MIXER>(launch, work, pipeline, role);
         }
     }
 #endif
@@ -113,8 +119,8 @@ __global__ void __launch_bounds__((MAX_COMPUTE_WARPS + HELPER_WARPS) * WARP, 1)
 
 template <int D_STATE> void advance(const Launch & launch, int n_term, cudaStream_t stream) {
     const FusedShape & shape = launch.shape;
-    const Grid config{dim3(launch.problem.n_head * shape.n_part, launch.segment.n_seq), (shape.n_warp + HELPER_WARPS) * WARP,
-                      shape.shared_bytes, stream, shape.bulk_copy};
+    const Grid config{dim3(launch.problem.n_head * shape.n_part, launch.segment.n_seq),
+                      (shape.n_warp + HELPER_WARPS) * WARP, shape.shared_bytes, stream, shape.bulk_copy};
     const auto run = [&](auto plain, auto mixer) { config.run(launch.problem.is_mixer() ? mixer : plain, launch); };
     if (n_term == 1 && !shape.wgmma) {
         run(advance_kernel<D_STATE, 1, false, false>, advance_kernel<D_STATE, 1, false, true>);

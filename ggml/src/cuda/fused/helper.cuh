@@ -1,5 +1,5 @@
-// The helper warps run ahead of the compute warps. For each chunk they fetch B and C, work out the head's decays, and
-// build the masked matrix, so that no exponential is on the compute warps' path.
+// The helper warps run ahead of the compute warps, so that no exponential is on their path. For each chunk one helper
+// works out the head's decays, the other two build the masked matrix from them, and B and C are fetched meanwhile.
 
 #pragma once
 
@@ -8,44 +8,19 @@
 
 namespace ssd::cuda::fused {
 
-// Each helper takes two tiles below the diagonal and the diagonal tile of its own number. Each also has a job.
-static_assert(CHUNK_TILES == 4 && HELPER_WARPS == 3);
-enum HelperJob { LAST_TILE, FETCH, FACTORS };
-
-SSD_DEVICE CausalTile tile_of_helper(int helper, int i) {
-    return i == 0 ? CausalTile{0, helper + 1} : i == 1 ? CausalTile{1 + helper / 2, 3 - (helper == 0)} : i == 2 ? CausalTile{helper, helper} : CausalTile{3, 3};
-}
-
-SSD_DEVICE int index_of(CausalTile tile) { return causal_index<CHUNK_TILES>(tile.source, tile.target); }
-
-// What a helper reads from a record, a chunk before it needs it.
-struct RecordPart {
-    Tile gram[4]; // in place of the last, FACTORS has its tokens' scales of B and of C
-
-    SSD_DEVICE void load(const char * record, const Layout & layout, int helper) {
-        const float * tiles = reinterpret_cast<const float *>(record + layout.gram_offset()) + lane() * 4;
-        SSD_UNROLL for (int i = 0; i < 4; ++i) {
-            const float * tile = tiles + index_of(tile_of_helper(helper, i)) * TILE_SIZE;
-            const float * scales = reinterpret_cast<const float *>(record + layout.scales_offset()) + lane() * 4;
-            if (i < 3 || helper != FETCH) {
-                gram[i].set_row(0, Quad::at(i == 3 && helper == FACTORS ? scales : tile));
-            }
-            if (i < 3 || helper == LAST_TILE) {
-                gram[i].set_row(1, Quad::at(tile + WARP * 4));
-            }
-        }
-    }
-};
+constexpr int DECAY_HELPER = HELPER_WARPS - 1;
 
 // A lane's two values of dt in each chunk.
 template <bool MIXER> class StepStream {
   public:
-    SSD_DEVICE StepStream(const ScanProblem & p, const Work & work) : rows(p.dt), work(work), first(work.seq.offset(p.dt, 0) + work.head) {}
+    SSD_DEVICE StepStream(const ScanProblem & p, const Work & work)
+        : rows(p.dt), work(work), first(work.seq.offset(p.dt, 0) + work.head) {}
 
     SSD_DEVICE Decays<CHUNK>::Steps load(int c) const {
         const Chunk chunk = work.seq.chunk(lesser(c, work.end - 1));
         Decays<CHUNK>::Steps steps{};
-        SSD_UNROLL for (int i = 0; i < 2; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < 2; ++i) {
             const int token = chunk.start + Decays<CHUNK>::token(i);
             const int64_t offset = first + token * rows.stride_token;
             const float * value = static_cast<const float *>(rows.data) + offset;
@@ -70,58 +45,114 @@ template <bool MIXER> class StepStream {
     const int64_t first;
 };
 
-template <bool MIXER, int D_STATE, int TERMS>
-SSD_DEVICE void run_helper(const Launch & launch, const Work & work, Pipeline<D_STATE, TERMS> pipeline, int helper) {
-    constexpr Layout LAYOUT{D_STATE, TERMS};
-    const ScanProblem & p = launch.problem;
-    const int thread = helper * WARP + lane();
-    const float A = p.A[work.head], dt_bias = MIXER ? p.dt_bias[work.head] : 0;
-    const int64_t record_stride = int64_t(p.n_group) * LAYOUT.record_bytes();
-    const char * record = launch.record(work.seq.first_chunk + work.begin, work.head / p.heads_per_group(), LAYOUT.record_bytes());
-    LogDecays<CHUNK> & log_decays = pipeline.control().log_decays[helper];
+template <int D_STATE, int TERMS> class Helper {
+  public:
+    SSD_DEVICE Helper(const Launch & launch, const Work & work, Pipeline<D_STATE, TERMS> pipeline, int number)
+        : launch(launch), work(work), pipeline(pipeline), number(number),
+          record_stride(int64_t(launch.problem.n_group) * Layout{D_STATE, TERMS}.record_bytes()),
+          record(launch.record(work.seq.first_chunk + work.begin, work.head / launch.problem.heads_per_group(),
+                               Layout{D_STATE, TERMS}.record_bytes())) {}
 
-    const StepStream<MIXER> dt(p, work);
-    auto steps = dt.load(work.begin);
-    RecordPart part{}, next_part{};
-    ptx::await_previous_launch();
-    next_part.load(record, LAYOUT, helper);
+    template <bool MIXER> SSD_DEVICE void make_decays() {
+        constexpr int SCALES = Layout{D_STATE, TERMS}.scales_offset();
+        const ScanProblem & p = launch.problem;
+        const float A = p.A[work.head], dt_bias = MIXER ? p.dt_bias[work.head] : 0;
+        const StepStream<MIXER> dt(p, work);
+        const auto load_scales = [](const char * from) {
+            return Quad::at(reinterpret_cast<const float *>(from + SCALES) + lane() * 4);
+        };
 
-    for (int c = work.begin; c < work.end; ++c, record += record_stride) {
-        const Decays<CHUNK> decays(steps, work.seq.chunk(c).n_token, A, dt_bias);
-        __syncwarp();
-        log_decays.set(decays);
-        __syncwarp();
-        part = next_part;
-        steps = dt.load(c + 1);
-        next_part.load(c + 1 < work.end ? record + record_stride : record, LAYOUT, helper);
+        Decays<CHUNK> decays(dt.load(work.begin), work.seq.chunk(work.begin).n_token, A, dt_bias);
+        auto steps = dt.load(work.begin + 1);
+        ptx::await_previous_launch();
+        Quad scales = load_scales(record);
+        for (int c = work.begin; c < work.end; ++c, record += record_stride) {
+            pipeline.await_empty();
+            auto & stage = pipeline.stage();
+            stage.log_decays.set(decays);
+            pipeline.mark_decayed();
+            fetch_operands(true);
+            stage.factors.set(decays, scales.v, scales.v + 2);
+            finish_stage();
 
-        pipeline.await_empty();
-        auto & stage = pipeline.stage();
-        const uint32_t operands = ptx::shared_address(stage.B);
+            const auto current = steps;
+            steps = dt.load(c + 2);
+            scales = load_scales(next_record(c));
+            decays = Decays<CHUNK>(current, work.seq.chunk(c + 1).n_token, A, dt_bias);
+        }
+    }
+
+    SSD_DEVICE void make_masks() {
+        Tile gram[OWN_TILES];
+        ptx::await_previous_launch();
+        load_gram(gram, record);
+        for (int c = work.begin; c < work.end; ++c, record += record_stride) {
+            pipeline.await_decayed();
+            auto & stage = pipeline.stage();
+            fetch_operands(false);
+            Fragment<TERMS> masked[OWN_TILES];
+            SSD_UNROLL
+            for (int i = 0; i < OWN_TILES; ++i) {
+                masked[i] = Fragment<TERMS>(stage.log_decays.mask(gram[i], own_tile(i), i < OWN_DIAGONAL_TILES));
+            }
+            SSD_UNROLL
+            for (int i = 0; i < OWN_TILES; ++i) {
+                masked[i].store_operand(stage.masked + index_of(own_tile(i)) * OPERAND_TILE_BYTES, stage.MASKED_BYTES);
+            }
+            finish_stage();
+            load_gram(gram, next_record(c));
+        }
+    }
+
+  private:
+    static_assert(CHUNK_TILES == 4 && HELPER_WARPS == 3);
+    static constexpr int OWN_TILES = 5, OWN_DIAGONAL_TILES = 2;
+
+    SSD_DEVICE CausalTile own_tile(int i) const {
+        if (i < OWN_DIAGONAL_TILES) {
+            return {2 * number + i, 2 * number + i};
+        }
+        return i == 2 ? CausalTile{2 * number, 2 * number + 1} : CausalTile{i - 3, 2 + number};
+    }
+
+    SSD_DEVICE static int index_of(CausalTile tile) { return causal_index<CHUNK_TILES>(tile.source, tile.target); }
+    SSD_DEVICE const char * next_record(int c) const { return c + 1 < work.end ? record + record_stride : record; }
+
+    SSD_DEVICE void load_gram(Tile (&gram)[OWN_TILES], const char * from) const {
+        constexpr int GRAM = Layout{D_STATE, TERMS}.gram_offset();
+        const float * tiles = reinterpret_cast<const float *>(from + GRAM) + lane() * 4;
+        SSD_UNROLL
+        for (int i = 0; i < 2 * OWN_TILES; ++i) {
+            gram[i / 2].set_row(i % 2, Quad::at(tiles + index_of(own_tile(i / 2)) * TILE_SIZE + i % 2 * WARP * 4));
+        }
+    }
+
+    SSD_DEVICE void fetch_operands(bool is_leader) const {
+        constexpr int BYTES = Layout{D_STATE, TERMS}.operand_bytes();
+        const uint32_t to = ptx::shared_address(pipeline.stage().B);
         if (!launch.shape.bulk_copy) {
 #pragma unroll 2
-            for (int byte = thread * 16; byte < LAYOUT.operand_bytes(); byte += HELPER_THREADS * 16) {
-                ptx::copy_async(operands + byte, record + byte);
+            for (int byte = (number * WARP + lane()) * 16; byte < BYTES; byte += HELPER_THREADS * 16) {
+                ptx::copy_async(to + byte, record + byte);
             }
             ptx::copy_commit();
-        } else if (thread == FETCH * WARP) {
-            ptx::copy_bulk(operands, record, LAYOUT.operand_bytes(), pipeline.full_barrier());
+        } else if (is_leader && lane() == 0) {
+            ptx::copy_bulk(to, record, BYTES, pipeline.full_barrier());
         }
+    }
 
-        SSD_UNROLL for (int i = 0; i < 4; ++i) {
-            if (const CausalTile tile = tile_of_helper(helper, i); i < 3 || helper == LAST_TILE) {
-                const Fragment<TERMS> masked(i < 2 ? log_decays.template mask<false>(part.gram[i], tile) : log_decays.mask(part.gram[i], tile));
-                masked.store_operand(stage.masked + index_of(tile) * OPERAND_TILE_BYTES, LAYOUT.masked_bytes());
-            }
-        }
-        if (helper == FACTORS) {
-            const Quad scales = part.gram[3].row(0);
-            stage.factors.set(decays, scales.v, scales.v + 2);
-        }
+    SSD_DEVICE void finish_stage() {
         ptx::copy_wait<0>();
         ptx::publish_shared();
         pipeline.mark_full();
     }
-}
+
+    const Launch & launch;
+    const Work & work;
+    Pipeline<D_STATE, TERMS> pipeline;
+    const int number;
+    const int64_t record_stride;
+    const char * record; // of the chunk in hand
+};
 
 } // namespace ssd::cuda::fused

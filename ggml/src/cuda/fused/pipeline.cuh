@@ -11,7 +11,7 @@ namespace ssd::cuda::fused {
 constexpr int HELPER_THREADS = HELPER_WARPS * WARP;
 
 struct alignas(128) Control {
-    LogDecays<CHUNK> log_decays[HELPER_WARPS];
+    uint64_t decayed[MAX_STAGES];
     uint64_t full[MAX_STAGES];
     uint64_t empty[MAX_STAGES];
 };
@@ -24,6 +24,7 @@ template <int D_STATE, int TERMS> struct alignas(128) Stage {
     char C[TERMS * MATRIX_BYTES]; // tiles by state, then by token
     char masked[TERMS * MASKED_BYTES];
     TokenFactors<CHUNK> factors;
+    LogDecays<CHUNK> log_decays;
 };
 
 // What a block works on: chunks [begin, end) of one sequence, for some channels of one head.
@@ -34,7 +35,7 @@ struct Work {
     int first_channel;
 };
 
-// A warp's place in the ring.
+// A warp's place in the ring. A stage goes from empty to decayed to full. Marking it full or empty moves the warp on.
 template <int D_STATE, int TERMS> class Pipeline {
   public:
     using Contents = Stage<D_STATE, TERMS>;
@@ -44,6 +45,7 @@ template <int D_STATE, int TERMS> class Pipeline {
 
     SSD_DEVICE void init(int n_consumer) const {
         for (int i = 0; i < n_stage; ++i) {
+            ptx::barrier_init(ptx::shared_address(&control().decayed[i]), WARP);
             ptx::barrier_init(ptx::shared_address(&control().full[i]), HELPER_THREADS);
             ptx::barrier_init(ptx::shared_address(&control().empty[i]), n_consumer);
         }
@@ -55,12 +57,15 @@ template <int D_STATE, int TERMS> class Pipeline {
     SSD_DEVICE uint32_t full_barrier() const { return ptx::shared_address(&control().full[index]); }
 
     SSD_DEVICE void await_empty() const { ptx::barrier_wait(empty_barrier(), parity ^ 1); }
+    SSD_DEVICE void await_decayed() const { ptx::barrier_wait(decayed_barrier(), parity); }
     SSD_DEVICE void await_full() const { ptx::barrier_wait(full_barrier(), parity); }
+    SSD_DEVICE void mark_decayed() const { ptx::barrier_arrive(decayed_barrier()); }
     SSD_DEVICE void mark_full() { leave(full_barrier()); }
     SSD_DEVICE void mark_empty() { leave(empty_barrier()); }
 
   private:
     SSD_DEVICE Contents * stages() const { return reinterpret_cast<Contents *>(shared + sizeof(Control)); }
+    SSD_DEVICE uint32_t decayed_barrier() const { return ptx::shared_address(&control().decayed[index]); }
     SSD_DEVICE uint32_t empty_barrier() const { return ptx::shared_address(&control().empty[index]); }
 
     SSD_DEVICE void leave(uint32_t barrier) {

@@ -21,11 +21,16 @@ constexpr int STRIP_PITCH = STRIP_WIDTH + TILE; // so that a tile's loads hit ev
 
 // Loads this lane's two tokens, `token` and `token + 2`. Those from `end` on are zero.
 template <int N>
-SSD_DEVICE void load_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const Sequence & seq, int token, int end, int column) {
+SSD_DEVICE void load_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const Sequence & seq, int token, int end,
+                            int column) {
     if (__builtin_expect(is_plain(rows), true)) {
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
             const float * row = static_cast<const float *>(rows.data) + seq.offset(rows, token + 2 * r) + column;
-            SSD_UNROLL for (int k = 0; k < N; ++k) { tiles[k].set_row(r, token + 2 * r < end ? Quad::at(row + k * TILE) : Quad{}); }
+            SSD_UNROLL
+            for (int k = 0; k < N; ++k) {
+                tiles[k].set_row(r, token + 2 * r < end ? Quad::at(row + k * TILE) : Quad{});
+            }
         }
         return;
     }
@@ -35,45 +40,62 @@ SSD_DEVICE void load_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const 
         const int t = token + i / N * 2;
         quads[i] = t < end ? load_values(rows, seq.offset(rows, t) + column + i % N * TILE) : Quad{};
     }
-    SSD_UNROLL for (int i = 0; i < 2 * N; ++i) { tiles[i % N].set_row(i / N, quads[i]); }
+    SSD_UNROLL
+    for (int i = 0; i < 2 * N; ++i) {
+        tiles[i % N].set_row(i / N, quads[i]);
+    }
 }
 
 // A warp's 16 tokens from `first` on, through the convolution. A lane takes four channels down all the tokens, so that
 // it reads each value once, and `strip` turns the results into tiles.
 template <int N>
-SSD_DEVICE void convolve_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const Convolution & conv, const Sequence & seq,
-                                int first, int end, int column, float * strip) {
+SSD_DEVICE void convolve_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const Convolution & conv,
+                                const Sequence & seq, int first, int end, int column, float * strip) {
     constexpr int STRIP_TILES = STRIP_WIDTH / TILE;
-    SSD_UNROLL for (int k0 = 0; k0 < N; k0 += STRIP_TILES) {
+    SSD_UNROLL
+    for (int k0 = 0; k0 < N; k0 += STRIP_TILES) {
         const int channel = column + lesser(k0 * TILE + 4 * lane(), N * TILE - 4);
         char * const own = reinterpret_cast<char *>(static_cast<float *>(rows.data) + seq.offset(rows, 0) + channel);
         Quad raw[CONV_HISTORY + TILE], weights[4];
-        SSD_UNROLL for (int i = 0; i < CONV_HISTORY + TILE; ++i) {
-            const int t = lesser(i < CONV_HISTORY ? greater(first - CONV_HISTORY + i, 0) : first - CONV_HISTORY + i, end - 1);
+        SSD_UNROLL
+        for (int i = 0; i < CONV_HISTORY + TILE; ++i) {
+            const int t =
+                lesser(i < CONV_HISTORY ? greater(first - CONV_HISTORY + i, 0) : first - CONV_HISTORY + i, end - 1);
             raw[i] = Quad::at(reinterpret_cast<float *>(ptx::advance(own, int(rows.stride_token) * 4, t)));
         }
-        SSD_UNROLL for (int j = 0; j < 4; ++j) { weights[j] = Quad::at(conv.weights + (channel + j) * CONV_WIDTH); }
+        SSD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+            weights[j] = Quad::at(conv.weights + (channel + j) * CONV_WIDTH);
+        }
         const Quad bias = Quad::at(conv.bias + channel);
         if (first < CONV_HISTORY) {
-            SSD_UNROLL for (int i = 0; i < 4 * CONV_HISTORY; ++i) {
+            SSD_UNROLL
+            for (int i = 0; i < 4 * CONV_HISTORY; ++i) {
                 if (const int t = first - CONV_HISTORY + i / 4; t < 0) {
                     raw[i / 4].v[i % 4] = conv.before_start(seq.index, t, channel + i % 4);
                 }
             }
         }
         __syncwarp();
-        SSD_UNROLL for (int t = 0; t < TILE; ++t) {
+        SSD_UNROLL
+        for (int t = 0; t < TILE; ++t) {
             Quad sum = bias;
-            SSD_UNROLL for (int j = 0; j < 4; ++j) {
-                SSD_UNROLL for (int tap = 0; tap < CONV_WIDTH; ++tap) { sum.v[j] = fmaf(weights[j][tap], raw[t + tap][j], sum[j]); }
+            SSD_UNROLL
+            for (int j = 0; j < 4; ++j) {
+                SSD_UNROLL
+                for (int tap = 0; tap < CONV_WIDTH; ++tap) {
+                    sum.v[j] = fmaf(weights[j][tap], raw[t + tap][j], sum[j]);
+                }
                 sum.v[j] = silu(sum[j]);
             }
             sum.store(strip + t * STRIP_PITCH + 4 * lane());
         }
         __syncwarp();
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
             const float * row = strip + token_of_row(r) * STRIP_PITCH + lane_column();
-            SSD_UNROLL for (int k = k0; k < lesser(k0 + STRIP_TILES, N); ++k) {
+            SSD_UNROLL
+            for (int k = k0; k < lesser(k0 + STRIP_TILES, N); ++k) {
                 tiles[k].set_row(r, first + token_of_row(r) < end ? Quad::at(row + (k - k0) * TILE) : Quad{});
             }
         }
@@ -114,7 +136,8 @@ __global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
     Tile values[STATE_TILES];
     if constexpr (MIXER) {
         const Convolution conv = p.conv.from_channel(p.n_head * p.head_dim + is_C * p.n_group * D_STATE);
-        convolve_tokens(values, rows, conv, seq, first, end, group * D_STATE, reinterpret_cast<float *>(shared) + warp() * TILE * STRIP_PITCH);
+        convolve_tokens(values, rows, conv, seq, first, end, group * D_STATE,
+                        reinterpret_cast<float *>(shared) + warp() * TILE * STRIP_PITCH);
         __syncthreads();
     } else {
         load_tokens(values, rows, seq, first + token_of_row(0), end, group * D_STATE + lane_column());
@@ -125,12 +148,14 @@ __global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
     scale_and_round(split, values, scale, BC_RANGE);
     if (lane_column() == 0) {
         float * scales = reinterpret_cast<float *>(record + LAYOUT.scales_offset()); // [token / 2][B, C][token % 2]
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
             const int token = tile * TILE + token_of_row(r);
             scales[token / 2 * 4 + is_C * 2 + token % 2] = scale[r].value();
         }
     }
-    SSD_UNROLL for (int k = 0; k < STATE_TILES; ++k) {
+    SSD_UNROLL
+    for (int k = 0; k < STATE_TILES; ++k) {
         Fragment<TERMS> rounded;
         memcpy(&rounded, &split[k], sizeof rounded);
         if (is_C) {
@@ -145,27 +170,35 @@ __global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
 
     for (int source = 0; is_C && source <= tile; ++source) {
         Tile halves[2] = {}; // two chains of products, which overlap
-        SSD_UNROLL for (int k = 0; k < STATE_TILES; ++k) {
+        SSD_UNROLL
+        for (int k = 0; k < STATE_TILES; ++k) {
             const uint32_t B = ptx::shared_address(shared) + (source * STATE_TILES + k) * OPERAND_TILE_BYTES;
             multiply_add(halves[k % 2], split[k], B, MATRIX);
         }
         constexpr float FACTOR = gram_factor(D_STATE);
         const Tile gram = make_tile([&](int r, int j) { return (halves[0](r, j) + halves[1](r, j)) * FACTOR; });
-        float * out = reinterpret_cast<float *>(record + LAYOUT.gram_offset()) + causal_index<CHUNK_TILES>(source, tile) * TILE_SIZE;
-        SSD_UNROLL for (int r = 0; r < 2; ++r) { gram.row(r).store(out + (r * WARP + lane()) * 4); }
+        float * out = reinterpret_cast<float *>(record + LAYOUT.gram_offset()) +
+                      causal_index<CHUNK_TILES>(source, tile) * TILE_SIZE;
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            gram.row(r).store(out + (r * WARP + lane()) * 4);
+        }
     }
 }
 
 template <int D_STATE> void prepare(const Launch & launch, int n_term, float * staged_history, cudaStream_t stream) {
     const ScanProblem & p = launch.problem;
     const int64_t n_staged = staged_history ? int64_t(p.n_seq) * p.n_channel() : 0;
-    const dim3 grid(launch.segment.end - launch.segment.begin + ceil_div(n_staged, p.n_group * PREPARE_THREADS), p.n_group);
+    const dim3 grid(launch.segment.end - launch.segment.begin + ceil_div(n_staged, p.n_group * PREPARE_THREADS),
+                    p.n_group);
     const int strip_bytes = p.is_mixer() ? 2 * CHUNK * STRIP_PITCH * 4 : 0;
     const Grid config{grid, PREPARE_THREADS, greater(2 * Layout{D_STATE, 1}.matrix_bytes(), strip_bytes), stream};
     if (n_term == 1) {
-        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 1, true> : prepare_kernel<D_STATE, 1, false>, launch, staged_history);
+        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 1, true> : prepare_kernel<D_STATE, 1, false>, launch,
+                   staged_history);
     } else if constexpr (has_strict(D_STATE)) {
-        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 2, true> : prepare_kernel<D_STATE, 2, false>, launch, staged_history);
+        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 2, true> : prepare_kernel<D_STATE, 2, false>, launch,
+                   staged_history);
     }
 }
 

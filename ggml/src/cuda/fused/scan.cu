@@ -5,12 +5,20 @@
 namespace ssd::cuda::fused {
 namespace {
 
-template <int D_STATE> void run_segments(const ScanProblem & problem, const ScanPlan & plan, char * scratch, cudaStream_t stream) {
+template <int D_STATE>
+void run_segments(const ScanProblem & problem, const ScanPlan & plan, char * scratch, cudaStream_t stream) {
     const Chunking chunking(problem, CHUNK);
     for (int begin = 0; begin < chunking.n_number(); begin += plan.segment_chunks) {
-        Launch launch{problem, chunking, chunking.segment(begin, plan.segment_chunks), plan.fused, scratch + history_bytes(problem), is_plain(problem.x), is_plain(problem.y)};
+        Launch launch{problem,
+                      chunking,
+                      chunking.segment(begin, plan.segment_chunks),
+                      plan.fused,
+                      scratch + history_bytes(problem),
+                      is_plain(problem.x),
+                      is_plain(problem.y)};
         if (begin == 0) {
-            prepare<D_STATE>(launch, plan.n_term, problem.is_mixer() ? reinterpret_cast<float *>(scratch) : nullptr, stream);
+            prepare<D_STATE>(launch, plan.n_term, problem.is_mixer() ? reinterpret_cast<float *>(scratch) : nullptr,
+                             stream);
         }
         launch.problem = with_staged_history(problem, scratch);
         if (begin > 0) {

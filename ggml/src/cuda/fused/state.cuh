@@ -17,17 +17,30 @@ template <class Engine, bool ALIGNED> class State {
     // NULL stands for zeros.
     SSD_DEVICE explicit State(const float * rows) {
         if (!rows) {
-            SSD_UNROLL for (Tile & tile : tiles) { tile = {}; }
+            SSD_UNROLL
+            for (Tile & tile : tiles) {
+                tile = {};
+            }
         } else if (ALIGNED || __builtin_expect(is_aligned(rows, 16), true)) {
-            SSD_UNROLL for (int i = 0; i < 2 * N; ++i) { tiles[i % N].set_row(i / N, Quad::at(rows + own() + i * TILE)); }
+            SSD_UNROLL
+            for (int i = 0; i < 2 * N; ++i) {
+                tiles[i % N].set_row(i / N, Quad::at(rows + own() + i * TILE));
+            }
         } else {
-            SSD_UNROLL for (int k = 0; k < N; ++k) {
+            SSD_UNROLL
+            for (int k = 0; k < N; ++k) {
                 tiles[k] = make_tile([&](int r, int j) { return rows[own() + (r * N + k) * TILE + j]; });
             }
         }
-        SSD_UNROLL for (int r = 0; r < 2; ++r) { scale[r] = Scale(bound[r] = max_magnitude(tiles, r)); }
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            scale[r] = Scale(bound[r] = max_magnitude(tiles, r));
+        }
         const float factor[2] = {scale[0].inverse() * STATE_RANGE, scale[1].inverse() * STATE_RANGE};
-        SSD_UNROLL for (Tile & tile : tiles) { tile = scale_rows(tile, factor); }
+        SSD_UNROLL
+        for (Tile & tile : tiles) {
+            tile = scale_rows(tile, factor);
+        }
     }
 
     SSD_DEVICE float scale_of(int r) const { return scale[r].value(); }
@@ -36,9 +49,13 @@ template <class Engine, bool ALIGNED> class State {
         const float unit[2] = {scale_of(0) * (1 / STATE_RANGE), scale_of(1) * (1 / STATE_RANGE)};
         float * const to = rows + own();
         if (ALIGNED || __builtin_expect(is_aligned(rows, 16), true)) {
-            SSD_UNROLL for (int i = 0; i < 2 * N; ++i) { scale_rows(tiles[i % N], unit).row(i / N).store(to + i * TILE); }
+            SSD_UNROLL
+            for (int i = 0; i < 2 * N; ++i) {
+                scale_rows(tiles[i % N], unit).row(i / N).store(to + i * TILE);
+            }
         } else {
-            SSD_UNROLL for (int i = 0; i < 8 * N; ++i) {
+            SSD_UNROLL
+            for (int i = 0; i < 8 * N; ++i) {
                 const int r = i / 4 / N;
                 to[i / 4 * TILE + i % 4] = tiles[i / 4 % N](r, i % 4) * unit[r];
             }
@@ -47,10 +64,14 @@ template <class Engine, bool ALIGNED> class State {
 
     SSD_DEVICE void update(Engine & engine, const Tile (&x)[CHUNK_TILES], const typename Engine::Operands & stage) {
         Tile v[CHUNK_TILES];
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) { v[i] = scale_columns(x[i], stage.factors.v + i * TILE); }
+        SSD_UNROLL
+        for (int i = 0; i < CHUNK_TILES; ++i) {
+            v[i] = scale_columns(x[i], stage.factors.v + i * TILE);
+        }
         const float decay = stage.factors.chunk_decay();
         float factor[2];
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
             if constexpr (sizeof(typename Engine::Left) > sizeof(Fragment<1>)) {
                 // The running bound loosens over a long sequence, until the low term of v would be subnormal.
                 bound[r] = max_magnitude(tiles, r) * (1 / STATE_RANGE) * scale_of(r);

@@ -42,7 +42,8 @@ struct HeadChunk {
     SSD_DEVICE static int channel(int first, int r) { return first + lane_row() + 8 * r; }
 
     // The offset of element (r, j) of tile i in x or y, or false where that is padding.
-    SSD_DEVICE bool locate(const ScanProblem & p, const ggml_ssd_rows & rows, int first, int i, int r, int j, int64_t & offset) const {
+    SSD_DEVICE bool locate(const ScanProblem & p, const ggml_ssd_rows & rows, int first, int i, int r, int j,
+                           int64_t & offset) const {
         const int token = i * TILE + lane_column() + j;
         offset = seq.offset(rows, chunk.start + token) + head * p.head_dim + channel(first, r);
         return token < chunk.n_token && channel(first, r) < p.head_dim;
@@ -51,7 +52,8 @@ struct HeadChunk {
     // x diag(factors)
     SSD_DEVICE void load(Tile (&tiles)[CHUNK_TILES], const ScanProblem & p, int first, const float * factors) const {
         const auto load_with = [&](auto read) {
-            SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
+            SSD_UNROLL
+            for (int i = 0; i < CHUNK_TILES; ++i) {
                 tiles[i] = make_tile([&](int r, int j) {
                     int64_t offset;
                     return locate(p, p.x, first, i, r, j, offset) ? read(offset) : 0.0f;
@@ -63,7 +65,10 @@ struct HeadChunk {
         } else {
             load_with([&](int64_t offset) { return load_value(p.x, offset); });
         }
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) { tiles[i] = scale_columns(tiles[i], factors + i * TILE); }
+        SSD_UNROLL
+        for (int i = 0; i < CHUNK_TILES; ++i) {
+            tiles[i] = scale_columns(tiles[i], factors + i * TILE);
+        }
     }
 };
 
@@ -85,15 +90,20 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP, 2) inputs_kernel(const __gri
         const float bound[2] = {sum_of_magnitudes(v, 0), sum_of_magnitudes(v, 1)};
         Fragment<TERMS> rounded[CHUNK_TILES];
         round_rows(rounded, v, {Scale(bound[0]), Scale(bound[1])}, U_RANGE);
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
             const int64_t row = work.head_index * layout.head_dim + work.channel(first, r);
             if (lane_column() == 0) {
                 launch.at<float>(layout.input_bounds)[row] = bound[r];
             }
-            SSD_UNROLL for (int term = 0; term < TERMS; ++term) {
-                __half * out = launch.at<__half>(layout.operand) + term * layout.term_size + row * CHUNK + lane_column();
-                SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
-                    *reinterpret_cast<uint2 *>(out + i * TILE) = {rounded[i].word[term][r], rounded[i].word[term][2 + r]};
+            SSD_UNROLL
+            for (int term = 0; term < TERMS; ++term) {
+                __half * out =
+                    launch.at<__half>(layout.operand) + term * layout.term_size + row * CHUNK + lane_column();
+                SSD_UNROLL
+                for (int i = 0; i < CHUNK_TILES; ++i) {
+                    *reinterpret_cast<uint2 *>(out + i * TILE) = {rounded[i].word[term][r],
+                                                                  rounded[i].word[term][2 + r]};
                 }
             }
         }
@@ -121,8 +131,10 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP, 3 - TERMS) outputs_kernel(co
     for (int index = warp(); index < causal_tiles(CHUNK); index += n_warp) {
         const CausalTile where = causal_tile<CHUNK_TILES>(index);
         Tile tile;
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
-            tile.set_row(r, Quad::at(gram + (where.target * TILE + token_of_row(r)) * CHUNK + where.source * TILE + lane_column()));
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            tile.set_row(r, Quad::at(gram + (where.target * TILE + token_of_row(r)) * CHUNK + where.source * TILE +
+                                     lane_column()));
         }
         Fragment<TERMS>(log_decays.mask(tile, where)).store_operand(masked + index * OPERAND_TILE_BYTES, MASKED_BYTES);
     }
@@ -137,23 +149,31 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP, 3 - TERMS) outputs_kernel(co
 
         const float * carried_rows[2];
         float carried_unit[2], within_unit[2];
-        SSD_UNROLL for (int r = 0; r < 2; ++r) {
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
             const int64_t row = work.head_index * layout.head_dim + work.channel(first, r);
             carried_rows[r] = launch.at<float>(layout.product) + row * CHUNK + lane_column();
             carried_unit[r] = launch.at<float>(layout.state_scales)[row] * Y_UNIT;
             within_unit[r] = u_scale[r].value() * (Y_UNIT * gram_excess(p.d_state));
         }
         Tile carried[CHUNK_TILES];
-        SSD_UNROLL for (int i = 0; i < 2 * CHUNK_TILES; ++i) { carried[i / 2].set_row(i % 2, Quad::at(carried_rows[i % 2] + i / 2 * TILE)); }
+        SSD_UNROLL
+        for (int i = 0; i < 2 * CHUNK_TILES; ++i) {
+            carried[i / 2].set_row(i % 2, Quad::at(carried_rows[i % 2] + i / 2 * TILE));
+        }
 
-        SSD_UNROLL for (int i = 0; i < CHUNK_TILES; ++i) {
+        SSD_UNROLL
+        for (int i = 0; i < CHUNK_TILES; ++i) {
             Tile within = {};
-            SSD_UNROLL for (int k = 0; k <= i; ++k) {
-                const uint32_t operand = ptx::shared_address(masked) + causal_index<CHUNK_TILES>(k, i) * OPERAND_TILE_BYTES;
+            SSD_UNROLL
+            for (int k = 0; k <= i; ++k) {
+                const uint32_t operand =
+                    ptx::shared_address(masked) + causal_index<CHUNK_TILES>(k, i) * OPERAND_TILE_BYTES;
                 multiply_add(within, rounded[k], operand, MASKED_BYTES);
             }
             const Tile y = factors.output(i, carried[i], carried_unit, within, within_unit);
-            SSD_UNROLL for (int e = 0; e < 8; ++e) {
+            SSD_UNROLL
+            for (int e = 0; e < 8; ++e) {
                 if (int64_t offset; work.locate(p, p.y, first, i, e / 4, e % 4, offset)) {
                     store_value(p.y, offset, y(e / 4, e % 4));
                 }

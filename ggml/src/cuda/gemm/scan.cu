@@ -31,7 +31,8 @@ template <int TERMS> void run_segment(const Launch & launch, const Cublas & cubl
         const Matrices high{operand, n_k, int64_t(channels) * n_k, false};
         cublas.multiply({n_batch, channels, n_column, n_k, high, right, product, 1, false});
         if (TERMS == 2) {
-            cublas.multiply({n_batch, channels, n_column, n_k, high.shifted(layout.term_size), right, product, 1, true});
+            cublas.multiply(
+                {n_batch, channels, n_column, n_k, high.shifted(layout.term_size), right, product, 1, true});
             cublas.multiply({n_batch, channels, n_column, n_k, high, right.shifted(low), product, 1, true});
         }
     };
@@ -40,12 +41,13 @@ template <int TERMS> void run_segment(const Launch & launch, const Cublas & cubl
     };
     const Grid by_head{dim3(p.n_head, n_chunk), lesser(layout.head_dim / TILE, MAX_WARPS) * WARP, 0, stream};
     const Grid by_token{dim3(2 * CHUNK / MAX_WARPS, p.n_group, n_chunk), MAX_WARPS * WARP, 0, stream};
-    const Grid by_channel{dim3(ceil_div(p.n_head * p.head_dim, MAX_WARPS), launch.segment.n_seq), MAX_WARPS * WARP, 0, stream};
+    const Grid by_channel{dim3(ceil_div(p.n_head * p.head_dim, MAX_WARPS), launch.segment.n_seq), MAX_WARPS * WARP, 0,
+                          stream};
 
     by_token.run(operands_kernel, launch);
     by_head.run(inputs_kernel<TERMS>, launch);
-    cublas.multiply({n_batch, CHUNK, CHUNK, 3 * N, token_rows(C, false), token_rows(B, true), launch.at<float>(layout.gram),
-                     gram_factor(p.d_state), false});
+    cublas.multiply({n_batch, CHUNK, CHUNK, 3 * N, token_rows(C, false), token_rows(B, true),
+                     launch.at<float>(layout.gram), gram_factor(p.d_state), false});
     multiply_operand(N, CHUNK, token_rows(B, false), N);
     by_channel.run(states_kernel<TERMS>, launch);
     multiply_operand(CHUNK, N, token_rows(C, true), 2 * N);

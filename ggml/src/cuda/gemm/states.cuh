@@ -23,7 +23,9 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP) operands_kernel(const __grid
     const int token = index % CHUNK, group = blockIdx.y;
     const ggml_ssd_rows & rows = is_C ? p.C : p.B;
     const int64_t offset = seq.offset(rows, chunk.start + token) + group * p.d_state;
-    const auto value = [&](int n) { return token < chunk.n_token && n < p.d_state ? load_value(rows, offset + n) : 0.0f; };
+    const auto value = [&](int n) {
+        return token < chunk.n_token && n < p.d_state ? load_value(rows, offset + n) : 0.0f;
+    };
 
     float most = 0;
 #pragma unroll 4
@@ -72,9 +74,13 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP) states_kernel(const __grid_c
 
     for (int strip = lane(); strip < layout.d_state; strip += PER_LANE * WARP) {
         float state[PER_LANE], bound = first_bound;
-        SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) { state[i] = first_value(strip + i * WARP); }
+        SSD_UNROLL
+        for (int i = 0; i < PER_LANE; ++i) {
+            state[i] = first_value(strip + i * WARP);
+        }
         const auto store = [&](int k) {
-            SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) {
+            SSD_UNROLL
+            for (int i = 0; i < PER_LANE; ++i) {
                 if (strip + i * WARP < p.d_state) {
                     p.snapshot(k, seq.index, head)[own + strip + i * WARP] = state[i];
                 }
@@ -87,7 +93,8 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP) states_kernel(const __grid_c
             const float decay = launch.at<float>(layout.decays)[head_index];
             const float input_bound = launch.at<float>(layout.input_bounds)[row];
             float input[PER_LANE];
-            SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) {
+            SSD_UNROLL
+            for (int i = 0; i < PER_LANE; ++i) {
                 const int n = strip + i * WARP;
                 input[i] = n < layout.d_state ? launch.at<float>(layout.product)[row * layout.d_state + n] : 0;
             }
@@ -96,7 +103,8 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP) states_kernel(const __grid_c
                 launch.at<float>(layout.state_scales)[row] = scale.value();
             }
             const float input_unit = Scale(input_bound).value() * (1 / (U_RANGE * BC_RANGE));
-            SSD_UNROLL for (int i = 0; i < PER_LANE; ++i) {
+            SSD_UNROLL
+            for (int i = 0; i < PER_LANE; ++i) {
                 if (const int n = strip + i * WARP; n < layout.d_state) {
                     store_terms<TERMS>(launch.at<__half>(layout.operand) + row * layout.d_state + n, layout.term_size,
                                        state[i] * (scale.inverse() * STATE_RANGE));

@@ -1,4 +1,5 @@
-// Global memory: addresses, stores, and asynchronous copies to shared memory by cp.async (Ampere and later) and TMA (Hopper and later).
+// Global memory: addresses, stores, and asynchronous copies to shared memory by cp.async (Ampere and later) and TMA
+// (Hopper and later).
 
 #pragma once
 
@@ -6,7 +7,7 @@
 
 namespace ssd::ptx {
 
-// pointer + stride * count, in one instruction. The compiler would chain sums of two instructions each.
+// pointer + stride * count, which the compiler does not rearrange.
 __device__ __forceinline__ char * advance(char * pointer, int stride, int count) {
     char * result;
     asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(result) : "r"(stride), "r"(count), "l"(pointer));
@@ -15,14 +16,18 @@ __device__ __forceinline__ char * advance(char * pointer, int stride, int count)
 
 // To global memory, with no branch.
 __device__ __forceinline__ void store_pair(void * to, float a, float b, bool wanted) {
-    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %3, 0; @wanted st.global.v2.f32 [%0], {%1, %2}; }" ::"l"(to), "f"(a), "f"(b), "r"(int(wanted)));
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %3, 0; @wanted st.global.v2.f32 [%0], {%1, %2}; }" ::"l"(to),
+                 "f"(a), "f"(b), "r"(int(wanted)));
 }
 
 __device__ __forceinline__ void prefetch(const void * from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // 16 aligned bytes. Unless `valid`, it writes zeros and reads nothing.
 __device__ __forceinline__ void copy_async(uint32_t to, const void * from, bool valid = true) {
-    asm volatile("{ .reg .pred ignore; setp.eq.b32 ignore, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, ignore; }" ::"r"(to), "l"(from), "r"(int(valid)) : "memory");
+    asm volatile(
+        "{ .reg .pred ignore; setp.eq.b32 ignore, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, ignore; }" ::"r"(to),
+        "l"(from), "r"(int(valid))
+        : "memory");
 }
 
 __device__ __forceinline__ void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
