@@ -1,13 +1,11 @@
-"""The variants that have a mixer. A test that asks for `variant` or `child` runs on each."""
+"""A test that asks for `variant` or `child` runs on each variant that has a mixer."""
 
 import pytest
-from host_process import CPU, Variant
-from mixer_harness import MixerChild
-
-VARIANTS = [CPU, Variant("auto"), Variant("fused-mma"), Variant("auto", "strict")]
+from host_process import CPU
+from mixer_harness import GPU_VARIANTS, MixerChild
 
 
-@pytest.fixture(params=[variant.param() for variant in VARIANTS])
+@pytest.fixture(params=[variant.param() for variant in (CPU, *GPU_VARIANTS)])
 def variant(request):
     return request.param
 

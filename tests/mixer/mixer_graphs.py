@@ -1,8 +1,6 @@
 """Graphs of mixers, as llama.cpp builds them and in other forms. The tests run these in a child that holds a host."""
 
-import hashlib
 import random
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -188,17 +186,20 @@ def run_layers(device, mixers):
 
 
 def repeat(device, mixer, n_run):
-    """The last outputs, how often each digest of them came, and the counters. `mixer` reads no row that it writes."""
-    digests = Counter()
+    """The first outputs, how many of `n_run` more runs differ, and the counters. No row read may be written."""
     with device.ours() as backend, Usual(backend) as graph:
         nodes = graph.build(mixer)
         graph.allocate()
+        first, n_different = None, 0
 
         def work():
-            for _ in range(n_run):
+            nonlocal first, n_different
+            for _ in range(1 + n_run):
                 graph.poison(nodes.out)
                 graph.compute(backend)
-                digests[tuple(hashlib.sha1(part).digest() for part in nodes.outputs())] += 1
+                outputs = nodes.outputs()
+                first = first or outputs
+                n_different += not all(map(np.array_equal, outputs, first))
 
         counts = count_by_rule(work)
-        return nodes.outputs(), digests, counts
+        return first, n_different, counts

@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import mixer_graphs as graphs
 import pytest
-from host_process import Child
+from host_process import Child, Variant
 
 from ggml_ssd.ops import Shape
-from ggml_ssd.precision.mixer import mixer_mismatch, mixer_reference
+from ggml_ssd.precision import bounds
+from ggml_ssd.precision.compare import Y_AXES, mismatch
+from ggml_ssd.precision.mixer import grouped_norm, mixer_mismatch, mixer_reference
+
+GPU_VARIANTS = [Variant("auto"), Variant("fused-mma"), Variant("auto", "strict")]
 
 
 def usual(n_token=200, **sizes):
@@ -42,6 +46,18 @@ class MixerChild(Child):
         outputs = self.taken(mixer, **form)
         self.assert_right(mixer, outputs)
         return outputs
+
+    def check_in_two_steps(self, mixer):
+        """The norm magnifies a row whose terms cancelled, with its error. So it is judged from what it was given."""
+        gated, normed = self.check(replace(mixer, norm_weights=None)), self.taken(mixer)
+        refuse(mismatch("output", normed.out, grouped_norm(gated.out, mixer.norm_weights), bounds.STRICT, Y_AXES))
+        refuse(mixer_mismatch(mixer, normed._replace(out=gated.out), gated, 0))
+
+    def check_repeats(self, mixer, n_run):
+        outputs, n_different, counts = self(graphs.repeat, mixer, n_run)
+        assert counts["mixer"].paths == {self.variant.path: n_run + 1}
+        assert n_different == 0
+        self.assert_right(mixer, outputs)
 
     def as_stock(self, mixer, **form):
         """The counters, once it is shown that we took the scan, and that every output of the graph is stock's."""

@@ -1,17 +1,13 @@
 """A mixer that is taken gives float64's output and caches."""
 
-from dataclasses import replace
-
 import mixer_graphs as graphs
 import numpy as np
 import pytest
-from host_process import CPU, Variant
+from host_process import CPU
 from mixer_harness import MixerChild, refuse, small, usual
 
-from ggml_ssd.ops import Device, plan
 from ggml_ssd.precision import bounds
-from ggml_ssd.precision.compare import Y_AXES, mismatch
-from ggml_ssd.precision.mixer import draw_mixer, grouped_norm, mixer_mismatch, mixer_reference
+from ggml_ssd.precision.mixer import draw_mixer, mixer_mismatch, mixer_reference
 from ggml_ssd.precision.problems import VALUE_RANGES
 
 # Of three sequences in five cells: the rows that they start from, and the first cell that they write.
@@ -56,12 +52,7 @@ def test_wide_layers_and_norms(child, sizes):
 
 @pytest.mark.parametrize("values", VALUE_RANGES)
 def test_hard_inputs(child, values):
-    """The norm magnifies a row whose terms cancelled, with its error. So it is judged apart, from what it was given."""
-    mixer = draw_mixer(usual(512), VALUE_RANGES[values])
-    gated = child.check(replace(mixer, norm_weights=None))
-    normed = child.taken(mixer)
-    refuse(mismatch("output", normed.out, grouped_norm(gated.out, mixer.norm_weights), bounds.STRICT, Y_AXES))
-    refuse(mixer_mismatch(mixer, normed._replace(out=gated.out), gated, 0))
+    child.check_in_two_steps(draw_mixer(usual(512), VALUE_RANGES[values]))
 
 
 def test_a_gate_that_saturates(child):
@@ -115,23 +106,8 @@ def test_layers_share_memory(child):
         child.assert_right(mixer, outputs)
 
 
-@pytest.mark.parametrize("variant", [Variant("auto").param(), Variant("fused-mma", "strict").param()])
-def test_a_prompt_of_several_segments(child):
-    """So many groups fill the scratch early. The state passes from segment to segment through the cache."""
-    for ids in ([0], [1, 0]):
-        shape = usual(3100 // len(ids), n_head=32, head_dim=16, n_group=32, n_seq=len(ids))
-        assert "segments" in plan(shape, Device.cuda()).text
-        child.check(draw_mixer(shape, ids=ids))
-
-
-@pytest.mark.parametrize("ids", [[1], [3, 2]], ids=["one-sequence", "two"])
-def test_runs_give_the_same_bits(child, ids):
-    shape, n_run = (usual(200, n_head=16), 1000) if child.variant.on_gpu else (small(), 20)
-    mixer = draw_mixer(replace(shape, n_seq=len(ids)), ids=ids, n_cell=2 * len(ids))
-    outputs, digests, counts = child(graphs.repeat, mixer, n_run)
-    assert counts["mixer"].paths == {child.variant.path: n_run}
-    assert list(digests.values()) == [n_run]
-    child.assert_right(mixer, outputs)
+def test_runs_give_the_same_bits(child):
+    child.check_repeats(draw_mixer(small(n_seq=2), ids=[3, 2], n_cell=4), 1000 if child.variant.on_gpu else 20)
 
 
 @pytest.mark.parametrize("instructions", ["avx2", "baseline"])

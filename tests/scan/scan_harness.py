@@ -30,6 +30,10 @@ def small(n_token, **sizes):
     return replace(Shape(n_head=4, head_dim=48, n_group=2, d_state=64, n_token=n_token), **sizes)
 
 
+def full(n_token, **sizes):
+    return usual(n_token, **{"n_head": 128, "n_group": 4} | sizes)
+
+
 def dtype_named(name):
     return pytest.importorskip("ml_dtypes").bfloat16 if name == "bfloat16" else np.dtype(name)
 

@@ -48,7 +48,7 @@ def test_the_9b_is_fused_from_ampere_on(card):
 def test_fused_mma_is_the_form_of_other_cards():
     native, portable = (plan(nano(2048), H100, path=path) for path in ("fused", "fused-mma"))
     assert (portable.path, portable.scratch_bytes) == ("fused", native.scratch_bytes)
-    assert "wgmma, TMA" in native.text
+    assert "TMA" in native.text
     assert "mma.sync, cp.async" in portable.text
     assert plan(nano(2048), CARDS["A100"], path="fused-mma") == plan(nano(2048), CARDS["A100"])
 

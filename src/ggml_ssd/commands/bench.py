@@ -32,7 +32,13 @@ from ggml_ssd.bench.settings import (
     Settings,
 )
 from ggml_ssd.commands import positive_int, print_json
-from ggml_ssd.commands._scan_study import add_common_arguments, choose_device, parse_sizes, print_table
+from ggml_ssd.commands._scan_study import (
+    add_common_arguments,
+    choose_device,
+    parse_sizes,
+    print_table,
+    use_one_blas_thread,
+)
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
 
@@ -83,6 +89,7 @@ def _settings(args: argparse.Namespace, device: str) -> Settings:
 
 
 def run(args: argparse.Namespace) -> int:
+    use_one_blas_thread()
     from tqdm import tqdm
 
     from ggml_ssd.bench import report

@@ -22,7 +22,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ggml_ssd.commands import positive_int, print_json
-from ggml_ssd.commands._scan_study import add_common_arguments, choose_device, parse_sizes, print_table
+from ggml_ssd.commands._scan_study import (
+    add_common_arguments,
+    choose_device,
+    parse_sizes,
+    print_table,
+    use_one_blas_thread,
+)
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
 from ggml_ssd.precision.limits import Limits
@@ -107,6 +113,7 @@ def _finite_or_null(value: Any) -> Any:
 
 
 def _op_level(args: argparse.Namespace, device: str, device_name: str) -> tuple["Table", dict[str, Any], list[str]]:
+    use_one_blas_thread()
     from tqdm import tqdm
 
     from ggml_ssd.precision.op_level import Study

@@ -113,7 +113,7 @@ def table(results: Sequence[Result], limits: Limits, title: str) -> Table:
             result.run.name,
             str(result.run.ubatch),
             f"{result.perplexity:.4f}",
-            f"{result.perplexity_change:+.4f}%",
+            f"{round(result.perplexity_change, 4) or 0:+.4f}%",
             f"{result.agreement.mean_kl:.1e}",
             f"{result.agreement.worst_kl:.1e}",
             f"{result.agreement.same_top:.2f}%",
