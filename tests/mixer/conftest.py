@@ -2,7 +2,9 @@
 
 import pytest
 from host_process import CPU
-from mixer_harness import GPU_VARIANTS, MixerChild
+
+pytest.register_assert_rewrite("mixer_harness")
+from mixer_harness import GPU_VARIANTS, MixerChild  # noqa: E402
 
 
 @pytest.fixture(params=[variant.param() for variant in (CPU, *GPU_VARIANTS)])

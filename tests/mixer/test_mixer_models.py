@@ -101,16 +101,29 @@ def test_the_usual_attention(play, host, variant, model):
     assert_all_taken(play(host, variant, model, prompt(), usual_attention=1), variant, 2 * model.n_mixer)
 
 
+# The host rolls back only Nemotron-H, and only a ubatch that is no longer than its snapshots are many.
 @pytest.mark.parametrize("name", ["nemotron-h", "nemotron-h-moe"])
-def test_rollback(play, host, variant, model_named, name):
-    model, script = model_named(name), Script().decode(100)
-    for n_back, n_next in ((3, 66), (1, 1), (0, 130), (2, 3), (2, 2), (1, 70), (3, 1)):
+def test_rollback_of_drafts(play, host, variant, model_named, name):
+    model, script = model_named(name), Script().decode(100).decode(4)
+    for n_back, n_next in ((3, 66), (0, 4), (2, 3), (2, 2), (1, 4), (1, 1)):
         script.roll_back(0, n_back).decode(n_next)
-    assert_all_taken(play(host, variant, model, script, LOW_THRESHOLD, n_rollback=3), variant, 6 * model.n_mixer)
+    assert_all_taken(play(host, variant, model, script, LOW_THRESHOLD, n_rollback=3), variant, 7 * model.n_mixer)
 
-    script = Script().decode(70, 70, 70).roll_back(0, 1).roll_back(2, 3).decode(66, 0, 66)
-    script.roll_back(2, 2).decode(0, 80, 80).roll_back(1, 3).decode(70, 70, 70).roll_back(0, 2).decode(1, 1, 1)
-    assert_all_taken(play(host, variant, model, script, n_seq=3, n_rollback=3), variant)
+
+def test_rollback_of_several_sequences(play, host, variant, model_named):
+    script = Script().decode(70, 70, 70).decode(4, 4, 4).roll_back(0, 1).roll_back(2, 3).decode(3, 0, 3)
+    script.roll_back(1, 2).roll_back(2, 2).decode(0, 80, 80).roll_back(0, 2).decode(4, 4, 4).decode(1, 1, 1)
+    assert_all_taken(
+        play(host, variant, model_named("nemotron-h"), script, LOW_THRESHOLD, n_seq=3, n_rollback=3), variant
+    )
+
+
+def test_rollback_across_chunks(play, host, variant, model_named):
+    model, script = model_named("nemotron-h"), Script().decode(300)
+    for n_back in (0, 69, 6, 7):
+        script.roll_back(0, n_back).decode(70)
+    playback = play(host, variant, model, script.roll_back(0, 1).decode(1), n_ubatch=512, n_rollback=69)
+    assert_all_taken(playback, variant, 5 * model.n_mixer)
 
 
 @each_device

@@ -1,4 +1,4 @@
-"""A mixer as the nodes that llama.cpp makes for it, in the same order."""
+"""A mixer as the nodes that llama.cpp makes for it."""
 
 import math
 from dataclasses import dataclass
@@ -43,6 +43,7 @@ def _store_histories(graph: Graph, mixer: Mixer, window: Tensor, cache: Tensor) 
         return
     n_written = len(mixer.written_rows)
     oldest_first = graph.op("cast", graph.input(np.arange(n_written, dtype=np.float32)[::-1]), TYPES["int32"])
+    graph.expand(oldest_first)  # after the window it would get the history's memory, as this graph has no smaller gap
     windows = graph.view(
         window, (n_seq, n_channel, n_written, n_kept), (n_channel * length, length, 1), n_token - n_written + 1
     )
