@@ -84,6 +84,7 @@ std::string describe_all() {
                                   {"min_tokens", json::number(s.min_tokens)},
                                   {"scan", json::string(std::string(s.scan))},
                                   {"precision", json::string(std::string(s.precision))},
+                                  {"projection", json::string(std::string(s.projection))},
                                   {"mixer", json::boolean(s.mixer)}};
     return json::object({{"version", json::string(SSD_VERSION)},
                          {"cpu", json::string(cpu::instruction_set())},

@@ -66,6 +66,8 @@ const Settings & settings() {
         count("GGML_SSD_MIN_TOKENS", 64),
         choice("GGML_SSD_SCAN", {"auto", "fused", "fused-mma", "gemm", "off"}),
         choice("GGML_SSD_PRECISION", {"fast", "strict"}),
+        choice("GGML_SSD_PROJECTION",
+               {"auto", "fp8", "off", "on", "wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"}),
         choice("GGML_SSD_CPU", {"auto", "avx512", "avx2", "baseline"}),
         variable("GGML_SSD_STATS"),
     };

@@ -16,6 +16,7 @@ struct Settings {
     int min_tokens; // a sequence must be longer
     std::string_view scan;
     std::string_view precision;
+    std::string_view projection;
     std::string_view cpu;
     std::string stats_file;
 

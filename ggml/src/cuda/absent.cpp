@@ -17,6 +17,8 @@ ggml_ssd_device device_facts(int) { refuse(); }
 void require(const ScanPlan &, int) { refuse(); }
 void scan(const ScanProblem &, const ScanPlan &, void *, int, void *) { refuse(); }
 void finish_mixer(const FinishProblem &, int, void *) { refuse(); }
+bool can_project(const Activations &, const Product &, const projection::Plan &, int) { refuse(); }
+void project(const Activations &, bool, const Product &, const projection::Plan &, void *, int, void *) { refuse(); }
 std::unique_ptr<Queue> Queue::on_current_device() { refuse(); }
 
 std::string problem() { return CAUSE; }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/finish_problem.h"
+#include "plan/projection.h"
 #include "plan/scan.h"
 
 #include <memory>
@@ -26,6 +27,14 @@ void require(const ScanPlan & plan, int ordinal);
 void scan(const ScanProblem & problem, const ScanPlan & plan, void * scratch, int ordinal, void * stream);
 void finish_mixer(const FinishProblem & problem, int ordinal, void * stream);
 
+// Whether cuBLASLt has the kernels that the plan needs.
+bool can_project(const Activations & activations, const Product & product, const ssd::projection::Plan & plan,
+                 int ordinal);
+
+// With `is_encoded`, the last work in scratch was a projection of the same activations, in one slab and this encoding.
+void project(const Activations & activations, bool is_encoded, const Product & product,
+             const ssd::projection::Plan & plan, void * scratch, int ordinal, void * stream);
+
 // A stream with scratch of its own.
 class Queue {
   public:
@@ -33,6 +42,7 @@ class Queue {
     virtual ~Queue() = default;
 
     virtual int ordinal() const = 0;
+    virtual const std::string & device_name() const = 0;
     virtual void * stream() const = 0;
     virtual void * scratch() const = 0;
     virtual bool reserve(int64_t scratch_bytes) = 0;

@@ -3,31 +3,13 @@
 
 #include "cuda/cuda.h"
 #include "cuda/launching.h"
-#include "cuda/tiles.cuh"
+#include "cuda/reductions.cuh"
 
 namespace ssd::cuda {
 namespace {
 
 constexpr int QUADS_PER_THREAD = 8;
 constexpr int MAX_THREADS = MAX_NORM_LENGTH / 4 / QUADS_PER_THREAD;
-
-SSD_DEVICE float warp_sum(float v) {
-    SSD_UNROLL
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        v += __shfl_xor_sync(ALL_LANES, v, distance);
-    }
-    return v;
-}
-
-SSD_DEVICE float block_sum(float v) {
-    __shared__ float of_warp[MAX_THREADS / WARP];
-    v = warp_sum(v);
-    if (lane() == 0) {
-        of_warp[threadIdx.x / WARP] = v;
-    }
-    __syncthreads();
-    return warp_sum(lane() < blockDim.x / WARP ? of_warp[lane()] : 0);
-}
 
 SSD_DEVICE void finish_row(const float * in, const float * weights, float epsilon, int length, float * out) {
     const auto column = [](int i) { return int(i * blockDim.x + threadIdx.x) * 4; };
@@ -43,7 +25,7 @@ SSD_DEVICE void finish_row(const float * in, const float * weights, float epsilo
         for (int i = 0; i < 4 * QUADS_PER_THREAD; ++i) {
             squares = fmaf(values[i / 4][i % 4], values[i / 4][i % 4], squares);
         }
-        scale = rsqrtf(block_sum(squares) / float(length) + epsilon);
+        scale = rsqrtf(over_block<warp_sum>(squares) / float(length) + epsilon);
     }
     SSD_UNROLL
     for (int i = 0; i < QUADS_PER_THREAD; ++i) {

@@ -7,6 +7,9 @@ namespace {
 class DeviceQueue : public Queue {
   public:
     explicit DeviceQueue(int ordinal) : device(ordinal) {
+        cudaDeviceProp card{};
+        check(cudaGetDeviceProperties(&card, ordinal), "reading a device's properties");
+        name = card.name;
         check(cudaStreamCreateWithFlags(&own_stream, cudaStreamNonBlocking), "making a stream");
     }
 
@@ -17,6 +20,7 @@ class DeviceQueue : public Queue {
     }
 
     int ordinal() const override { return device; }
+    const std::string & device_name() const override { return name; }
     void * stream() const override { return own_stream; }
     void * scratch() const override { return memory; }
 
@@ -45,6 +49,7 @@ class DeviceQueue : public Queue {
 
   private:
     int device;
+    std::string name;
     cudaStream_t own_stream = nullptr;
     void * memory = nullptr;
     int64_t capacity = 0;

@@ -31,6 +31,7 @@ struct InitParams {
     X(new_tensor_2d, Tensor *, Context, Type, int64_t, int64_t)                                                        \
     X(view_2d, Tensor *, Context, Tensor *, int64_t, int64_t, size_t, size_t)                                          \
     X(silu, Tensor *, Context, Tensor *)                                                                               \
+    X(relu, Tensor *, Context, Tensor *)                                                                               \
     X(swiglu_split, Tensor *, Context, Tensor *, Tensor *)                                                             \
     X(custom_4d, Tensor *, Context, Type, int64_t, int64_t, int64_t, int64_t, Tensor **, int,                          \
       decltype(CustomOp::function), int, void *)                                                                       \

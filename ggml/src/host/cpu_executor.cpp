@@ -20,6 +20,8 @@ class CpuExecutor : public Executor {
 
     ggml_ssd_device facts() override { return {0, max_threads, 0}; }
     int ordinal() override { return -1; }
+    bool is_gpu() const override { return false; }
+    const std::string & name() override { return own_name; }
 
   private:
     struct StandIn {
@@ -62,6 +64,7 @@ class CpuExecutor : public Executor {
         return stock.compute(stock.backend, &rewritten);
     }
 
+    const std::string own_name = "CPU";
     const int max_threads = lesser(greater(int(std::thread::hardware_concurrency()), 1), MAX_THREADS);
     std::unique_ptr<void, void (*)(void *)> scratch{nullptr, std::free};
     int64_t capacity = 0;

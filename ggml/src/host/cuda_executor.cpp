@@ -15,6 +15,8 @@ class CudaExecutor : public Executor {
           step_done(nullptr, ggml.backend_event_free) {}
 
     ggml_ssd_device facts() override { return cuda::device_facts(ordinal()); }
+    bool is_gpu() const override { return true; }
+    const std::string & name() override { return started_queue().device_name(); }
     int ordinal() override { return started_queue().ordinal(); }
 
   private:

@@ -22,8 +22,8 @@ std::vector<rules::Take> Executor::choose(const rules::Nodes & nodes) {
     const char * reason = "there is no memory for scratch";
     warn(format("%s, so the host runs as stock", reason));
     for (const rules::Take & take : takes) {
-        for (const char * rule : take.rules) {
-            counters::declined(rule, reason);
+        for (const rules::Count & count : take.counts) {
+            counters::declined(count.rule, reason);
         }
     }
     return {};

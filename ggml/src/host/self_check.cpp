@@ -77,7 +77,7 @@ void check_graphs(const Functions & ggml, const Sample & sample) {
            "its graphs have an unknown layout");
 }
 
-Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
+Vocabulary learn_words(const Functions & ggml, Context context, const Sample & sample) {
     // ggml_op_name has no bounds check. GLU is known to exist, and comes after every op that the rules name.
     const int last = sample.glu->op;
     expect(last > 0 && last < MAX_OPS, "its ops have unknown numbers");
@@ -106,11 +106,14 @@ Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
                                                     {words.glu, "GLU"},
                                                     {words.ssm_conv, "SSM_CONV"},
                                                     {words.ssm_scan, "SSM_SCAN"},
-                                                    {words.custom, "CUSTOM"}};
+                                                    {words.custom, "CUSTOM"},
+                                                    {words.mul_mat, "MUL_MAT"},
+                                                    {words.sqr, "SQR"}};
     for (const auto & [number, name] : names) {
         number = op(name);
     }
     words.silu = sample.silu->op_params[0];
+    words.relu = ggml.relu(context, sample.view)->op_params[0];
     words.swiglu = sample.glu->op_params[0];
     words.compute_flag = sample.glu->flags;
     ggml.set_output(sample.glu);
@@ -161,7 +164,7 @@ Abi self_check() {
     const Sample sample(ggml, context.get());
     check_tensors(ggml, context.get(), sample);
     check_graphs(ggml, sample);
-    abi.words = learn_words(ggml, sample);
+    abi.words = learn_words(ggml, context.get(), sample);
     find_slots(abi, sample);
 
     expect(ggml.backend_reg_count() > 0, "it has loaded no backend of its own yet");

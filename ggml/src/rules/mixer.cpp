@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace ssd::rules {
 namespace {
@@ -36,9 +37,9 @@ class Scheduler {
     }
 
     // The first is the cheapest: no copy of the states, one cut, and the norm in place.
-    std::optional<Schedule> find() const {
+    std::optional<Schedule> find(bool must_finish_last) const {
         for (const StateRoute route : {StateRoute::SCAN, StateRoute::FINISH, StateRoute::HOST}) {
-            for (const int finish_position : {at_scan, positions.back()}) {
+            for (const int finish_position : {must_finish_last ? positions.back() : at_scan, positions.back()}) {
                 for (const Tensor * y : {m.output, m.scan, m.z_copy, m.sum, m.skip, m.active}) {
                     if (const Schedule schedule{route, finish_position, y}; is_safe(schedule)) {
                         return schedule;
@@ -146,11 +147,11 @@ class Scheduler {
 
 } // namespace
 
-Take take_mixer(const Nodes & nodes, int position, int first_free, Target & target) {
+Take take_mixer(const Nodes & nodes, int position, int first_free, Target & target, Activations * handed) {
     expect(settings().mixer, "GGML_SSD_MIXER is 0");
     const MixerPattern mixer(nodes, position);
     const Scheduler scheduler(nodes, mixer, position);
-    const std::optional<Schedule> schedule = scheduler.find();
+    const std::optional<Schedule> schedule = scheduler.find(handed != nullptr);
     expect(schedule.has_value(), "other nodes use its memory while it runs");
 
     ScanProblem problem = mixer.problem;
@@ -164,12 +165,20 @@ Take take_mixer(const Nodes & nodes, int position, int first_free, Target & targ
     if (schedule->route != StateRoute::FINISH) {
         finish.n_snapshot = 0;
     }
-    if (!finish.weights && finish.in == finish.out) {
+    if (handed) {
+        const int row = finish.n_group * finish.length;
+        expect(finish.weights && (finish.n_group == 1 || finish.length % NORM_SEGMENT == 0),
+               "a projection cannot apply its norm");
+        *handed = {
+            finish.in,     row,           finish.n_row / finish.n_group, row, Activations::NORM, finish.weights, 0,
+            finish.length, finish.epsilon};
+    }
+    if (handed || (!finish.weights && finish.in == finish.out)) {
         finish.n_row = 0;
     }
 
     Take take = plan_take(problem, position, target);
-    take.rules.push_back("mixer");
+    take.counts.push_back({"mixer", take.counts.front().path, std::exchange(take.counts.front().plan, "")});
     take.positions = scheduler.taken_positions(*schedule);
     expect(take.positions.front() >= first_free, "its nodes are interleaved with another mixer's");
     if (finish.n_row > 0 || finish.n_snapshot > 0) {
@@ -180,7 +189,7 @@ Take take_mixer(const Nodes & nodes, int position, int first_free, Target & targ
     }
     if (settings().log) {
         constexpr const char * STORERS[] = {"the scan", "the finish", "the host"};
-        take.plan += std::string("; ") + STORERS[int(schedule->route)] + " stores the states";
+        take.counts.back().plan += std::string("; ") + STORERS[int(schedule->route)] + " stores the states";
     }
     return take;
 }

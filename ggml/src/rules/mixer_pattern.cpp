@@ -10,11 +10,6 @@ namespace {
 
 constexpr const char * UNALIGNED = "its rows are not aligned to 16 bytes";
 
-// Whether `view` is all of `tensor`, in the same order.
-bool is_reshape_of(const Tensor & view, const Tensor & tensor) {
-    return view.data == tensor.data && view.n_element() == tensor.n_element() && is_dense(view, sizes_of(view));
-}
-
 // A copy pairs elements in order, so its sides may have any shape. This gives the strides that `side` has when it is
 // read with `sizes`, whose first axis must be dense.
 bool strides_as(const Tensor & side, const Sizes & sizes, Sizes & strides) {

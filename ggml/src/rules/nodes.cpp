@@ -44,6 +44,15 @@ const Tensor & Nodes::base(const Tensor & tensor) const {
     return is_view(tensor) && tensor.src[0] ? base(*tensor.src[0]) : tensor;
 }
 
+int Nodes::nearest_work(int position, int direction) const {
+    for (int i = position + direction; i >= 0 && i < size(); i += direction) {
+        if (does_work(*graph.nodes[i])) {
+            return i;
+        }
+    }
+    return -1;
+}
+
 int Nodes::position_of(const Tensor & node, int position) const {
     for (int distance = 0; distance < REACH; ++distance) {
         for (const int i : {position - distance, position + distance}) {

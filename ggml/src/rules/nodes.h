@@ -6,6 +6,7 @@
 
 #include <array>
 #include <initializer_list>
+#include <stdexcept>
 #include <vector>
 
 namespace ssd::rules {
@@ -14,13 +15,13 @@ using host::Tensor;
 using Sizes = std::array<int64_t, 4>;
 
 // Why a rule leaves nodes to the host. The text has no sizes in it, as the counters add up by reason.
-struct Mismatch {
-    const char * reason;
+struct Mismatch : std::runtime_error {
+    using runtime_error::runtime_error;
 };
 
 inline void expect(bool holds, const char * otherwise) {
     if (!holds) {
-        throw Mismatch{otherwise};
+        throw Mismatch(otherwise);
     }
 }
 
@@ -37,6 +38,11 @@ bool is_dense(const Tensor & tensor, const Sizes & sizes, host::Type type = host
 inline Sizes sizes_of(const Tensor & t) { return {t.ne[0], t.ne[1], t.ne[2], t.ne[3]}; }
 inline int64_t stride_of(const Tensor & t, int axis) { return int64_t(t.nb[axis] / 4); }
 inline float * floats(const Tensor & t) { return reinterpret_cast<float *>(t.data); }
+
+// Whether `view` is all of `tensor`, in the same order.
+inline bool is_reshape_of(const Tensor & view, const Tensor & tensor) {
+    return view.data == tensor.data && view.n_element() == tensor.n_element() && is_dense(view, sizes_of(view));
+}
 
 // Whether the node has no operand from `n_source` on, and no parameter from `n_param` on. A later host may add some.
 bool has_only(const Tensor & node, int n_source, int n_param);
@@ -55,6 +61,10 @@ class Nodes {
     bool is_view(const Tensor & tensor) const;
     bool does_work(const Tensor & node) const;
 
+    // The position of the nearest node that does work, or -1.
+    int next_work(int position) const { return nearest_work(position, 1); }
+    int previous_work(int position) const { return nearest_work(position, -1); }
+
     // The tensor behind any views.
     const Tensor & base(const Tensor & tensor) const;
 
@@ -67,6 +77,8 @@ class Nodes {
     bool is_private(const Tensor & node, const std::vector<const Tensor *> & members) const;
 
   private:
+    int nearest_work(int position, int direction) const;
+
     const host::Graph & graph;
     size_t (*nbytes)(const Tensor *);
 };

@@ -5,58 +5,132 @@
 #include "common/log.h"
 #include "common/settings.h"
 #include "rules/mixer.h"
+#include "rules/projection.h"
 #include "rules/scan.h"
 
+#include <algorithm>
 #include <optional>
 
 namespace ssd::rules {
 namespace {
 
-void report_declined(const char * rule, const std::string & reason, bool always_said = false) {
+void report_declined(const char * rule, const std::string & reason) {
     counters::declined(rule, reason);
-    if (always_said || settings().log) {
+    if (settings().log) {
         warn(format("%s declined: %s", rule, reason.c_str()));
     }
 }
 
-template <class Rule> std::optional<Take> attempt(const char * name, Rule rule) {
+// Reports why `rule` declines, unless it has no name.
+template <class Rule> auto attempt(const char * name, Rule rule) -> std::optional<decltype(rule())> {
     try {
         return rule();
-    } catch (const Mismatch & mismatch) {
-        report_declined(name, mismatch.reason);
-    } catch (const Error & error) {
-        report_declined(name, error.what(), error.status == GGML_SSD_UNAVAILABLE || error.status == GGML_SSD_FAILED);
+    } catch (const std::runtime_error & refusal) {
+        const Error * error = dynamic_cast<const Error *>(&refusal);
+        if (error && (error->status == GGML_SSD_UNAVAILABLE || error->status == GGML_SSD_FAILED)) {
+            warn(format("%s, so the host keeps that work", error->what()));
+        }
+        if (name) {
+            report_declined(name, refusal.what());
+        }
+        return std::nullopt;
     }
-    return std::nullopt;
 }
+
+class Selector {
+  public:
+    Selector(const Nodes & nodes, Target & target)
+        : nodes(nodes), target(target), projections(nodes, target, selection) {}
+
+    std::vector<Take> run() {
+        for (int position = 0; position < nodes.size(); ++position) {
+            const Tensor & node = nodes[position];
+            if (node.op == nodes.words.ssm_scan && nodes.does_work(node)) {
+                try_scan(position);
+            } else if (is_projection(nodes, node) && target.is_gpu() && !selection.has_any({position})) {
+                try_projection(position);
+            }
+        }
+        return std::move(selection.takes);
+    }
+
+  private:
+    void try_scan(int position) {
+        if (const char * reason = scan_obstacle(nodes[position])) {
+            report_declined("scan", reason);
+        } else if (auto scan = attempt("scan", [&] { return take_scan(nodes, position, target); })) {
+            auto mixer = attempt("mixer", [&] { return take_mixer(nodes, position, after_mixers, target); });
+            const int last = mixer ? mixer->positions.back() : -1;
+            if (!mixer || !try_mixer_with_projection(position, last)) {
+                selection.add(std::move(mixer ? *mixer : *scan));
+            }
+            after_mixers = std::max(after_mixers, last + 1);
+        }
+    }
+
+    // Has the output projection apply the mixer's norm, which saves a pass over y.
+    bool try_mixer_with_projection(int position, int last) {
+        const int next = nodes.next_work(last);
+        if (next < 0 || !target.is_gpu() || !is_projection(nodes, nodes[next]) ||
+            &nodes.base(*nodes[next].src[1]) != &nodes[last] || projection_obstacle(nodes[next], target)) {
+            return false;
+        }
+        return attempt(nullptr,
+                       [&] {
+                           Activations handed{};
+                           Take mixer = take_mixer(nodes, position, after_mixers, target, &handed);
+                           Take projection = projections.take(next, &handed);
+                           selection.add(std::move(mixer));
+                           selection.add(std::move(projection));
+                           return true;
+                       })
+            .has_value();
+    }
+
+    void try_projection(int position) {
+        attempt("projection", [&] {
+            if (const char * reason = projection_obstacle(nodes[position], target)) {
+                report_declined("projection", reason);
+            } else {
+                selection.add(projections.take(position));
+            }
+            return true;
+        });
+    }
+
+    const Nodes & nodes;
+    Target & target;
+    Selection selection;
+    ProjectionRule projections;
+    int after_mixers = 0; // a mixer moves its nodes' work, so the spans of two must not overlap
+};
 
 } // namespace
 
-std::vector<Take> select(const Nodes & nodes, Target & target) {
-    std::vector<Take> takes;
-    int first_free = 0; // a mixer moves its nodes' work, so the spans of two must not overlap
-    for (int position = 0; position < nodes.size(); ++position) {
-        const Tensor & node = nodes[position];
-        if (node.op != nodes.words.ssm_scan || !nodes.does_work(node)) {
-            continue;
-        }
-        if (const char * reason = scan_obstacle(node)) {
-            report_declined("scan", reason);
-        } else if (auto scan = attempt("scan", [&] { return take_scan(nodes, position, target); })) {
-            auto mixer = attempt("mixer", [&] { return take_mixer(nodes, position, first_free, target); });
-            takes.push_back(std::move(mixer ? *mixer : *scan));
-            first_free = std::max(first_free, takes.back().positions.back() + 1);
-        }
-    }
-    return takes;
+void Selection::add(Take take) {
+    positions.insert(take.positions.begin(), take.positions.end());
+    takes.push_back(std::move(take));
 }
 
+bool Selection::has_any(const std::vector<int> & wanted) const {
+    return std::any_of(wanted.begin(), wanted.end(), [&](int position) { return positions.count(position); });
+}
+
+bool Selection::has_step_between(int first, int last) const {
+    return std::any_of(takes.begin(), takes.end(), [&](const Take & take) {
+        return std::any_of(take.steps.begin(), take.steps.end(),
+                           [&](const Step & step) { return first < step.position && step.position < last; });
+    });
+}
+
+std::vector<Take> select(const Nodes & nodes, Target & target) { return Selector(nodes, target).run(); }
+
 void report_taken(const Take & take) {
-    for (const char * rule : take.rules) {
-        counters::taken(rule, take.path);
-    }
-    if (settings().log) {
-        warn(format("%s %s", take.rules.back(), take.plan.c_str()));
+    for (const Count & count : take.counts) {
+        counters::taken(count.rule, count.path);
+        if (!count.plan.empty()) {
+            warn(format("%s %s", count.rule, count.plan.c_str()));
+        }
     }
 }
 

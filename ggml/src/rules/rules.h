@@ -6,21 +6,24 @@
 #include "rules/nodes.h"
 
 #include <functional>
+#include <set>
 #include <string>
 
 namespace ssd::rules {
 
-// The device that a graph runs on. On a GPU, both functions throw an Error where CUDA cannot be used.
+// The device that a graph runs on. On a GPU, the last three throw an Error where CUDA cannot be used.
 class Target {
   public:
     virtual ~Target() = default;
+    virtual bool is_gpu() const = 0;
+    virtual int ordinal() = 0;
     virtual ggml_ssd_device facts() = 0;
-    virtual int ordinal() = 0; // -1 for the CPU
+    virtual const std::string & name() = 0;
 };
 
 struct Resources {
-    void * scratch; // all takes share it, so it keeps nothing from one position to another
-    int ordinal;
+    void * scratch; // all takes share it, so it lasts only until another's step
+    int ordinal;    // -1 on the CPU
     void * stream;
     int thread, n_thread; // on the CPU each thread runs a step, and all finish it before the next begins
 };
@@ -30,13 +33,31 @@ struct Step {
     std::function<void(const Resources &)> run;
 };
 
-struct Take {
-    std::vector<const char *> rules; // those that it counts for
+// One addition to the counters.
+struct Count {
+    const char * rule;
     const char * path;
-    std::string plan;           // in one line, where GGML_SSD_LOG asks for it
+    std::string plan; // a line for the log, or empty
+};
+
+struct Take {
+    std::vector<Count> counts;
     std::vector<int> positions; // of the nodes that the host leaves out, ascending
     std::vector<Step> steps;
     int64_t scratch_bytes;
+};
+
+// The takes of a graph so far.
+class Selection {
+  public:
+    std::vector<Take> takes;
+
+    void add(Take take);
+    bool has_any(const std::vector<int> & positions) const;
+    bool has_step_between(int first, int last) const;
+
+  private:
+    std::set<int> positions;
 };
 
 // Counts and logs what it declines.

@@ -76,11 +76,11 @@ ScanProblem scan_problem(const Tensor & node) {
 }
 
 Take plan_take(const ScanProblem & problem, int position, Target & target) {
-    const bool on_cpu = target.ordinal() < 0;
+    const bool on_cpu = !target.is_gpu();
     const ScanPlan plan =
         plan_scan(problem, on_cpu ? ggml_ssd_scan_options{} : settings().cuda_options(), target.facts());
-    Take take{{"scan"}, path_name(plan.path), settings().log ? describe(problem, plan) : "", {position},
-              {},       plan.scratch_bytes};
+    const Count count{"scan", path_name(plan.path), settings().log ? describe(problem, plan) : ""};
+    Take take{{count}, {position}, {}, plan.scratch_bytes};
     const auto add_step = [&](auto run) { take.steps.push_back({position, run}); };
     if (on_cpu) {
         expect(2 * problem.head_dim >= cpu::PADDING, "its heads are too narrow for the CPU's vectors");

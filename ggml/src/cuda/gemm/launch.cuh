@@ -30,14 +30,6 @@ struct Launch {
     }
 };
 
-SSD_DEVICE float warp_max(float v) {
-    SSD_UNROLL
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        v = fmaxf(v, __shfl_xor_sync(ALL_LANES, v, distance));
-    }
-    return v;
-}
-
 // Writes the first TERMS of the F16 values whose sum is `value`.
 template <int TERMS> SSD_DEVICE void store_terms(__half * to, int64_t term_stride, float value) {
     SSD_UNROLL

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/gemm/launch.cuh"
+#include "cuda/reductions.cuh"
 #include "cuda/rows.cuh"
 #include "cuda/scales.cuh"
 

@@ -33,6 +33,22 @@ __device__ __forceinline__ void barrier_wait(uint32_t barrier, int parity) {
 #undef SSD_WAIT
 }
 
+// A flag in global memory. Whoever sees the value stored also sees what its warp wrote before.
+__device__ __forceinline__ void store_release(int * flag, int value, bool wanted) {
+    asm volatile(
+        "{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0; @wanted st.release.gpu.global.b32 [%0], %1; }" ::"l"(flag),
+        "r"(value), "r"(int(wanted))
+        : "memory");
+}
+
+__device__ __forceinline__ void await_nonzero(const int * flag) {
+    asm volatile(
+        "{ .reg .b32 value; .reg .pred zero;\n"
+        "AGAIN: ld.acquire.gpu.global.b32 value, [%0];\n"
+        "setp.eq.b32 zero, value, 0; vote.sync.any.pred zero, zero, 0xffffffff; @zero bra.uni AGAIN; }" ::"l"(flag)
+        : "memory");
+}
+
 // Lets the next launch start while this one runs.
 __device__ __forceinline__ void release_next_launch() {
 #if __CUDA_ARCH__ >= 900

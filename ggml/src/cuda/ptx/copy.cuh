@@ -20,6 +20,21 @@ __device__ __forceinline__ void store_pair(void * to, float a, float b, bool wan
                  "f"(a), "f"(b), "r"(int(wanted)));
 }
 
+__device__ __forceinline__ void store_quad(void * to, const float (&v)[4], bool wanted) {
+    asm volatile(
+        "{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0; @wanted st.global.v4.f32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
+        "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]), "r"(int(wanted))
+        : "memory");
+}
+
+// Zeros, unless it is wanted.
+__device__ __forceinline__ void load_quad(float (&v)[4], const void * from, bool wanted) {
+    v[0] = v[1] = v[2] = v[3] = 0;
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0; @wanted ld.global.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+f"(v[0]), "+f"(v[1]), "+f"(v[2]), "+f"(v[3])
+                 : "l"(from), "r"(int(wanted)));
+}
+
 __device__ __forceinline__ void prefetch(const void * from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // 16 aligned bytes. Unless `valid`, it writes zeros and reads nothing.
@@ -28,6 +43,19 @@ __device__ __forceinline__ void copy_async(uint32_t to, const void * from, bool 
         "{ .reg .pred ignore; setp.eq.b32 ignore, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, ignore; }" ::"r"(to),
         "l"(from), "r"(int(valid))
         : "memory");
+}
+
+// The same, and the L2 cache also fetches the 256 bytes around them.
+__device__ __forceinline__ void copy_async_ahead(uint32_t to, const void * from, bool valid) {
+    asm volatile("{ .reg .pred ignore; setp.eq.b32 ignore, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, "
+                 "ignore; }" ::"r"(to),
+                 "l"(from), "r"(int(valid))
+                 : "memory");
+}
+
+// This thread's arrival at the barrier, once its copies so far are done.
+__device__ __forceinline__ void arrive_after_copies(uint32_t barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 __device__ __forceinline__ void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -17,6 +17,11 @@ __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address) {
     return uint64_t(256 >> 4) << 32 | (uint32_t(128 >> 4) << 16) + (address >> 4);
 }
 
+// Describes an operand with a line of 128 swizzled bytes for each n. Its first line is aligned to 1024 bytes.
+__device__ __forceinline__ uint64_t wgmma_swizzled_descriptor(uint32_t address) {
+    return uint64_t(1) << 62 | uint64_t(1024 >> 4) << 32 | (uint32_t(1) << 16) + (address >> 4);
+}
+
 #define SSD_SUMS(d) "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7])
 #define SSD_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(ADD))
 
@@ -39,8 +44,27 @@ __device__ __forceinline__ void wgmma(float (&d0)[8], float (&d1)[8], float (&d2
                  : SSD_OPERANDS);
 }
 
+// d[64 x 128] += a[64 x 16] b[16 x 128]
+__device__ __forceinline__ void wgmma(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+                 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
+                 "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,"
+                 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"
+                 "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+                 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;"
+                 : SSD_SUMS(d), SSD_SUMS((d + 8)), SSD_SUMS((d + 16)), SSD_SUMS((d + 24)), SSD_SUMS((d + 32)),
+                   SSD_SUMS((d + 40)), SSD_SUMS((d + 48)), SSD_SUMS((d + 56))
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
 // Keeps the compiler from moving reads or writes of these registers across this point.
-__device__ __forceinline__ void pin(float (&d)[8]) { asm volatile("" : SSD_SUMS(d)::"memory"); }
+template <int N> __device__ __forceinline__ void pin(float (&d)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; i += 8) {
+        asm volatile("" : SSD_SUMS((d + i))::"memory");
+    }
+}
+
 __device__ __forceinline__ void pin(uint32_t (&a)[4]) {
     asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
 }
@@ -58,6 +82,14 @@ __device__ __forceinline__ void wgmma_commit() {}
 
 template <int PENDING> __device__ __forceinline__ void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// These set how many registers each thread of the warpgroup has.
+template <int N> __device__ __forceinline__ void lower_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(N));
+}
+template <int N> __device__ __forceinline__ void raise_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(N));
 }
 
 } // namespace ssd::ptx

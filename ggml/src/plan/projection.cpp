@@ -1,0 +1,104 @@
+#include "plan/projection.h"
+
+#include "common/error.h"
+#include "plan/layouts.h"
+
+namespace ssd::projection {
+namespace {
+
+constexpr int TURING = 75, ADA = 89, HOPPER = 90;
+constexpr int64_t SCRATCH_LIMIT = 255'000'000;
+constexpr int64_t ACTIVATION_LIMIT = 136'000'000; // leaves the rest of scratch for a useful slab of weights
+constexpr int MAX_ROWS = 1 << 24;                 // so that the bytes of a token's results are an int
+constexpr int MAX_SHARERS = 4;                    // of one tile, whose owner adds their sums one after another
+constexpr int SHARING_STEPS = 6;                  // the time to hand over and add partial sums
+
+// From here on, dequantizing once and cuBLAS's faster product beat the wgmma kernel on an H100.
+constexpr int CUBLAS_TOKENS = 4096;
+
+void require(bool holds, const char * otherwise) {
+    if (!holds) {
+        throw Error(GGML_SSD_UNSUPPORTED, otherwise);
+    }
+}
+
+Path choose_path(const Activations & a, const Product & p, std::string_view choice, const ggml_ssd_device & device) {
+    const int card = device.compute_capability;
+    require(card >= TURING, "the card is older than Turing");
+    if (choice.substr(0, 3) == "fp8" || p.type == WeightType::F8_E4M3) {
+        require(card >= ADA, "FP8 needs Ada or a later card");
+        // Only on Hopper does cuBLAS take a scale for each row and token.
+        const bool cublas = card == HOPPER && p.n_row % 16 == 0 && choice != "fp8-mma";
+        return choice == "fp8-scalar" ? Path::FP8_SCALAR : cublas ? Path::FP8_CUBLAS : Path::FP8_MMA;
+    }
+    const bool has_wgmma = card == HOPPER && weight_format(int(p.type))->is_quantized();
+    require(has_wgmma || choice != "wgmma", "the wgmma path needs Hopper and quantized weights");
+    return choice == "wgmma" || (has_wgmma && choice != "cublas" && a.n_token < CUBLAS_TOKENS) ? Path::WGMMA
+                                                                                               : Path::CUBLAS;
+}
+
+// The size of the fewest equal slabs of at most `most`, in whole tiles.
+int slab(int total, int64_t most, int tile) {
+    const int n_tile = ceil_div(total, tile);
+    return ceil_div(n_tile, ceil_div(n_tile, int(lesser<int64_t>(most / tile, n_tile)))) * tile;
+}
+
+} // namespace
+
+Division divide(int n_tile, int n_step, int n_processor) {
+    const int n_left = n_tile % n_processor;
+    const int n_sharer = lesser(n_processor, n_left * lesser(MAX_SHARERS, n_step));
+    if (n_left == 0 || ceil_div(n_left * n_step, n_sharer) + SHARING_STEPS >= n_step) {
+        return {lesser(n_tile, n_processor), 0, 0};
+    }
+    return {n_tile > n_processor ? n_processor : n_sharer, n_left, n_sharer};
+}
+
+Plan plan(const Activations & a, const Product & p, std::string_view choice, const ggml_ssd_device & device) {
+    require(a.n_column <= MAX_COLUMNS, "its rows are longer than 32768");
+    require(p.n_row <= MAX_ROWS, "it has too many rows");
+    require(a.n_column % 32 == 0 && p.n_row % 4 == 0,
+            "it needs columns in multiples of 32, and rows in multiples of 4");
+    Plan plan{};
+    plan.path = choose_path(a, p, choice, device);
+    plan.n_processor = device.n_processor;
+    plan.encoding = plan.path == Path::WGMMA     ? Encoding::F16_TILES
+                    : plan.path != Path::CUBLAS  ? Encoding::FP8_ROWS
+                    : p.type == WeightType::BF16 ? Encoding::BF16_ROWS
+                                                 : Encoding::F16_ROWS;
+    const int element_bytes = plan.encoding == Encoding::FP8_ROWS ? 1 : 2;
+    const int64_t token_bytes = round_up(a.n_column, STEP) * element_bytes;
+    plan.slab_tokens = slab(a.n_token, ACTIVATION_LIMIT / (token_bytes + 4), TILE_TOKENS);
+
+    ScratchCursor cursor;
+    plan.flags = cursor.take(device.n_processor * CONSUMER_WARPS * 4);
+    plan.token_scales = cursor.take(plan.slab_tokens * 4);
+    plan.activations = cursor.take(plan.slab_tokens * token_bytes);
+    const bool uses_cublas = plan.path == Path::CUBLAS || plan.path == Path::FP8_CUBLAS;
+    plan.workspace = cursor.take(plan.path == Path::WGMMA ? int64_t(device.n_processor) * TILE_ROWS * TILE_TOKENS * 4
+                                 : uses_cublas            ? CUBLAS_WORKSPACE_BYTES
+                                                          : 0);
+
+    const bool as_stored = plan.path == Path::WGMMA || p.type == WeightType::F8_E4M3 ||
+                           (plan.path == Path::CUBLAS && !weight_format(int(p.type))->is_quantized());
+    const int64_t row_bytes = as_stored ? 0 : int64_t(a.n_column) * element_bytes;
+    plan.slab_rows = slab(p.n_row, (SCRATCH_LIMIT - cursor.size()) / (row_bytes + 4), TILE_ROWS);
+    plan.row_scales = cursor.take(plan.encoding == Encoding::FP8_ROWS ? plan.slab_rows * 4 : 0);
+    plan.weights = cursor.take(plan.slab_rows * row_bytes);
+    plan.scratch_bytes = cursor.size() + SCRATCH_ALIGNMENT;
+    return plan;
+}
+
+const char * path_name(Path path) {
+    constexpr const char * names[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"};
+    return names[int(path)];
+}
+
+std::string describe(const Activations & a, const Product & p, const Plan & plan) {
+    constexpr const char * functions[] = {"", ", after a norm", ", after a squared ReLU", ", after a gate"};
+    return format("%s: %d x %d %s, %d tokens%s%s; %.1f MB of scratch", path_name(plan.path), p.n_row, a.n_column,
+                  weight_format(int(p.type))->name, a.n_token, functions[a.function],
+                  p.residual ? ", with a residual" : "", double(plan.scratch_bytes) / 1e6);
+}
+
+} // namespace ssd::projection
