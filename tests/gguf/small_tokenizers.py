@@ -14,9 +14,8 @@ TEXTS = [
     "a  b   c        d\t\te \n\n  f\r\ng    ",
     "12345678 3.14159 1,000,000 x2 ½",
     "camelCaseWords HTTPServer DON'T path/to/file\n",
-    "and no\u00a0break",
+    "cafe\u0301 nai\u0308ve and no\u00a0break",
 ]
-COMBINING = "cafe\u0301 nai\u0308ve"
 
 # As the published tokenizer.json files spell them.
 SPLITS = {
@@ -38,7 +37,7 @@ SPLITS["gpt-4o"] = (
 def _corpus():
     """The test's texts are frequent, so that tokens span the places where rules differ."""
     prose = resources.files("ggml_ssd").joinpath("data/demo.txt").read_text(encoding="utf-8")
-    return prose[:6000].splitlines() + [*TEXTS, COMBINING] * 30
+    return prose[:6000].splitlines() + TEXTS * 30
 
 
 def save_byte_level(folder, rule):

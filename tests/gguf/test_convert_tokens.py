@@ -5,7 +5,7 @@ import json
 import pytest
 from gguf import GGUFReader, TokenType
 from small_checkpoints import MODELS
-from small_tokenizers import CHAT_TEMPLATE, COMBINING, N_VOCAB, TEXTS, sentencepiece_model
+from small_tokenizers import CHAT_TEMPLATE, N_VOCAB, TEXTS, sentencepiece_model
 
 from ssd_gguf.convert import convert
 from ssd_gguf.errors import ModelError
@@ -30,19 +30,6 @@ def test_tokens_match_transformers(name, clean, converted, stock):
     assert stock.tokenize(path, texts) == expected
 
 
-_SPLITS_AT_MARKS = pytest.mark.xfail(reason="llama.cpp's gpt-4o rule ends a word at a combining mark", strict=True)
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=_SPLITS_AT_MARKS) if MODELS[name][2] == "gpt-4o" else name for name in MODELS]
-)
-def test_combining_accents_match_transformers(name, clean, converted, stock):
-    from transformers import PreTrainedTokenizerFast
-
-    expected = PreTrainedTokenizerFast.from_pretrained(clean(name).folder)([COMBINING]).input_ids
-    assert stock.tokenize(converted(clean(name)), [COMBINING]) == expected
-
-
 @pytest.mark.parametrize("file_name", ["tokenizer.model", "tokenizer.model.v3"])
 @pytest.mark.parametrize("add_dummy_prefix", [True, False])
 def test_tokens_match_sentencepiece(file_name, add_dummy_prefix, editable, converted, stock):
@@ -52,7 +39,7 @@ def test_tokens_match_sentencepiece(file_name, add_dummy_prefix, editable, conve
     checkpoint.remove_tokenizer()
     model = sentencepiece_model(add_dummy_prefix=add_dummy_prefix)
     (checkpoint.folder / file_name).write_bytes(model)
-    texts = [*TEXTS, COMBINING, *MARKED[1:]]
+    texts = [*TEXTS, *MARKED[1:]]
     path = converted(checkpoint)
     assert stock.tokenize(path, texts) == SentencePieceProcessor(model_proto=model).encode(texts, add_bos=True)
     assert field(path, "ggml.token_type")[field(path, "ggml.tokens").index("[INST]")] == TokenType.CONTROL
