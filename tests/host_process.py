@@ -4,6 +4,7 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
@@ -61,8 +62,14 @@ class Device:
 _device = functools.cache(Device)
 
 
-def _set_environment(settings):
+def _end_with_parent():
+    multiprocessing.parent_process().join()
+    os._exit(1)
+
+
+def _start(settings):
     os.environ.update(settings)
+    threading.Thread(target=_end_with_parent, daemon=True).start()  # an orphan would keep its part of the GPU
 
 
 def _call(case, host, name, arguments, keywords):
@@ -72,7 +79,7 @@ def _call(case, host, name, arguments, keywords):
 @functools.cache
 def _pool(host, settings):
     context = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(1, context, initializer=_set_environment, initargs=(dict(settings),))
+    return ProcessPoolExecutor(1, context, initializer=_start, initargs=(dict(settings),))
 
 
 class Child:

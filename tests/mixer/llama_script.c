@@ -51,7 +51,9 @@ static void record(const void * data, uint64_t size) {
 }
 
 // The scheduler ends a graph after each node that this asks for.
-static bool wants_op(struct ggml_tensor * node, bool ask, void * op) { return !ask || strcmp(ggml_op_desc(node), op) == 0; }
+static bool wants_op(struct ggml_tensor * node, bool ask, void * op) {
+    return !ask || strcmp(ggml_op_desc(node), op) == 0;
+}
 
 static struct llama_context * new_context(struct llama_model * model) {
     struct llama_context_params params = llama_context_default_params();
@@ -68,7 +70,7 @@ static struct llama_context * new_context(struct llama_model * model) {
     }
     if (option("cut_after")) {
         params.cb_eval = wants_op;
-        params.cb_eval_user_data = (void *) option("cut_after");
+        params.cb_eval_user_data = (void *)option("cut_after");
     }
 #ifdef HAS_ROLLBACK
     params.n_rs_seq = number_option("n_rollback", 0);
@@ -138,7 +140,8 @@ static void play(struct llama_model * model, struct llama_adapter_lora * lora) {
 }
 
 int main(int argc, char ** argv) {
-    require(argc >= 3 && fread(script, 1, sizeof script - 1, stdin) > 0 && feof(stdin), "read the arguments and the script");
+    require(argc >= 3 && fread(script, 1, sizeof script - 1, stdin) > 0 && feof(stdin),
+            "read the arguments and the script");
     options = argv + 3;
     ggml_backend_load_all_from_path(BACKEND_DIR);
     ggml_backend_reg_t blas = ggml_backend_reg_by_name("BLAS");

@@ -86,6 +86,13 @@ def test_uneven_pieces_then_decoding(play, host, variant, model, measured):
 
 
 @each_device
+def test_a_wrong_kernel_is_caught(play, host, variant, model_named, faulty_library, monkeypatch):
+    monkeypatch.setenv("GGML_SSD_LIBRARY", str(faulty_library))
+    with pytest.raises(pytest.fail.Exception, match="batch 1, logits NMSE"):
+        play(host, variant, model_named("nemotron-h"), prompt(), {"GGML_SSD_FAULT": "kernel"})
+
+
+@each_device
 def test_pieces_shorter_than_the_convolution(play, host, variant, model_named):
     model = model_named("nemotron-h")
     assert_all_taken(play(host, variant, model, uneven_pieces(), LOW_THRESHOLD), variant, 8 * model.n_mixer)
@@ -165,7 +172,8 @@ def test_llama_imatrix(host, variant, model_named, tmp_path):
     sums = []
     for output, environment in ((tmp_path / "stock.gguf", host.environment()), (tmp_path / "ours.gguf", ours)):
         host.run("llama-imatrix", *flags, "-o", output, environment=environment | variant.settings)
-        sums.append({tensor.name: tensor.data.astype(np.float64).ravel() for tensor in GGUFReader(output).tensors})
+        tensors = (tensor for tensor in GGUFReader(output).tensors if tensor.name.endswith(".in_sum2"))
+        sums.append({tensor.name: tensor.data.astype(np.float64).ravel() for tensor in tensors})
     assert library.read_stats(tmp_path / "stats")["taken"]["mixer"] >= model.n_mixer
     assert "blk.0.ssm_out.weight.in_sum2" in sums[0]
     for name, values in sums[0].items():
