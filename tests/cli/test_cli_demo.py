@@ -26,7 +26,7 @@ def test_demo_prints_each_part(cli, host, path, measured):
     measured(f"\n{text}")
     labels = [line.split()[0] for line in text.splitlines()[2:] if line[:1].isalpha()]
     assert labels == ["stock", "ggml-ssd", "gain", "paths", "logits", "prompt", "stock", "ggml-ssd"]
-    assert re.search(rf"paths +(\d+) scans on {path}, \1 of them with the whole mixer\n", text)
+    assert re.search(rf"paths +(\d+) scans on {path}, \1 of them with the whole mixer[;\n]", text)
 
 
 def test_demo_with_no_host_names_the_remedy(cli):

@@ -26,7 +26,7 @@ def _check_real_sweep(cli, host, path, **variables):
     rows = _rows(document)
     assert {size: row["path"] for size, row in rows.items()} == {64: "stock", 128: path, None: "stock"}
     assert document["rows"][0]["lowered"]["paths"] == [path]
-    assert rows[128]["took"] == "mixer"
+    assert rows[128]["took"] in ("mixer", "mixer+projection")
     assert rows[128]["scratch_bytes"] > 0
     assert all(len(row[kind]["samples"]) == 2 for row in document["rows"] for kind in ("stock", "ours"))
     assert document["advice"]["ubatch"] in (64, 128)

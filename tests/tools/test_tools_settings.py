@@ -91,6 +91,7 @@ def test_stats_file_that_cannot_be_written_is_named_once(cpu, tmp_path):
         ("GGML_SSD_SCAN", "%s%n"),
         ("GGML_SSD_PRECISION", "double"),
         ("GGML_SSD_MIXER", "off"),
+        ("GGML_SSD_PROJECTION", "int4"),
         ("GGML_SSD_CPU", "sse"),
         ("GGML_SSD_MIN_TOKENS", "many"),
         ("GGML_SSD_MIN_TOKENS", "-1"),

@@ -73,6 +73,14 @@ def test_perplexity_shows_a_wrong_kernel(cpu, faulty_library, measured):
 
 
 @pytest.mark.gpu
+def test_perplexity_with_every_rule_at_its_default(gpu, measured):
+    stock, ours = gpu.stock_perplexity(*LONG), gpu.perplexity(*LONG, GGML_SSD_SCAN="auto", GGML_SSD_PROJECTION="auto")
+    measured(f"stock {stock}, ours {ours.perplexity}, {ours.perplexity / stock - 1:+.4%}, {ours.counters['paths']}")
+    assert ours.paths == ours.mixers == {"fused": 8 * N_MAMBA_LAYER}
+    assert ours.perplexity == pytest.approx(stock, rel=PERPLEXITY_TOLERANCE)
+
+
+@pytest.mark.gpu
 def test_layers_split_between_cpu_and_gpu(gpu, measured):
     flags = (*LONG, "-ngl", 3, "--no-op-offload")
     stock, ours = gpu.stock_perplexity(*flags), gpu.perplexity(*flags)

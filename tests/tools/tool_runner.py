@@ -69,7 +69,9 @@ class Runner:
         self._files = (folder / str(number) for number in itertools.count())
 
     def environment(self, **variables):
-        place = {"GGML_SSD_SCAN": self.form} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        # Unless a test turns projections on, any difference from stock is the scan's or the mixer's.
+        gpu = {"GGML_SSD_SCAN": self.form, "GGML_SSD_PROJECTION": "off"}
+        place = gpu if self.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
         return self.host.environment() | place | {name: str(value) for name, value in variables.items()}
 
     def expected_mixers(self, outcome):

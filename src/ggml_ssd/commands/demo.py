@@ -66,6 +66,7 @@ def _speeds(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
         "gain": dataclasses.asdict(Gain.between(before, after)),
         "paths": paths,
         "mixers": library.paths_taken(ours.counters, "mixer"),
+        "projections": library.paths_taken(ours.counters, "projection"),
     }
 
 
@@ -113,6 +114,7 @@ def _format(report: dict[str, Any]) -> str:
         f"{count} scans on {path}, {report['mixers'].get(path, 0)} of them with the whole mixer"
         for path, count in report["paths"].items()
     ]
+    paths += [f"{count} projections on {path}" for path, count in report["projections"].items()]
     lines = [
         f"A small Nemotron-H reads {report['n_prompt']} tokens of Pride and Prejudice, {report['ubatch']} at a time",
         f"on {report['device']}, with the llama.cpp in {report['host']}",

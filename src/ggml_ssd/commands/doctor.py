@@ -88,6 +88,8 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(("self-check", f"passed, with ggml's backend API {host['api_version']}"))
         lines += [("device", f"{each['name']}: {_device_state(each['problem'])}") for each in host["devices"]]
         lines.append(("takes", _takes(settings)))
+        if any(each["name"].startswith("CUDA") and not each["problem"] for each in host["devices"]):
+            lines.append(("", _takes_of_projections(settings["projection"])))
     else:
         lines.append(("self-check", "failed" if host["problem"] and settings["enabled"] else "not run"))
         lines.append(("takes", "nothing"))
@@ -97,6 +99,13 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
 
 def _device_state(problem: str | None) -> str:
     return f"left to the host: {problem}" if problem else "attached"
+
+
+def _takes_of_projections(setting: str) -> str:
+    if setting == "off":
+        return "no projection, because of GGML_SSD_PROJECTION=off"
+    scope = "where this card is known to gain" if setting in ("auto", "fp8") else "wherever there is a kernel"
+    return f"projections in prefill, {scope} (GGML_SSD_PROJECTION={setting})"
 
 
 def _takes(settings: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
 from ggml_ssd.sweep.speed import Gain
 from ggml_ssd.sweep.table import Table
 
-_DEFAULT_SETTINGS = {"scan": "auto", "precision": "fast", "mixer": True, "min_tokens": 64}
+_DEFAULT_SETTINGS = {"scan": "auto", "precision": "fast", "mixer": True, "projection": "auto", "min_tokens": 64}
 
 
 def table(sweep: Sweep) -> Table:
@@ -27,7 +27,7 @@ def _cells(sweep: Sweep, row: Row, ours: Series) -> list[str]:
         str(ours.gain_over(row.stock) or ""),
         ours.path,
         ours.scope,
-        f"{ours.scratch_bytes / 1e6:.1f}" if ours.paths else "",
+        f"{ours.scratch_bytes / 1e6:.1f}" if ours.scope else "",
     ]
 
 
@@ -63,7 +63,7 @@ def command(sweep: Sweep) -> str:
 
 def _changed_settings(sweep: Sweep) -> list[str]:
     """The backend's settings that were not the default, as a shell sets them."""
-    values = {name: sweep.environment[name] for name in _DEFAULT_SETTINGS}
+    values = {name: sweep.environment.get(name, default) for name, default in _DEFAULT_SETTINGS.items()}
     return [
         f"GGML_SSD_{name.upper()}={int(value) if isinstance(value, bool) else value}"
         for name, value in values.items()
@@ -81,9 +81,11 @@ def _notes(sweep: Sweep) -> list[str]:
             if series.failure not in (None, OUT_OF_MEMORY):
                 notes.append(f"At {where}, {kind} failed: {series.failure}")
         if row.ubatch and not row.lowered and not row.ours.paths and row.ours.declined:
-            notes.append(f"At {where} the backend declined: {'; '.join(row.ours.declined)}.")
-    if any(row.gain and not row.gain.is_noise and not row.ours.paths for row in sweep.rows):
-        notes.append("Speeds differ where stock ran every scan, so the machine's may drift: more --rounds would tell.")
+            notes.append(f"At {where} the backend declined the scans: {'; '.join(row.ours.declined)}.")
+    if any(row.gain and not row.gain.is_noise and not row.ours.scope for row in sweep.rows):
+        notes.append(
+            "Speeds differ where the backend took nothing, so the machine's may drift: more --rounds would tell."
+        )
     if left := sweep.n_run_left:
         notes.append(f"Unfinished: {left} of its runs {'is' if left == 1 else 'are'} left.")
     return notes

@@ -31,11 +31,9 @@ class Series:
 
     @property
     def scope(self) -> str:
-        """How much of each Mamba-2 layer the backend ran."""
-        n_scan, n_mixer = self.taken.get("scan", 0), self.taken.get("mixer", 0)
-        return "+".join(
-            name for name, count in (("mixer", n_mixer), ("scan", n_scan - n_mixer)) if count and self.speed
-        )
+        """What the backend ran. "scan" stands for scans without their mixers."""
+        counts = self.taken | {"scan": self.taken.get("scan", 0) - self.taken.get("mixer", 0)}
+        return "+".join(rule for rule, count in sorted(counts.items()) if count) if self.speed else ""
 
     def gain_over(self, before: "Series") -> Gain | None:
         old, new = before.speed, self.speed
