@@ -48,17 +48,23 @@ struct Grid {
     int shared_bytes;
     cudaStream_t stream;
     bool overlap = false; // may start before the previous launch has ended; see ptx::await_previous_launch()
+    int cluster = 1;      // blocks, along x
 
     template <class... Parameters, class... Arguments>
     void run(void (*kernel)(Parameters...), const Arguments &... arguments) const {
         if (shared_bytes > 48 * 1024) {
             allow_shared_memory(reinterpret_cast<const void *>(kernel));
         }
-        cudaLaunchAttribute early_start{};
-        early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-        early_start.val.programmaticStreamSerializationAllowed = 1;
-        const cudaLaunchConfig_t config{blocks, dim3(n_thread), size_t(shared_bytes),
-                                        stream, &early_start,   overlap ? 1u : 0u};
+        cudaLaunchAttribute attributes[2] = {};
+        cudaLaunchConfig_t config{blocks, dim3(n_thread), size_t(shared_bytes), stream, attributes, 0};
+        if (overlap) {
+            attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+            attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+        }
+        if (cluster > 1) {
+            attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+            attributes[config.numAttrs++].val.clusterDim = {unsigned(cluster), 1, 1};
+        }
         check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
     }
 };

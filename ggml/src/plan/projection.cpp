@@ -10,8 +10,13 @@ constexpr int TURING = 75, ADA = 89, HOPPER = 90;
 constexpr int64_t SCRATCH_LIMIT = 255'000'000;
 constexpr int64_t ACTIVATION_LIMIT = 136'000'000; // leaves the rest of scratch for a useful slab of weights
 constexpr int MAX_ROWS = 1 << 24;                 // so that the bytes of a token's results are an int
-constexpr int MAX_SHARERS = 4;                    // of one tile, whose owner adds their sums one after another
-constexpr int SHARING_STEPS = 6;                  // the time to hand over and add partial sums
+
+// The wgmma kernel's costs on an H100, in microseconds.
+struct TileCosts {
+    int tokens;
+    double step, store, handover;
+};
+constexpr TileCosts TILE_COSTS[] = {{WIDE_TOKENS, 1.35, 4, 4}, {TILE_TOKENS, 0.85, 2.5, 2.5}};
 
 // From here on, dequantizing once and cuBLAS's faster product beat the wgmma kernel on an H100.
 constexpr int CUBLAS_TOKENS = 4096;
@@ -45,13 +50,29 @@ int slab(int total, int64_t most, int tile) {
 
 } // namespace
 
-Division divide(int n_tile, int n_step, int n_processor) {
-    const int n_left = n_tile % n_processor;
-    const int n_sharer = lesser(n_processor, n_left * lesser(MAX_SHARERS, n_step));
-    if (n_left == 0 || ceil_div(n_left * n_step, n_sharer) + SHARING_STEPS >= n_step) {
-        return {lesser(n_tile, n_processor), 0, 0};
+Tiling tile(int n_row, int n_column, int n_token, int n_processor) {
+    const int n_pair = greater(n_processor / PAIR, 1), n_step = ceil_div(n_column, STEP);
+    Tiling best{};
+    double least = 0;
+    for (const TileCosts & cost : TILE_COSTS) {
+        const int n_tile = ceil_div(n_row, TILE_ROWS) * ceil_div(n_token, cost.tokens), n_left = n_tile % n_pair;
+        const double whole = n_step * cost.step + cost.store;
+        const auto consider = [&](double last_wave, const Tiling & tiling) {
+            if (const double time = n_tile / n_pair * whole + last_wave; best.n_tile == 0 || time < least) {
+                best = tiling;
+                least = time;
+            }
+        };
+        consider(n_left ? whole : 0, {cost.tokens, n_tile, lesser(n_tile, n_pair), 0, 0});
+        // A tile's owner adds the other parts one after another.
+        for (int n_part = 2; n_left > 0 && n_part <= n_step && n_left * (n_part - 1) < n_pair; ++n_part) {
+            const int n_sharer = lesser(n_left * n_part, n_pair);
+            const int n_handover = n_part + (n_sharer % n_left != 0);
+            consider(ceil_div(n_left * n_step, n_sharer) * cost.step + cost.store + n_handover * cost.handover,
+                     {cost.tokens, n_tile, n_tile > n_pair ? n_pair : n_sharer, n_left, n_sharer});
+        }
     }
-    return {n_tile > n_processor ? n_processor : n_sharer, n_left, n_sharer};
+    return best;
 }
 
 Plan plan(const Activations & a, const Product & p, std::string_view choice, const ggml_ssd_device & device) {
@@ -68,16 +89,17 @@ Plan plan(const Activations & a, const Product & p, std::string_view choice, con
                                                  : Encoding::F16_ROWS;
     const int element_bytes = plan.encoding == Encoding::FP8_ROWS ? 1 : 2;
     const int64_t token_bytes = round_up(a.n_column, STEP) * element_bytes;
-    plan.slab_tokens = slab(a.n_token, ACTIVATION_LIMIT / (token_bytes + 4), TILE_TOKENS);
+    plan.slab_tokens = slab(a.n_token, ACTIVATION_LIMIT / (token_bytes + 4), WIDE_TOKENS);
 
     ScratchCursor cursor;
     plan.flags = cursor.take(device.n_processor * CONSUMER_WARPS * 4);
     plan.token_scales = cursor.take(plan.slab_tokens * 4);
     plan.activations = cursor.take(plan.slab_tokens * token_bytes);
     const bool uses_cublas = plan.path == Path::CUBLAS || plan.path == Path::FP8_CUBLAS;
-    plan.workspace = cursor.take(plan.path == Path::WGMMA ? int64_t(device.n_processor) * TILE_ROWS * TILE_TOKENS * 4
-                                 : uses_cublas            ? CUBLAS_WORKSPACE_BYTES
-                                                          : 0);
+    plan.workspace =
+        cursor.take(plan.path == Path::WGMMA ? int64_t(device.n_processor) * TILE_ROWS / PAIR * WIDE_TOKENS * 4
+                    : uses_cublas            ? CUBLAS_WORKSPACE_BYTES
+                                             : 0);
 
     const bool as_stored = plan.path == Path::WGMMA || p.type == WeightType::F8_E4M3 ||
                            (plan.path == Path::CUBLAS && !weight_format(int(p.type))->is_quantized());

@@ -10,8 +10,9 @@
 
 namespace ssd::projection {
 
-// The wgmma kernel's tile, and the columns that it takes in one step. The FP8 kernel's tile is TILE_TOKENS square.
-constexpr int TILE_ROWS = 256, TILE_TOKENS = 128, STEP = 128;
+// A pair of the wgmma kernel's blocks takes TILE_ROWS rows and TILE_TOKENS or WIDE_TOKENS tokens, STEP columns at a
+// time.
+constexpr int PAIR = 2, TILE_ROWS = 256, TILE_TOKENS = 128, WIDE_TOKENS = 256, STEP = 128;
 constexpr int CONSUMER_WARPS = 8;
 constexpr int64_t CUBLAS_WORKSPACE_BYTES = 32 << 20;
 
@@ -44,13 +45,14 @@ struct Plan {
     int64_t scratch_bytes;
 };
 
-// How the wgmma kernel's blocks share its tiles. The first `n_shared` are cut along their columns into equal runs of
-// steps for `n_sharer` blocks. The others go to the blocks in turn.
-struct Division {
-    int n_block, n_shared, n_sharer;
+// How the wgmma kernel's pairs of blocks share its tiles. The first `n_shared` are cut along their columns into equal
+// runs of steps for `n_sharer` pairs. The others go to the pairs in turn.
+struct Tiling {
+    int tokens; // in a tile
+    int n_tile, n_pair, n_shared, n_sharer;
 };
 
-Division divide(int n_tile, int n_step, int n_processor);
+Tiling tile(int n_row, int n_column, int n_token, int n_processor);
 
 // `choice` is a value of GGML_SSD_PROJECTION. Throws an Error that is UNSUPPORTED where it cannot run the product.
 Plan plan(const Activations & activations, const Product & product, std::string_view choice,

@@ -1,6 +1,6 @@
-// The work of one block of the wgmma kernel, and how blocks that share a tile add their sums.
+// The work of one pair of the wgmma kernel's blocks, and how pairs that share a tile add their sums.
 //
-// The block with a tile's first step owns it. The others do their part first and wait for nothing, and the owner adds
+// The pair with a tile's first step owns it. The others do their part first and wait for nothing, and the owner adds
 // their sums in order, so results repeat bit for bit.
 
 #pragma once
@@ -11,68 +11,72 @@
 
 namespace ssd::cuda::projection {
 
+constexpr int BLOCK_ROWS = TILE_ROWS / PAIR;
+
 struct Run {
     int tile;
     int begin, end; // steps
 };
 
 struct Schedule {
-    Division division;
-    int n_tile, n_token_tile, n_step;
+    Tiling tiling;
+    int n_token_tile, n_step;
 
-    // Tiles that share weights are adjacent, so that they run together.
-    SSD_DEVICE int first_row(int tile) const { return tile / n_token_tile * TILE_ROWS; }
-    SSD_DEVICE int token_tile(int tile) const { return tile % n_token_tile; }
+    SSD_DEVICE static int pair() { return blockIdx.x / PAIR; }
+    SSD_DEVICE static int rank() { return blockIdx.x % PAIR; }
+
+    // Of this block. Tiles that share weights are adjacent, so that they run together.
+    SSD_DEVICE int first_row(int tile) const { return tile / n_token_tile * TILE_ROWS + rank() * BLOCK_ROWS; }
+    SSD_DEVICE int first_token(int tile) const { return tile % n_token_tile * tiling.tokens; }
 
     // Among the steps of all the shared tiles.
-    SSD_DEVICE int first_step(int block) const {
-        return division.n_shared ? lesser(block, division.n_sharer) * division.n_shared * n_step / division.n_sharer
-                                 : 0;
+    SSD_DEVICE int first_step(int pair) const {
+        return tiling.n_shared ? lesser(pair, tiling.n_sharer) * tiling.n_shared * n_step / tiling.n_sharer : 0;
     }
 
     template <class Work> SSD_DEVICE void for_each_run(Work work) const {
-        const int last = first_step(blockIdx.x + 1);
-        for (int step = first_step(blockIdx.x), tile = division.n_shared + blockIdx.x; step < last || tile < n_tile;) {
+        const int last = first_step(pair() + 1);
+        for (int step = first_step(pair()), tile = tiling.n_shared + pair(); step < last || tile < tiling.n_tile;) {
             Run run{tile, 0, n_step};
             if (step < last) {
                 run = {step / n_step, step % n_step, lesser(step % n_step + last - step, n_step)};
                 step += run.end - run.begin;
             } else {
-                tile += gridDim.x;
+                tile += tiling.n_pair;
             }
             work(run);
         }
     }
 };
 
-// One consumer warp's place in scratch for a block's sums. Its flag is set while they are there.
+// The place in scratch for the sums of this warp's counterpart in a pair. Its flag is set while they are there.
 class Handover {
   public:
-    static constexpr int SUMS = TILE_ROWS * TILE_TOKENS / (CONSUMER_WARPS * WARP);
+    SSD_DEVICE Handover(const Slab & slab, int pair, int warp) {
+        const int index = (pair * PAIR + Schedule::rank()) * CONSUMER_WARPS + warp;
+        flag = slab.at<int>(slab.plan.flags) + index;
+        quads = slab.at<float4>(slab.plan.workspace) + index * (TILE * WIDE_TOKENS / 4) + lane();
+    }
 
-    SSD_DEVICE Handover(const Slab & slab, int block, int warp)
-        : flag(slab.at<int>(slab.plan.flags) + block * CONSUMER_WARPS + warp),
-          quads(slab.at<float4>(slab.plan.workspace) + (block * CONSUMER_WARPS + warp) * SUMS / 4 * WARP + lane()) {}
-
-    SSD_DEVICE void give(const float (&sums)[2][SUMS / 2]) const {
+    template <int N> SSD_DEVICE void give(const float (&sums)[N]) const {
         SSD_UNROLL
-        for (int i = 0; i < SUMS / 4; ++i) {
-            const float * v = &sums[i % 2][i / 2 * 4];
-            __stcg(quads + i * WARP, {v[0], v[1], v[2], v[3]});
+        for (int i = 0; i < N; i += 4) {
+            __stcg(quads + i / 4 * WARP, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
         }
         __syncwarp();
         ptx::store_release(flag, 1, lane() == 0);
     }
 
-    SSD_DEVICE void add_to(float (&sums)[2][SUMS / 2]) const {
+    template <int N> SSD_DEVICE void add_to(float (&sums)[N]) const {
         ptx::await_nonzero(flag);
         SSD_UNROLL
-        for (int i = 0; i < SUMS / 4; ++i) {
-            const float4 given = __ldcg(quads + i * WARP);
-            float * v = &sums[i % 2][i / 2 * 4];
-            v[0] += given.x, v[1] += given.y, v[2] += given.z, v[3] += given.w;
+        for (int i = 0; i < N; i += 4) {
+            const float4 given = __ldcg(quads + i / 4 * WARP);
+            sums[i] += given.x;
+            sums[i + 1] += given.y;
+            sums[i + 2] += given.z;
+            sums[i + 3] += given.w;
         }
-        __syncwarp();
         *flag = 0;
     }
 

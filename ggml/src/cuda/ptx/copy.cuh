@@ -20,19 +20,13 @@ __device__ __forceinline__ void store_pair(void * to, float a, float b, bool wan
                  "f"(a), "f"(b), "r"(int(wanted)));
 }
 
-__device__ __forceinline__ void store_quad(void * to, const float (&v)[4], bool wanted) {
-    asm volatile(
-        "{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0; @wanted st.global.v4.f32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
-        "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]), "r"(int(wanted))
-        : "memory");
-}
-
 // Zeros, unless it is wanted.
-__device__ __forceinline__ void load_quad(float (&v)[4], const void * from, bool wanted) {
-    v[0] = v[1] = v[2] = v[3] = 0;
-    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0; @wanted ld.global.v4.f32 {%0, %1, %2, %3}, [%4]; }"
-                 : "+f"(v[0]), "+f"(v[1]), "+f"(v[2]), "+f"(v[3])
+__device__ __forceinline__ float2 load_pair(const void * from, bool wanted) {
+    float2 v{};
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %3, 0; @wanted ld.global.v2.f32 {%0, %1}, [%2]; }"
+                 : "+f"(v.x), "+f"(v.y)
                  : "l"(from), "r"(int(wanted)));
+    return v;
 }
 
 __device__ __forceinline__ void prefetch(const void * from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }

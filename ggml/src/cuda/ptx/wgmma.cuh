@@ -44,6 +44,8 @@ __device__ __forceinline__ void wgmma(float (&d0)[8], float (&d1)[8], float (&d2
                  : SSD_OPERANDS);
 }
 
+#define SSD_32_SUMS(d) SSD_SUMS((d)), SSD_SUMS((d + 8)), SSD_SUMS((d + 16)), SSD_SUMS((d + 24))
+
 // d[64 x 128] += a[64 x 16] b[16 x 128]
 __device__ __forceinline__ void wgmma(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
@@ -52,8 +54,23 @@ __device__ __forceinline__ void wgmma(float (&d)[64], const uint32_t (&a)[4], ui
                  "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"
                  "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
                  "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;"
-                 : SSD_SUMS(d), SSD_SUMS((d + 8)), SSD_SUMS((d + 16)), SSD_SUMS((d + 24)), SSD_SUMS((d + 32)),
-                   SSD_SUMS((d + 40)), SSD_SUMS((d + 48)), SSD_SUMS((d + 56))
+                 : SSD_32_SUMS(d), SSD_32_SUMS(d + 32)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
+// The same for 256 columns.
+__device__ __forceinline__ void wgmma(float (&d)[128], const uint32_t (&a)[4], uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
+                 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
+                 "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,"
+                 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"
+                 "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,"
+                 "%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"
+                 "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,"
+                 "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,"
+                 "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+                 "}, {%128,%129,%130,%131}, %132, 1, 1, 1, 0;"
+                 : SSD_32_SUMS(d), SSD_32_SUMS(d + 32), SSD_32_SUMS(d + 64), SSD_32_SUMS(d + 96)
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
@@ -69,6 +86,7 @@ __device__ __forceinline__ void pin(uint32_t (&a)[4]) {
     asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
 }
 
+#undef SSD_32_SUMS
 #undef SSD_SUMS
 #undef SSD_OPERANDS
 
