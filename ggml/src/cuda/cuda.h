@@ -45,7 +45,7 @@ class Queue {
     virtual const std::string & device_name() const = 0;
     virtual void * stream() const = 0;
     virtual void * scratch() const = 0;
-    virtual bool reserve(int64_t scratch_bytes) = 0;
+    virtual bool grow_scratch(int64_t bytes) = 0; // leaves it as it was if it fails
 
     // `event` is a cudaEvent_t.
     virtual void wait_for(void * event) = 0;

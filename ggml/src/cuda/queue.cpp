@@ -1,8 +1,13 @@
 #include "cuda/cuda.h"
 #include "cuda/launching.h"
 
+#include <utility>
+
 namespace ssd::cuda {
 namespace {
+
+// The host allocates as it computes, and aborts if it cannot. Our kernels' code takes memory too.
+constexpr int64_t HOST_MARGIN = 128 << 20;
 
 class DeviceQueue : public Queue {
   public:
@@ -24,19 +29,18 @@ class DeviceQueue : public Queue {
     void * stream() const override { return own_stream; }
     void * scratch() const override { return memory; }
 
-    bool reserve(int64_t bytes) override {
-        if (bytes <= capacity) {
-            return true;
-        }
+    bool grow_scratch(int64_t bytes) override {
         const OnDevice current(device);
-        check(cudaStreamSynchronize(own_stream), "waiting for earlier work");
-        cudaFree(memory);
-        if (cudaMalloc(&memory, bytes) != cudaSuccess) {
+        size_t free = 0, total = 0;
+        check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+        void * larger = nullptr;
+        if (int64_t(free) < bytes + HOST_MARGIN || cudaMalloc(&larger, bytes) != cudaSuccess) {
             cudaGetLastError();
-            memory = nullptr;
+            return false;
         }
-        capacity = memory ? bytes : 0;
-        return memory != nullptr;
+        cudaStreamSynchronize(own_stream);
+        cudaFree(std::exchange(memory, larger));
+        return true;
     }
 
     void wait_for(void * event) override {
@@ -52,7 +56,6 @@ class DeviceQueue : public Queue {
     std::string name;
     cudaStream_t own_stream = nullptr;
     void * memory = nullptr;
-    int64_t capacity = 0;
 };
 
 } // namespace

@@ -38,12 +38,12 @@ class CpuExecutor : public Executor {
         }
     }
 
-    bool reserve(int64_t bytes) override {
-        if (bytes > capacity) {
-            scratch.reset(std::aligned_alloc(PAGE_BYTES, round_up(bytes, PAGE_BYTES)));
-            capacity = scratch ? bytes : 0;
+    bool grow_scratch(int64_t bytes) override {
+        void * larger = std::aligned_alloc(PAGE_BYTES, round_up(bytes, PAGE_BYTES));
+        if (larger) {
+            scratch.reset(larger);
         }
-        return bytes <= capacity;
+        return larger != nullptr;
     }
 
     int run(const Graph & graph, std::vector<Stretch> & stretches) override {
@@ -67,7 +67,6 @@ class CpuExecutor : public Executor {
     const std::string own_name = "CPU";
     const int max_threads = lesser(greater(int(std::thread::hardware_concurrency()), 1), MAX_THREADS);
     std::unique_ptr<void, void (*)(void *)> scratch{nullptr, std::free};
-    int64_t capacity = 0;
 };
 
 } // namespace

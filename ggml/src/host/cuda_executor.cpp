@@ -37,7 +37,7 @@ class CudaExecutor : public Executor {
         return *queue;
     }
 
-    bool reserve(int64_t bytes) override { return started_queue().reserve(bytes); }
+    bool grow_scratch(int64_t bytes) override { return started_queue().grow_scratch(bytes); }
 
     int run(const Graph & graph, std::vector<Stretch> & stretches) override {
         bool on_our_stream = false;

@@ -1,6 +1,5 @@
 #include "host/executor.h"
 
-#include "common/arithmetic.h"
 #include "common/counters.h"
 #include "common/error.h"
 #include "common/log.h"
@@ -9,24 +8,15 @@
 
 namespace ssd::host {
 
-std::vector<rules::Take> Executor::choose(const rules::Nodes & nodes) {
-    std::vector<rules::Take> takes = rules::select(nodes, *this);
-    int64_t bytes = 0;
-    for (const rules::Take & take : takes) {
-        bytes = greater(bytes, take.scratch_bytes);
+// A size that has failed is not tried again, as each node would pay for the attempt.
+void Executor::require_scratch(int64_t bytes) {
+    if (bytes > scratch_bytes && bytes < refused_bytes) {
+        (grow_scratch(bytes) ? scratch_bytes : refused_bytes) = bytes;
+        counters::scratch(scratch_bytes);
     }
-    if (takes.empty() || reserve(bytes)) {
-        counters::scratch(bytes);
-        return takes;
+    if (bytes > scratch_bytes) {
+        throw Error(GGML_SSD_UNAVAILABLE, "there is no memory for scratch");
     }
-    const char * reason = "there is no memory for scratch";
-    warn(format("%s, so the host runs as stock", reason));
-    for (const rules::Take & take : takes) {
-        for (const rules::Count & count : take.counts) {
-            counters::declined(count.rule, reason);
-        }
-    }
-    return {};
 }
 
 std::vector<Executor::Stretch> Executor::cut(const Graph & graph, const rules::Nodes & nodes,
@@ -68,7 +58,7 @@ int Executor::compute(Graph & graph) {
     std::vector<Stretch> stretches;
     try {
         const rules::Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
-        takes = choose(nodes);
+        takes = rules::select(nodes, *this);
         if (!takes.empty()) {
             stretches = cut(graph, nodes, takes);
         }

@@ -34,15 +34,18 @@ class Executor : public rules::Target {
 
     explicit Executor(const Stock & stock) : stock(stock) {}
 
-    virtual bool reserve(int64_t scratch_bytes) = 0;
+    // Leaves scratch as it was if it fails. Its contents are not kept.
+    virtual bool grow_scratch(int64_t bytes) = 0;
     virtual int run(const Graph & graph, std::vector<Stretch> & stretches) = 0;
 
     const Stock stock;
 
   private:
-    std::vector<rules::Take> choose(const rules::Nodes & nodes);
+    void require_scratch(int64_t bytes) final;
     static std::vector<Stretch> cut(const Graph & graph, const rules::Nodes & nodes,
                                     const std::vector<rules::Take> & takes);
+
+    int64_t scratch_bytes = 0, refused_bytes = INT64_MAX;
 };
 
 } // namespace ssd::host

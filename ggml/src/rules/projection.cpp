@@ -75,6 +75,7 @@ ProjectionRule::Member ProjectionRule::member_at(int position, const Activations
         expect(settings().projection != "auto", "FP8 with a scale for each token needs cuBLAS 12.9 or later");
         plan = projection::plan(activations, product, "fp8-mma", target.facts());
     }
+    target.require_scratch(plan.scratch_bytes);
     return {position, product, plan};
 }
 
@@ -154,7 +155,6 @@ Take ProjectionRule::take(int position, const Activations * handed) {
         }
         take.counts.push_back({"projection", projection::path_name(member.plan.path),
                                settings().log ? projection::describe(activations, member.product, member.plan) : ""});
-        take.scratch_bytes = std::max(take.scratch_bytes, member.plan.scratch_bytes);
         take.steps.push_back({member.position, [=](const Resources & r) {
                                   cuda::project(activations, is_encoded, member.product, member.plan, r.scratch,
                                                 r.ordinal, r.stream);

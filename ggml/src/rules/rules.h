@@ -11,7 +11,7 @@
 
 namespace ssd::rules {
 
-// The device that a graph runs on. On a GPU, the last three throw an Error where CUDA cannot be used.
+// The device that a graph runs on. On a GPU, all but the first throw an Error where CUDA cannot be used.
 class Target {
   public:
     virtual ~Target() = default;
@@ -19,6 +19,9 @@ class Target {
     virtual int ordinal() = 0;
     virtual ggml_ssd_device facts() = 0;
     virtual const std::string & name() = 0;
+
+    // Makes scratch at least this large, or throws an Error and leaves it as it was.
+    virtual void require_scratch(int64_t bytes) = 0;
 };
 
 struct Resources {
@@ -44,7 +47,6 @@ struct Take {
     std::vector<Count> counts;
     std::vector<int> positions; // of the nodes that the host leaves out, ascending
     std::vector<Step> steps;
-    int64_t scratch_bytes;
 };
 
 // The takes of a graph so far.

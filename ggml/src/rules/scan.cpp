@@ -80,7 +80,7 @@ Take plan_take(const ScanProblem & problem, int position, Target & target) {
     const ScanPlan plan =
         plan_scan(problem, on_cpu ? ggml_ssd_scan_options{} : settings().cuda_options(), target.facts());
     const Count count{"scan", path_name(plan.path), settings().log ? describe(problem, plan) : ""};
-    Take take{{count}, {position}, {}, plan.scratch_bytes};
+    Take take{{count}, {position}, {}};
     const auto add_step = [&](auto run) { take.steps.push_back({position, run}); };
     if (on_cpu) {
         expect(2 * problem.head_dim >= cpu::PADDING, "its heads are too narrow for the CPU's vectors");
@@ -92,6 +92,7 @@ Take plan_take(const ScanProblem & problem, int position, Target & target) {
         cuda::require(plan, target.ordinal());
         add_step([=](const Resources & r) { cuda::scan(problem, plan, r.scratch, r.ordinal, r.stream); });
     }
+    target.require_scratch(plan.scratch_bytes);
     return take;
 }
 
