@@ -1,4 +1,4 @@
-"""Time the scan or the mixer beside stock's, mamba_ssm's Triton kernels and the memory floor.
+"""Time the scan, the mixer or the projections beside stock's and other peers.
 
 columns:
   stock                    the host's own nodes
@@ -9,12 +9,19 @@ columns:
   triton-f32, triton-bf16  mamba_ssm's kernels (the extra ggml-ssd[triton]); they are compiled and tuned first
   floor                    the F32 bytes that must be moved, at the device's measured copy rate
 
+columns with --projection, all in the host:
+  stock                              the host's own product
+  wgmma, cublas                      ours in 16 bits
+  fp8-cublas, fp8-mma, fp8-scalar    ours in FP8
+  auto, on, fp8                      ours on the path that this value of GGML_SSD_PROJECTION picks; only on request
+
 Each is checked against float64 before it is timed, and a failure makes the exit status 1.
 
 examples:
   ggml-ssd bench
   ggml-ssd bench --columns stock fused --shapes nano-9b 32x64x1x128 --tokens 2048
   ggml-ssd bench --mixer --tokens 2048
+  ggml-ssd bench --projection --types f8_e4m3 --shapes 10240x5120 --tokens 512
   ggml-ssd bench --device cpu --threads 8
 """
 
@@ -31,7 +38,7 @@ from ggml_ssd.bench.settings import (
     ON_REQUEST,
     Settings,
 )
-from ggml_ssd.commands import positive_int, print_json
+from ggml_ssd.commands import _projection_bench, positive_int, print_json
 from ggml_ssd.commands._scan_study import (
     add_common_arguments,
     choose_device,
@@ -44,16 +51,24 @@ from ggml_ssd.hosts import find_host
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument(
         "--mixer", action="store_true", help="time all between a layer's projections; has stock, host and floor"
+    )
+    subject.add_argument("--projection", action="store_true", help="time products of weights and activations")
+    parser.add_argument(
+        "--types",
+        nargs="+",
+        metavar="TYPE",
+        help=f"of the weights, with --projection (default: {' '.join(_projection_bench.DEFAULT_TYPES)})",
     )
     parser.add_argument("--columns", nargs="+", metavar="NAME", help="of those above (default: all for the device)")
     parser.add_argument(
         "--shapes",
         nargs="+",
-        default=DEFAULT_SHAPES,
         metavar="SHAPE",
-        help=f"a model's name or HEADSxDIMxGROUPSxSTATE (default: {' '.join(DEFAULT_SHAPES)})",
+        help=f"a model's name or HEADSxDIMxGROUPSxSTATE (default: {' '.join(DEFAULT_SHAPES)}); "
+        f"with --projection, ROWSxCOLUMNS (default: {' '.join(_projection_bench.DEFAULT_SHAPES)})",
     )
     parser.add_argument("--samples", type=positive_int, metavar="N", help="timings behind each median")
     parser.add_argument("--threads", type=positive_int, metavar="N", help="for every CPU column (default: one a core)")
@@ -79,7 +94,7 @@ def _settings(args: argparse.Namespace, device: str) -> Settings:
     return Settings(
         device=device,
         columns=columns,
-        shapes={text: parse_sizes(text) for text in args.shapes},
+        shapes={text: parse_sizes(text) for text in args.shapes or DEFAULT_SHAPES},
         tokens=args.tokens or list(DEFAULT_TOKENS[device]),
         n_sample=args.samples or DEFAULT_SAMPLES[device],
         n_thread=args.threads or len(os.sched_getaffinity(0)),
@@ -90,6 +105,10 @@ def _settings(args: argparse.Namespace, device: str) -> Settings:
 
 def run(args: argparse.Namespace) -> int:
     use_one_blas_thread()
+    if args.projection:
+        return _projection_bench.run(args)
+    if args.types:
+        raise UserError("--types needs --projection")
     from tqdm import tqdm
 
     from ggml_ssd.bench import report

@@ -14,6 +14,17 @@ class InitParams(ctypes.Structure):
     _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
 
 
+class TypeTraits(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("block_length", c_int64),
+        ("interleave", c_int64),
+        ("block_bytes", c_size_t),
+        ("is_quantized", c_bool),
+        ("to_float", ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_int64)),
+    )
+
+
 _P = c_void_p
 
 # The result's type, then the arguments'.
@@ -52,12 +63,18 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ggml_new_tensor": (_P, _P, c_int, c_int, ctypes.POINTER(c_int64)),
     "ggml_nelements": (c_int64, _P),
     "ggml_nbytes": (c_size_t, _P),
+    "ggml_blck_size": (c_int64, c_int),
+    "ggml_row_size": (c_size_t, c_int, c_int64),
+    "ggml_quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
+    "ggml_get_type_traits": (ctypes.POINTER(TypeTraits), c_int),
+    "ggml_log_set": (None, _P, _P),
     "ggml_op_desc": (c_char_p, _P),
     "ggml_view_4d": (_P, _P, _P, *[c_int64] * 4, *[c_size_t] * 4),
     "ggml_reshape_4d": (_P, _P, _P, *[c_int64] * 4),
-    **{f"ggml_{name}": (_P, _P, _P) for name in ("cont", "transpose", "silu", "gelu")},
+    **{f"ggml_{name}": (_P, _P, _P) for name in ("cont", "transpose", "silu", "gelu", "relu", "sqr")},
+    **{f"ggml_{name}": (_P, _P, _P) for name in ("swiglu", "swiglu_swapped")},
     **{f"ggml_{name}": (_P, _P, _P, c_float) for name in ("scale", "rms_norm")},
-    **{f"ggml_{name}": (_P, _P, _P, _P) for name in ("add", "mul", "cpy", "get_rows", "ssm_conv")},
+    **{f"ggml_{name}": (_P, _P, _P, _P) for name in ("add", "mul", "mul_mat", "cpy", "get_rows", "ssm_conv")},
     **{f"ggml_{name}_split": (_P, _P, _P, _P) for name in ("swiglu", "geglu")},
     "ggml_cast": (_P, _P, _P, c_int),
     "ggml_concat": (_P, _P, _P, _P, c_int),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ggml_ssd import library
 
-RULES = ("scan", "mixer")  # the scan of a mixer that is taken counts under both
+RULES = ("scan", "mixer", "projection")  # the scan of a mixer that is taken counts as a scan too
 
 
 @dataclass(frozen=True)

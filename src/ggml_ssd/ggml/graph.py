@@ -42,9 +42,13 @@ class Graph:
         self._api.ggml_free(self._input_context)
 
     def input(self, values: NDArray[Any]) -> Tensor:
-        sizes = (ctypes.c_int64 * values.ndim)(*reversed(values.shape))
-        tensor: Tensor = self._api.ggml_new_tensor(self._input_context, TYPES[values.dtype.name], values.ndim, sizes)
-        self._inputs.append((tensor, values))
+        return self.encoded_input(values, TYPES[values.dtype.name], values.shape)
+
+    def encoded_input(self, data: NDArray[Any], ggml_type: int, shape: tuple[int, ...]) -> Tensor:
+        """An input of any type, whose bytes are those of `data`."""
+        sizes = (ctypes.c_int64 * len(shape))(*reversed(shape))
+        tensor: Tensor = self._api.ggml_new_tensor(self._input_context, ggml_type, len(shape), sizes)
+        self._inputs.append((tensor, data))
         return tensor
 
     def view(self, base: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> Tensor:

@@ -50,6 +50,7 @@ class Playback:
     stock: dict  # arrays, by what they hold
     ours: dict
     counters: dict
+    log: str
 
     def paths(self, rule):
         return self.counters["paths"].get(rule, {})
@@ -124,4 +125,4 @@ class Player:
             assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
             records.seek(0)
             stock, ours = (_read_records(records, script, model) for _ in range(2))
-        return Playback(stock, ours, library.read_stats(stats_file))
+        return Playback(stock, ours, library.read_stats(stats_file), done.stderr.decode(errors="replace"))

@@ -1,0 +1,1 @@
+"""From how many tokens our projections beat the host's: `search` finds out, and `store` tells the backend."""

@@ -1,0 +1,43 @@
+"""The file of a card's crossovers, which ggml/src/plan/crossovers.cpp reads."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ggml_ssd.errors import UserError
+
+HEADER = "ggml-ssd-tune 1"
+
+
+def file_of(card: str) -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or f"{os.environ.get('HOME', '')}/.cache"
+    name = re.sub(rb"[^0-9A-Za-z]", b"-", card.encode()).decode()
+    return Path(cache, "ggml-ssd", "tune", f"{name}.txt")
+
+
+def check_writable(path: Path) -> None:
+    """To be called before the measurement, so that it is not made in vain."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot make {path.parent}: {error.strerror}; XDG_CACHE_HOME names another place") from None
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UserError(f"cannot write {path}; XDG_CACHE_HOME names another place")
+
+
+def save(path: Path, least_tokens: Mapping[str, int]) -> None:
+    """A reader finds the old file or the new one, whole."""
+    lines = [HEADER, "# A type of weights, and the fewest tokens from which the backend takes it; 0 is never."]
+    lines += [f"{name} {tokens}" for name, tokens in least_tokens.items()]
+    staged = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with staged.open("w") as file:
+            file.write("\n".join(lines) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        staged.replace(path)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        staged.unlink(missing_ok=True)

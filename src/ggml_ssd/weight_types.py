@@ -1,0 +1,53 @@
+"""The types of weights that the rule `projection` takes, and its paths."""
+
+from dataclasses import dataclass
+
+from ggml_ssd.errors import UserError
+
+FP8_PATHS = ("fp8-cublas", "fp8-mma", "fp8-scalar")
+PATHS = ("wgmma", "cublas", *FP8_PATHS)
+
+
+@dataclass(frozen=True)
+class WeightType:
+    name: str  # as ggml has it
+    number: int  # GGUF files store it, so it does not drift
+    block_length: int
+    has_minima: bool = False
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.block_length > 1
+
+    @property
+    def column_unit(self) -> int:
+        """The rule takes rows whose length is a multiple of this."""
+        return max(32, self.block_length)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return FP8_PATHS if self == F8_E4M3 else PATHS if self.is_quantized else ("cublas", *FP8_PATHS)
+
+
+BF16 = WeightType("bf16", 30, 1)
+F8_E4M3 = WeightType("f8_e4m3", 43, 1)
+WEIGHT_TYPES = (
+    WeightType("q4_0", 2, 32),
+    WeightType("q5_0", 6, 32),
+    WeightType("q8_0", 8, 32),
+    WeightType("q4_K", 12, 256, has_minima=True),
+    WeightType("q5_K", 13, 256, has_minima=True),
+    WeightType("q6_K", 14, 256),
+    WeightType("iq4_nl", 20, 32),
+    WeightType("iq4_xs", 23, 256),
+    WeightType("f16", 1, 1),
+    BF16,
+    F8_E4M3,
+)
+
+
+def find_weight_type(name: str) -> WeightType:
+    for each in WEIGHT_TYPES:
+        if each.name.lower() == name.lower():
+            return each
+    raise UserError(f"there is no weight type {name!r}: choose from {', '.join(each.name for each in WEIGHT_TYPES)}")
