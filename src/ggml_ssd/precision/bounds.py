@@ -1,4 +1,4 @@
-"""Every tolerance of the backend, as an NMSE derived from the roundings made. docs/precision.md gives the derivation."""
+"""Every tolerance of the backend, as an NMSE derived from the roundings made. docs/precision.md derives them."""
 
 import math
 
