@@ -54,13 +54,14 @@ if(NOT SSD_CUDA_WANTED MATCHES "^[0-9]")
     endif()
 endif()
 
-# wgmma needs 90a, which older CMakes do not know, so the flags are written here.
+# Hopper must have real code, as its PTX lacks wgmma. That needs 90a, which older CMakes do not know, so the
+# flags are written here.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(SSD_CUDA_NAMES "")
 foreach(wanted IN LISTS SSD_CUDA_WANTED)
     string(REGEX MATCH "^[0-9]+" number "${wanted}")
     string(REGEX REPLACE "^90$" "90a" real "${number}")
-    if(NOT wanted MATCHES "-virtual$")
+    if(NOT wanted MATCHES "-virtual$" OR number EQUAL 90)
         string(APPEND CMAKE_CUDA_FLAGS " -gencode=arch=compute_${real},code=sm_${real}")
         list(APPEND SSD_CUDA_NAMES sm_${real})
     endif()

@@ -80,6 +80,9 @@ void multiply(const Slab & slab, cudaStream_t stream) {
 } // namespace
 
 bool can_project(const Activations & activations, const Product & product, const Plan & plan, int ordinal) {
+    if ((plan.path == Path::FP8_MMA || plan.path == Path::FP8_SCALAR) && CUDART_VERSION < 12040) {
+        throw Error(GGML_SSD_UNSUPPORTED, "the FP8 kernel needs a build with CUDA 12.4 or later");
+    }
     bool supported = true;
     if (plan.path == Path::CUBLAS || plan.path == Path::FP8_CUBLAS) {
         const OnDevice device(ordinal);
