@@ -27,6 +27,7 @@ NAMES = {**NemotronH.names, EMBEDDING: "embeddings.weight"}
 
 def write_config(folder: Path) -> None:
     assert SPEC.attention
+    assert SPEC.ssm
     config = {
         "model_type": "nemotron_h",
         "hybrid_override_pattern": SPEC.layers,

@@ -18,6 +18,7 @@ class Tensor:
     role: str  # the name without its layer, such as "ssm_in.weight"
     shape: Shape  # in NumPy's order: the last axis is a row
     layer: int | None = None
+    scale_of: "Tensor | None" = None  # the matrix whose products this multiplies
 
     @property
     def name(self) -> str:
@@ -26,6 +27,11 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def scale(self) -> "Tensor":
+        """One value for this matrix, or for each expert's."""
+        return Tensor(self.role.removesuffix("weight") + "scale", self.shape[:-2] or (1,), self.layer, scale_of=self)
 
 
 def tensors_of(spec: ModelSpec) -> list[Tensor]:
@@ -41,13 +47,14 @@ def tensors_of(spec: ModelSpec) -> list[Tensor]:
 def _layer(spec: ModelSpec, kind: str) -> _Entries:
     yield "attn_norm.weight", (spec.n_embd,)
     if kind in (MAMBA, PARALLEL):
+        assert spec.ssm
         yield from _ssm(spec.ssm, spec.n_embd)
     if kind in (ATTENTION, PARALLEL):
         assert spec.attention
         yield from _attention(spec.attention, spec.n_embd)
     if kind in (MLP, EXPERTS):
         yield from _feed_forward(spec, gated=False)
-    if spec.family in (Family.GRANITE, Family.FALCON_H1):
+    if spec.family in (Family.GRANITE, Family.FALCON_H1, Family.LLAMA):
         yield "ffn_norm" if spec.family is Family.FALCON_H1 else "ffn_norm.weight", (spec.n_embd,)
         yield from _feed_forward(spec, gated=True)
 

@@ -11,7 +11,8 @@ def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
     writer.add_embedding_length(spec.n_embd)
     writer.add_vocab_size(spec.n_vocab)
     writer.add_layer_norm_rms_eps(spec.norm_eps)
-    _add_ssm(writer, spec.ssm)
+    if spec.ssm:
+        _add_ssm(writer, spec.ssm)
 
     n_ff = spec.experts.n_ff if spec.experts else spec.n_ff
     if spec.family is Family.NEMOTRON_H:
@@ -23,7 +24,7 @@ def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
 
     if spec.attention:
         _add_attention(writer, spec.attention, spec.layers)
-    else:
+    elif spec.ssm:
         # Build 9222 reads the number of SSM heads from this key. The others ignore it.
         writer.add_head_count(spec.ssm.n_head)
     if spec.experts:

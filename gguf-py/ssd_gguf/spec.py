@@ -18,6 +18,7 @@ class Family(Enum):
     NEMOTRON_H = "nemotron_h"
     GRANITE = "granitehybrid"
     FALCON_H1 = "falcon-h1"
+    LLAMA = "llama"
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class ModelSpec:
     layers: str  # a letter for each layer
     n_embd: int
     n_vocab: int
-    ssm: Ssm
+    ssm: Ssm | None
     attention: Attention | None = None
     n_ff: int = 0  # of a dense MLP
     experts: Experts | None = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter
@@ -18,10 +18,11 @@ from .layout import Tensor, tensors_of
 from .metadata import add_architecture
 from .output import staged_file
 from .spec import ModelSpec
+from .tensor_types import TensorType
 from .vocabulary import Vocabulary, add_vocabulary
 
 # Gives a tensor's data, already in the given type, as consecutive pieces of any size.
-TensorData = Callable[[Tensor, GGMLQuantizationType], Iterable[NDArray[Any]]]
+TensorData = Callable[[Tensor, TensorType], Iterable[NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def write_model(model: Model, path: Path, file_type: FileType, *, force: bool, p
         add_architecture(writer, model.spec)
         add_vocabulary(writer, model.vocabulary)
         for tensor, ggml_type in types.items():
-            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), sizes[tensor], ggml_type)
+            number = cast(GGMLQuantizationType, ggml_type)  # it only writes it
+            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), sizes[tensor], number)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()

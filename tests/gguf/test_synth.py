@@ -13,7 +13,9 @@ from ssd_gguf.errors import ModelError
 from ssd_gguf.file_types import FILE_TYPES, assign_types, byte_size
 from ssd_gguf.layout import tensors_of
 from ssd_gguf.synth import synthesize
+from ssd_gguf.synth.blocks import random_blocks
 from ssd_gguf.synth.presets import PRESETS, find_preset
+from ssd_gguf.tensor_types import NewerType
 
 TOKENS = np.arange(300, 380)
 
@@ -24,13 +26,15 @@ def narrow(monkeypatch, tmp_path):
 
     def write(name, file_type):
         spec = PRESETS[name].spec
-        n_head = 512 // spec.ssm.head_dim if spec.ssm.head_dim != 80 else 8  # Granite needs twice the width
+        if ssm := spec.ssm:
+            n_head = 512 // ssm.head_dim if ssm.head_dim != 80 else 8  # Granite needs twice the width
+            ssm = replace(ssm, n_head=n_head, n_group=min(2, ssm.n_group))
         spec = replace(
             spec,
             n_embd=256,
             n_vocab=512,
             n_ff=spec.n_ff and 288,
-            ssm=replace(spec.ssm, n_head=n_head, n_group=min(2, spec.ssm.n_group)),
+            ssm=ssm,
             attention=spec.attention and replace(spec.attention, n_head=2, n_head_kv=1),
             experts=spec.experts
             and replace(
@@ -76,6 +80,7 @@ def test_the_9b_is_the_published_file():
         ("codestral-7b", 7.3),
         ("granite-h-small", 32),
         ("falcon-h1-7b", 7.6),
+        ("llama-8b", 8.03),
     ],
 )
 def test_presets_have_their_published_size(name, billions):
@@ -87,12 +92,25 @@ def test_presets_run_at_their_full_depth(name, narrow, stock):
     assert_lively(stock.logits(narrow(name, "q4_k_m"), TOKENS))
 
 
-@pytest.mark.parametrize("name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b"])
+@pytest.mark.parametrize("name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b", "llama-8b"])
 def test_each_architecture_runs_in_older_builds(name, narrow, older_stock):
     assert_lively(older_stock.logits(narrow(name, "q4_k_m"), TOKENS))
 
 
-@pytest.mark.parametrize("file_type", FILE_TYPES)
+@pytest.mark.parametrize("name", ["tiny", "super-120b", "mamba2-130m", "granite-h-small", "falcon-h1-7b", "llama-8b"])
+def test_fp8_files_have_the_scales_that_the_host_applies(name, narrow, stock):
+    assert_lively(stock.logits(narrow(name, "f8_e4m3"), TOKENS[:12]))
+
+
+def test_fp8_values_are_the_nearest_ones():
+    import torch
+
+    codes = random_blocks(np.random.default_rng(0), 1 << 16, NewerType.F8_E4M3, 64)
+    drawn = np.random.default_rng(0).standard_normal(1 << 16, dtype=np.float32) * 64
+    assert np.array_equal(codes, torch.from_numpy(drawn).to(torch.float8_e4m3fn).view(torch.uint8).numpy())
+
+
+@pytest.mark.parametrize("file_type", [name for name in FILE_TYPES if name != "f8_e4m3"])  # gguf cannot read that
 def test_each_type_has_the_intended_spread(file_type, stock, tmp_path):
     synthesize("tiny", tmp_path / "tiny.gguf", file_type)
     tensor = next(t for t in GGUFReader(tmp_path / "tiny.gguf").tensors if t.name == "blk.0.ssm_in.weight")
@@ -103,7 +121,7 @@ def test_each_type_has_the_intended_spread(file_type, stock, tmp_path):
     assert_lively(stock.logits(tmp_path / "tiny.gguf", TOKENS))
 
 
-@pytest.mark.parametrize("name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b"])
+@pytest.mark.parametrize("name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b", "llama-8b"])
 def test_the_types_are_those_that_llama_quantize_picks(name, narrow, host, tmp_path):
     expected = tmp_path / "expected.gguf"
     arguments = [host.tool("llama-quantize"), narrow(name, "f16"), expected, "q4_k_m", "1"]

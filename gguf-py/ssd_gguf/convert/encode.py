@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..errors import ModelError
 from ..layout import Tensor
+from ..tensor_types import TensorType
 from .runs import Run
 from .stored import StoredTensor, pieces, to_f32
 
@@ -32,7 +33,8 @@ class Encoder:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def data(self, tensor: Tensor, ggml_type: Type) -> Iterator[NDArray[Any]]:
+    def data(self, tensor: Tensor, ggml_type: TensorType) -> Iterator[NDArray[Any]]:
+        assert isinstance(ggml_type, Type)
         pending: deque[Future[NDArray[Any]]] = deque()
         for run in self._runs[tensor]:
             for start, count in pieces(run.start, run.count):

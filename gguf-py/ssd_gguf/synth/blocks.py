@@ -5,14 +5,26 @@ from gguf import GGML_QUANT_SIZES, quants
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
+from ..tensor_types import NewerType, TensorType
+
 _K_QUANT_BITS = {Type.Q4_K: 4, Type.Q5_K: 5, Type.Q6_K: 6}
 
 
-def random_blocks(rng: np.random.Generator, n_element: int, ggml_type: Type, std: float) -> NDArray[np.uint8]:
+def _to_e4m3(values: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """A sign, 4 bits of exponent and 3 of mantissa. The codes below 127, which is NaN, ascend to 448."""
+    exponent, mantissa = np.divmod(np.arange(127), 8)
+    levels = np.ldexp(mantissa + 8.0 * (exponent > 0), np.maximum(exponent, 1) - 10)
+    nearest = np.searchsorted((levels[:-1] + levels[1:]) / 2, np.abs(values))
+    return (nearest + 128 * (values < 0)).astype(np.uint8)
+
+
+def random_blocks(rng: np.random.Generator, n_element: int, ggml_type: TensorType, std: float) -> NDArray[np.uint8]:
     """The bytes of `n_element` values, a multiple of the type's block size."""
-    if ggml_type not in _K_QUANT_BITS:
+    if isinstance(ggml_type, NewerType) or ggml_type not in _K_QUANT_BITS:
         values = rng.standard_normal(n_element, dtype=np.float32) * np.float32(std)
-        return quants.quantize(values, ggml_type).view(np.uint8)
+        return (
+            _to_e4m3(values) if isinstance(ggml_type, NewerType) else quants.quantize(values, ggml_type).view(np.uint8)
+        )
 
     # The gguf package cannot encode K-quants. Random bytes are uniform quants, so only the scales need setting.
     block_size, block_bytes = GGML_QUANT_SIZES[ggml_type]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ..errors import ModelError
-from ..spec import MAMBA, PARALLEL, Attention, Experts, Family, ModelSpec, Scales, Ssm
+from ..spec import ATTENTION, MAMBA, PARALLEL, Attention, Experts, Family, ModelSpec, Scales, Ssm
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,19 @@ PRESETS = {
             ssm=Ssm(n_head=24, head_dim=128, d_state=256, n_group=1),
             attention=Attention(n_head=12, n_head_kv=2, head_dim=128, rope_base=1e11),
             n_ff=12288,
+            n_ctx=131072,
+        ),
+    ),
+    "llama-8b": Preset(
+        "Llama-3.1-8B",
+        ModelSpec(
+            Family.LLAMA,
+            ATTENTION * 32,
+            n_embd=4096,
+            n_vocab=128256,
+            ssm=None,
+            attention=Attention(n_head=32, n_head_kv=8, head_dim=128, rope_base=5e5),
+            n_ff=14336,
             n_ctx=131072,
         ),
     ),

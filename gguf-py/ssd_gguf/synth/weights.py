@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from ..file_types import byte_size, is_matrix
 from ..layout import EMBEDDING, OUTPUT, Tensor
 from ..spec import ModelSpec
+from ..tensor_types import NewerType, TensorType
 from .blocks import random_blocks
 
 # Drawing and quantizing billions of numbers would take minutes. So a matrix is a random sequence of runs, picked
@@ -17,6 +17,8 @@ from .blocks import random_blocks
 _RUN_LENGTH = 256  # every type's block size divides it
 _POOL_RUNS = 4096
 _PIECE_RUNS = 16384
+
+_FP8_SPREAD = 64.0  # of the stored values, which reach 448; a scale brings them to their size
 
 _WRITES_RESIDUAL = ("ssm_out", "attn_output", "ffn_down")
 
@@ -28,15 +30,15 @@ class RandomWeights:
         self._spec = spec
         self._n_muted = n_muted
         self._rng = np.random.default_rng(seed)
-        self._pools: dict[tuple[GGMLQuantizationType, float], NDArray[np.uint8]] = {}
+        self._pools: dict[tuple[TensorType, float], NDArray[np.uint8]] = {}
 
-    def data(self, tensor: Tensor, ggml_type: GGMLQuantizationType) -> Iterator[NDArray[Any]]:
+    def data(self, tensor: Tensor, ggml_type: TensorType) -> Iterator[NDArray[Any]]:
         if not is_matrix(tensor):
             yield self._small(tensor).astype(np.float32)
             return
         n_zero = self._n_muted * tensor.shape[-1] if tensor.role == OUTPUT else 0
         yield np.zeros(byte_size(n_zero, ggml_type), np.uint8)
-        pool = self._pool(ggml_type, self._spread(tensor))
+        pool = self._pool(ggml_type, _FP8_SPREAD if ggml_type is NewerType.F8_E4M3 else self._spread(tensor))
         remaining = byte_size(tensor.size - n_zero, ggml_type)
         while remaining:
             n_run = min(_PIECE_RUNS, -(-remaining // pool.shape[1]))
@@ -51,7 +53,7 @@ class RandomWeights:
         n_term = tensor.shape[-1] * (len(self._spec.layers) if tensor.role.startswith(_WRITES_RESIDUAL) else 1)
         return float(n_term**-0.5)
 
-    def _pool(self, ggml_type: GGMLQuantizationType, std: float) -> NDArray[np.uint8]:
+    def _pool(self, ggml_type: TensorType, std: float) -> NDArray[np.uint8]:
         if (ggml_type, std) not in self._pools:
             encoded = random_blocks(self._rng, _POOL_RUNS * _RUN_LENGTH, ggml_type, std)
             self._pools[ggml_type, std] = encoded.reshape(_POOL_RUNS, -1)
@@ -60,6 +62,8 @@ class RandomWeights:
     def _small(self, tensor: Tensor) -> NDArray[np.float64]:
         """A and dt span the ranges that Mamba-2 starts training with: memories of one token to a thousand."""
         rng, shape = self._rng, tensor.shape
+        if tensor.scale_of:
+            return np.full(shape, self._spread(tensor.scale_of) / _FP8_SPREAD)
         if tensor.role == "ssm_a":
             return -rng.uniform(1, 16, shape)
         if tensor.role == "ssm_dt.bias":

@@ -5,6 +5,7 @@ It runs like the real model, so it serves for benchmarks without a download. Its
 presets:
   nano-9b  nano-4b  nano-30b  super-120b  (Nemotron)
   mamba2-130m  mamba2-2.7b  codestral-7b  granite-h-small  falcon-h1-7b
+  llama-8b  (a plain transformer, with no scan)
   tiny  (a Nemotron-H for tests)
 
 example:
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("preset", metavar="PRESET", help="a preset above, or its model's full name")
     add_output_arguments(parser)
     parser.add_argument(
-        "--type", default="q4_k_m", help="q4_k_m (default), q4_0, q5_0, q5_k_m, q6_k, q8_0, f16, bf16 or f32"
+        "--type", default="q4_k_m", help="q4_k_m (default), q4_0, q5_0, q5_k_m, q6_k, q8_0, f8_e4m3, f16, bf16 or f32"
     )
     parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same file (default: 0)")
 

@@ -49,6 +49,7 @@ class FalconH1(Recipe):
         if tensor.role != "ssm_in.weight":
             scale = self._scales(spec.tied_output).get(tensor.role, 1.0)
             return [replace(run, scale=scale) for run in super().runs(tensor, inventory, spec)]
+        assert spec.ssm
         source, sizes = self.source(tensor, inventory), spec.ssm.projection_sizes
         scales = self.config.numbers("ssm_multipliers", default=[1.0] * len(sizes))
         return [

@@ -38,6 +38,7 @@ class Recipe(ABC):
         )
         for part in settings:
             _warn_of_dt_limit(part, warnings)
+        assert self.spec.ssm
         _check_ssm(config, self.spec.ssm)
         if self.spec.attention and not {ATTENTION, PARALLEL} & set(self.spec.layers):
             warnings.append("the model has no attention layer, and llama.cpp aborts on such a hybrid in some builds")
