@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import ggml_ssd
-from ggml_ssd.precision import bounds
+from ggml_ssd.errors import UserError
+from ggml_ssd.precision import bounds, model_level
 
 DATA = Path(ggml_ssd.__file__).with_name("data")
 MODEL = ("-m", DATA / "demo.gguf", "-f", DATA / "demo.txt")
@@ -67,6 +68,50 @@ def test_model_level_on_the_gpu(command, host):
     ]
 
 
+@pytest.mark.gpu
+def test_what_projections_cost(command, host):
+    flags = (
+        "--projections",
+        "on",
+        "fp8-mma",
+        "--max-mean-kl",
+        1,
+        "--max-kl",
+        10,
+        "--max-ppl-change",
+        5,
+        "--min-top1",
+        0,
+    )
+    _, stock, default, fp8 = command("precision", "--host", host.bin_dir, *MODEL, *SHORT, *flags, "--json").json()[
+        "results"
+    ]
+    assert [list(each["projections"]) for each in (stock, default, fp8)] == [[], ["cublas"], ["fp8-mma"]]
+    assert 10 * default["agreement"]["mean_kl"] < fp8["agreement"]["mean_kl"]
+
+
+def test_only_the_runs_that_measure_projections_have_them():
+    assert {run.projection for run in model_level.runs("cuda", 512)} == {"off"}
+    planned = model_level.runs("cuda", 512, ["auto", "fp8"])
+    assert [run.projection for run in planned] == ["off", "off", "auto", "fp8"]
+
+
+def test_a_run_that_takes_no_projection_is_no_pass(host, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    arguments = ["-f", DATA / "demo.txt", *SHORT]
+    with pytest.raises(UserError, match="took no projection"):
+        list(model_level.measure(host, DATA / "demo.gguf", arguments, model_level.runs("cpu", 512, ["fp8"])[2:]))
+
+
+def test_another_file_as_the_reference(command, host, tmp_path):
+    host.run("llama-quantize", DATA / "demo.gguf", tmp_path / "q4.gguf", "Q4_0", environment=host.environment())
+    files = ("-m", tmp_path / "q4.gguf", "--reference", DATA / "demo.gguf", "-f", DATA / "demo.txt")
+    report = command("precision", "--device", "cpu", "--host", host.bin_dir, *files, *SHORT, "--json").json(status=1)
+    reference, stock, _ = (each["agreement"]["mean_kl"] for each in report["results"])
+    assert reference == 0
+    assert stock > 1e-3
+
+
 def test_model_level_catches_a_wrong_kernel(command, host, wrong_kernel):
     done = command("precision", "--device", "cpu", "--host", host.bin_dir, *MODEL, *SHORT, **wrong_kernel)
     assert done.returncode == 1
@@ -99,6 +144,10 @@ def test_short_text_and_broken_model(command, host, tmp_path):
         (("--shape", "4x80"), "HEADSxDIM"),
         (("--shape", "4x80x3x128"), "do not divide"),
         (("--max-kl", 1), "--max-kl needs a model"),
+        (("--projections",), "--projections needs a model"),
+        ((*MODEL, "--projections"), "needs a GPU"),
+        ((*MODEL, "--projections", "off"), "invalid choice"),
+        ((*MODEL, "--reference", "b.gguf"), "b.gguf is not a file"),
         (("-m", "a.gguf"), "add -f"),
         (("-m", "a.gguf", "-f", "a.txt"), "a.gguf is not a file"),
         ((*MODEL, "--tokens", 5), "--tokens does not go with -m"),

@@ -11,9 +11,7 @@ from ggml_ssd.weight_types import BF16, F8_E4M3, FP8_PATHS, WEIGHT_TYPES, find_w
 Q4_0, Q4_K, Q6_K, F16 = map(find_weight_type, ("q4_0", "q4_K", "q6_K", "f16"))
 
 # fp8-scalar is held to the bits of fp8-mma.
-every_pair = each(
-    *((path, kind) for kind in WEIGHT_TYPES for path in ("cpu", *kind.paths) if path != "fp8-scalar"),
-)
+GPU_PAIRS = [(path, kind) for kind in WEIGHT_TYPES for path in kind.paths if path != "fp8-scalar"]
 each_encoding = each(
     ("cpu", BF16),
     ("wgmma", Q4_K),
@@ -57,18 +55,28 @@ def scatter(n_activation):
     return 20 / math.sqrt(n_activation)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@every_pair
-def test_against_float64_and_stock(child, setting, kind, shape, measured):
-    if shape in LARGE and not child.on_gpu:
-        pytest.skip("the smaller shapes check the references")
+@pytest.mark.parametrize("shape", RAGGED)
+@each(*GPU_PAIRS, *(("cpu", kind) for kind in WEIGHT_TYPES))
+def test_ragged_edges(child, setting, kind, shape):
+    check_beside_stock(child, setting, kind, shape)
+
+
+@pytest.mark.parametrize("shape", LARGE)
+@each(*GPU_PAIRS)
+def test_large_products(child, setting, kind, shape, measured):
+    run = check_beside_stock(child, setting, kind, shape)
+    if shape == "prefill":
+        measured(f"NMSE {run.nmse:.1e}" + (f", stock {run.stock_nmse:.1e}" if run.stock_nmse else ""))
+
+
+def check_beside_stock(child, setting, kind, shape):
+    """FP8 for other weights is the user's choice of less precision, so it has only its bound to keep."""
     n_row, n_column, n_token = fit(shape, setting, kind)
     is_default = setting not in FP8_PATHS or kind == F8_E4M3
     run = child.check(graphs.one_product, kind, n_row, n_column, n_token, with_stock=is_default)
     if is_default:
         assert run.nmse <= run.stock_nmse * (1 if kind.is_quantized else 1 + scatter(n_column * n_token))
-    if shape == "prefill":
-        measured(f"NMSE {run.nmse:.1e}" + (f", stock {run.stock_nmse:.1e}" if is_default else ""))
+    return run
 
 
 @each(("fp8-mma", F8_E4M3), ("fp8-mma", Q6_K))

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"there is no column {unknown[0]!r} for projections: choose from {', '.join(_COLUMNS)}")
     device, name = choose_device(args.device)
     tokens = args.tokens or _DEFAULT_TOKENS[device]
-    cases = [Case(kind, *shape, n_token) for kind, shape, n_token in itertools.product(kinds, shapes, tokens)]
+    cases = [Case(kind, rows, columns, n) for kind, (rows, columns), n in itertools.product(kinds, shapes, tokens)]
     for case in cases:
         _check_sizes(case.type, case.n_row, case.n_column, case.n_token)
     paths = [path for path in PATHS if device == "cuda" and any(path in kind.paths for kind in kinds)]

@@ -81,9 +81,10 @@ def _paths_taken(tool: str, counters: dict[str, Any] | None) -> dict[str, int]:
 def _agreement(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
     from ggml_ssd.precision.model_level import Run, measure
 
-    arguments = ["-m", MODEL, "-f", TEXT, "-c", _N_PROMPT, "--chunks", 1, *flags]
-    precision = library.describe()["settings"]["precision"]
-    stock, ours = measure(host, arguments, [Run("stock", ubatch), Run("ours", ubatch, precision)])
+    arguments = ["-f", TEXT, "-c", _N_PROMPT, "--chunks", 1, *flags]
+    settings = library.describe()["settings"]
+    planned = [Run("stock", ubatch), Run("ours", ubatch, settings["precision"], settings["projection"])]
+    stock, ours = measure(host, MODEL, arguments, planned)
     return {
         "perplexity": {"stock": stock.perplexity, "ours": ours.perplexity},
         "logits": dataclasses.asdict(ours.agreement),

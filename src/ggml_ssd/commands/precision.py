@@ -1,8 +1,8 @@
-"""Measure the scan's error beside its derived bound, or its effect on a model's predictions.
+"""Measure the scan's error beside its derived bound, or the backend's effect on a model's predictions.
 
 With no model: each path, stock, and emulated F16, TF32 and BF16 operands against float64, by value range and length.
 With -m: perplexity, KL divergence and top-1 agreement, for stock and for the backend, against the host's serial F32
-scan. Flags after -- go to llama-perplexity.
+scan. The matrix products stay the host's, unless --projections is given. Flags after -- go to llama-perplexity.
 
 The exit status is 1 if the backend is past a bound or a limit.
 
@@ -10,6 +10,7 @@ examples:
   ggml-ssd precision
   ggml-ssd precision --values usual large-x --tokens 512 8192 --shape 8x64x1x128
   ggml-ssd precision -m model.gguf -f text.txt --max-mean-kl 1e-4 -- -ngl 20
+  ggml-ssd precision -m model.gguf -f text.txt --projections --reference model-f32.gguf
 """
 
 import argparse
@@ -32,6 +33,7 @@ from ggml_ssd.commands._scan_study import (
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
 from ggml_ssd.precision.limits import Limits
+from ggml_ssd.weight_types import PATHS
 
 if TYPE_CHECKING:
     from ggml_ssd.sweep.table import Table
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 _SHAPE = "4x80x2x128"
 _TOKENS = (128, 512, 2048)
 _MODEL_DEFAULTS = {"ctx_size": 2048, "ubatch": 512, "chunks": 4}
+_PROJECTIONS = ("auto", "fp8")
 _LIMITS = [field.name for field in dataclasses.fields(Limits)]
 # llama-perplexity's flags that would change what the runs compare.
 _OWN_FLAGS = (
@@ -69,6 +72,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model = parser.add_argument_group("with a model")
     model.add_argument("-m", "--model", type=Path, help="a GGUF file")
     model.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to predict, two contexts long or more")
+    model.add_argument(
+        "--projections",
+        nargs="*",
+        choices=[*_PROJECTIONS, "on", *PATHS],
+        metavar="SETTING",
+        help=f"measure these values of GGML_SSD_PROJECTION, on a GPU (with none: {' '.join(_PROJECTIONS)})",
+    )
+    model.add_argument("--reference", type=Path, metavar="GGUF", help="for the reference run, such as the model in F32")
     for flags, meaning in (
         (("-c", "--ctx-size"), "tokens in a chunk of the text (default: {ctx_size})"),
         (("-ub", "--ubatch"), "of stock and the backend (default: {ubatch})"),
@@ -86,9 +97,13 @@ def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.projections == []:
+        args.projections = _PROJECTIONS
     if args.model and (stray := _given(args, "values", "shape", "tokens")):
         raise UserError(f"--{next(iter(stray))} does not go with -m")
-    if not args.model and (stray := _given(args, "file", "flags", *_MODEL_DEFAULTS, *_LIMITS)):
+    if not args.model and (
+        stray := _given(args, "file", "flags", "projections", "reference", *_MODEL_DEFAULTS, *_LIMITS)
+    ):
         name = next(iter(stray))
         raise UserError(f"{args.flags[0] if name == 'flags' else '--' + name.replace('_', '-')} needs a model: add -m")
     device, device_name = choose_device(args.device)
@@ -143,21 +158,26 @@ def _model_level(args: argparse.Namespace, device: str, device_name: str) -> tup
 
     if not args.file:
         raise UserError("-m needs a text to predict: add -f TEXT")
-    for path in (args.model, args.file):
+    for path in filter(None, (args.model, args.file, args.reference)):
         if not path.is_file():
             raise UserError(f"{path} is not a file")
+    if args.projections and device == "cpu":
+        raise UserError("--projections needs a GPU: on the CPU the host makes every product")
     if own := [flag for flag in args.flags if flag in _OWN_FLAGS]:
         raise UserError(f"{own[0]} cannot be passed on to llama-perplexity, because this command sets it: see --help")
     n_ctx, ubatch, n_chunk = (_MODEL_DEFAULTS | _given(args, *_MODEL_DEFAULTS)).values()
     limits = Limits(**_given(args, *_LIMITS))
-    arguments = ["-m", args.model, "-f", args.file, "-c", n_ctx, "-b", n_ctx, "--chunks", n_chunk]
+    arguments = ["-f", args.file, "-c", n_ctx, "-b", n_ctx, "--chunks", n_chunk]
     arguments += ["--device", "none"] * (args.device == "cpu") + args.flags
-    host, planned = find_host(args.host), model_level.runs(device, min(ubatch, n_ctx))
+    host, planned = (
+        find_host(args.host),
+        model_level.runs(device, min(ubatch, n_ctx), args.projections or (), args.reference),
+    )
 
     # SIGTERM's default action would leave the saved predictions behind, and they can take gigabytes.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        measured = model_level.measure(host, arguments, planned)
+        measured = model_level.measure(host, args.model, arguments, planned)
         results = list(tqdm(measured, total=len(planned), unit="run", leave=False, disable=None))
     finally:
         signal.signal(signal.SIGTERM, previous)

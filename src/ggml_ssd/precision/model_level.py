@@ -1,4 +1,4 @@
-"""A model's predictions with stock's scan and with ours, against those with the host's serial F32 scan."""
+"""A model's predictions as stock and with the backend, against those with the host's serial F32 scan."""
 
 import math
 import re
@@ -24,6 +24,9 @@ class Run:
     name: str
     ubatch: int
     precision: str | None = None  # of the backend; None runs the host as stock
+    projection: str = "off"  # GGML_SSD_PROJECTION
+    rule: str = "scan"  # that must take something
+    model: str | None = None  # in the place of the one that is measured
 
 
 @dataclass(frozen=True)
@@ -33,26 +36,42 @@ class Result:
     perplexity_change: float  # percent of the reference's
     agreement: predictions.Agreement
     paths: dict[str, int]  # the scans that the backend took
+    projections: dict[str, int]
 
 
-def runs(device: str, ubatch: int) -> list[Run]:
-    """The reference comes first."""
-    if device == "cpu":
-        return [Run("reference", ubatch), Run("stock", ubatch), Run("ours", ubatch, "fast")]
-    serial = min(ubatch, SERIAL_UBATCH)
-    # The ubatch also changes how the host rounds its matrix products. The last run changes nothing but the scan.
-    control = [Run("ours", serial, "fast")] if serial != ubatch else []
-    ours = [Run("ours", ubatch, "fast"), Run("ours, strict", ubatch, "strict"), *control]
-    return [Run("reference", serial), Run("stock", ubatch), *ours]
+def runs(device: str, ubatch: int, projections: Sequence[str] = (), reference_model: Path | None = None) -> list[Run]:
+    """The reference comes first. Unless `projections` names settings to measure, the host makes every product."""
+    serial = ubatch if device == "cpu" else min(ubatch, SERIAL_UBATCH)
+    if projections:
+        ours = [
+            Run(f"ours, projection={setting}", ubatch, "fast", setting, "projection")
+            for setting in dict.fromkeys(projections)
+        ]
+    elif device == "cpu":
+        ours = [Run("ours", ubatch, "fast")]
+    else:
+        # The ubatch also changes how the host rounds its matrix products. The last run changes nothing but the scan.
+        control = [Run("ours", serial, "fast")] if serial != ubatch else []
+        ours = [Run("ours", ubatch, "fast"), Run("ours, strict", ubatch, "strict"), *control]
+    return [
+        Run("reference", serial, model=str(reference_model) if reference_model else None),
+        Run("stock", ubatch),
+        *ours,
+    ]
 
 
-def _perplexity(host: Host, arguments: Sequence[object], run: Run, saved: Path) -> tuple[float, dict[str, int]]:
+def _perplexity(
+    host: Host, model: Path, arguments: Sequence[object], run: Run, saved: Path
+) -> tuple[float, dict[str, int], dict[str, int]]:
+    """The perplexity, and the scans and projections taken."""
     environment, stats_file = host.environment(), saved.with_suffix(".json")
     stats_file.unlink(missing_ok=True)
     saved.unlink(missing_ok=True)
     if run.precision:
-        environment = host.backend_environment(stats_file) | {"GGML_SSD_PRECISION": run.precision}
-    command = [host.tool("llama-perplexity"), *arguments, "-ub", run.ubatch, "--kl-divergence-base", saved]
+        settings = {"GGML_SSD_PRECISION": run.precision, "GGML_SSD_PROJECTION": run.projection}
+        environment = host.backend_environment(stats_file) | settings
+    command = [host.tool("llama-perplexity"), "-m", run.model or model, *arguments]
+    command += ["-ub", run.ubatch, "--kl-divergence-base", saved]
     tool = subprocess.run(
         list(map(str, command)),
         env=environment,
@@ -67,27 +86,28 @@ def _perplexity(host: Host, arguments: Sequence[object], run: Run, saved: Path) 
         raise UserError(f"llama-perplexity failed: {failure_cause(tool.stderr, tool.returncode)}")
     perplexity = predictions.perplexity(saved)
     if not run.precision:
-        return perplexity, {}
+        return perplexity, {}, {}
     stats = library.read_stats(stats_file) or {"paths": {}, "declined": {}}
-    if not (paths := library.paths_taken(stats)):
-        reasons = re.findall(r"^ggml-ssd: (.*)", tool.stderr, re.MULTILINE) or stats["declined"].get("scan")
-        cause = "; ".join(reasons or ["the model has no Mamba-2 layer, or `ggml-ssd doctor` can say why"])
-        raise UserError(f"the backend took no scan, so there is nothing to compare: {cause}")
-    return perplexity, paths
+    rule, layer = run.rule, "Mamba-2 layer" if run.rule == "scan" else "weights on a GPU"
+    if not library.paths_taken(stats, rule):
+        reasons = re.findall(r"^ggml-ssd: (.*)", tool.stderr, re.MULTILINE) or stats["declined"].get(rule)
+        cause = "; ".join(reasons or [f"the model has no {layer}, or `ggml-ssd doctor` can say why"])
+        raise UserError(f"the backend took no {rule}, so there is nothing to compare: {cause}")
+    return perplexity, library.paths_taken(stats), library.paths_taken(stats, "projection")
 
 
-def measure(host: Host, arguments: Sequence[object], planned: Sequence[Run]) -> Iterator[Result]:
+def measure(host: Host, model: Path, arguments: Sequence[object], planned: Sequence[Run]) -> Iterator[Result]:
     """Runs llama-perplexity with `arguments` once for each of `planned`."""
     with tempfile.TemporaryDirectory(prefix="ggml-ssd-precision-") as directory:
         base_file, base = Path(directory, "reference.bin"), math.nan
         for run in planned:
             saved = base_file if run is planned[0] else Path(directory, "other.bin")
-            perplexity, paths = _perplexity(host, arguments, run, saved)
+            perplexity, *taken = _perplexity(host, model, arguments, run, saved)
             if run is planned[0]:
                 base = perplexity
                 if not math.isfinite(base):
                     raise UserError(f"the reference's own perplexity is {base}, so the model is broken on this text")
-            yield Result(run, perplexity, 100 * (perplexity / base - 1), predictions.compare(base_file, saved), paths)
+            yield Result(run, perplexity, 100 * (perplexity / base - 1), predictions.compare(base_file, saved), *taken)
 
 
 def failures(results: Sequence[Result], limits: Limits) -> list[str]:
@@ -108,6 +128,8 @@ def failures(results: Sequence[Result], limits: Limits) -> list[str]:
 
 
 def table(results: Sequence[Result], limits: Limits, title: str) -> Table:
+    has_projections = any(result.projections for result in results)
+    taken = "projections taken" if has_projections else "scans taken"
     lines = [
         [
             result.run.name,
@@ -117,15 +139,19 @@ def table(results: Sequence[Result], limits: Limits, title: str) -> Table:
             f"{result.agreement.mean_kl:.1e}",
             f"{result.agreement.worst_kl:.1e}",
             f"{result.agreement.same_top:.2f}%",
-            ", ".join(f"{count} {path}" for path, count in result.paths.items()),
+            ", ".join(
+                f"{count} {path}" for path, count in (result.projections if has_projections else result.paths).items()
+            ),
         ]
         for result in results
     ]
     kl_limits = f"{limits.max_mean_kl:.1e}", f"{limits.max_kl:.1e}"
     lines.append(["our limit", "", "", f"±{limits.max_ppl_change:g}%", *kl_limits, f"{limits.min_top1:g}%", ""])
+    first = results[0]
+    reference = "the host's serial F32 scan" + (f" on {Path(first.run.model).name}" if first.run.model else "")
     return Table(
-        [f"{title}; {results[0].agreement.n_prediction} predictions against the host's serial F32 scan"],
-        ["run", "ubatch", "perplexity", "change", "mean KL", "worst KL", "same top-1", "scans taken"],
+        [f"{title}; {first.agreement.n_prediction} predictions against {reference}"],
+        ["run", "ubatch", "perplexity", "change", "mean KL", "worst KL", "same top-1", taken],
         "<>>>>>><",
         lines,
         [],

@@ -60,7 +60,9 @@ def compare(reference_file: Path, other_file: Path) -> Agreement:
     """KL(reference || other) at each position, over the tokens whose probability the reference's file resolves."""
     (reference, _), (other, _) = _open(reference_file), _open(other_file)
     if (reference.shape, reference.dtype) != (other.shape, other.dtype):
-        raise UserError("two runs of llama-perplexity saved different numbers of predictions")
+        raise UserError(
+            "two runs of llama-perplexity saved different numbers of predictions, or have other vocabularies"
+        )
     divergences, n_same = [], 0
     block = max(1, _BLOCK_VALUES // reference["levels"].shape[1])
     for start in range(0, len(reference), block):

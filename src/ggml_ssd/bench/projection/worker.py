@@ -46,10 +46,12 @@ class Setup:
     with_cuts: bool = False  # a small node of the host's follows each product, so ours pay for cutting the graph
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 def _log_errors(level: int, text: bytes, _: object) -> None:
     if level == _LOG_ERROR:
         sys.stderr.write(text.decode(errors="replace"))
+
+
+_LOGGER = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(_log_errors)
 
 
 @functools.lru_cache(maxsize=32)
@@ -61,7 +63,7 @@ class Worker:
     def __init__(self, setup: Setup, column: str) -> None:
         self._setup, self._column = setup, column
         ggml = Ggml(setup.host)
-        ggml.api.ggml_log_set(_log_errors, None)
+        ggml.api.ggml_log_set(_LOGGER, None)
         atexit.register(ggml.api.ggml_log_set, None, None)
         self._backend = (ggml.stock if column == "stock" else ggml.ours)(setup.device, setup.n_thread)
         self._draw = functools.lru_cache(maxsize=2)(functools.partial(draw_weights, ggml.api))
