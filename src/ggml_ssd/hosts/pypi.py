@@ -18,6 +18,8 @@ TOOLS = (
     "llama-bench",
     "llama-server",
     "llama-perplexity",
+    "llama-quantize",
+    "llama-imatrix",
     "test-backend-ops",
     "ggml-rpc-server",
 )
@@ -47,7 +49,7 @@ def find_nvcc() -> str | None:
 
 
 def build(directory: Path, *, cuda: bool) -> None:
-    """Creates `directory`, with the tools and their libraries in bin/ and the Python package in llama_cpp/."""
+    """Creates `directory`, with tools and libraries in bin/, headers in include/ and the Python package beside them."""
     if not shutil.which(os.environ.get("CXX", "c++").split()[0]):
         raise UserError("building llama.cpp needs a C++ compiler: install g++, or add --conda for a ready build")
     log_file = directory.with_name(f".{directory.name}.log")
@@ -61,17 +63,30 @@ def build(directory: Path, *, cuda: bool) -> None:
     cmake_args = [*(f'"-D{name}={value}"' for name, value in options.items()), environment.get("CMAKE_ARGS", "")]
     environment["CMAKE_ARGS"] = " ".join(cmake_args)
 
-    with tempfile.TemporaryDirectory(prefix="build-", dir=directory) as build_dir:
+    with (
+        tempfile.TemporaryDirectory(prefix="build-", dir=directory) as build_dir,
+        tempfile.TemporaryDirectory(prefix="ggml-ssd-") as pip_dir,
+    ):
         # The package's own install step needs all its hundreds of targets, so skip that step (no such component exists)
-        # and take the few that were built. The wheel then has no library, and must stay out of pip's cache.
+        # and take the few that were built. The wheel then has no library, and must stay out of pip's cache. Nor has it
+        # the headers, so pip is to leave the source behind.
         settings = [f"build-dir={build_dir}", f"cmake.targets={';'.join(TOOLS)}", "install.components=none"]
-        arguments = ["--no-cache-dir", "--no-deps", "--no-binary=llama-cpp-python", "--verbose"]
+        arguments = ["--no-cache-dir", "--no-clean", "--no-deps", "--no-binary=llama-cpp-python", "--verbose"]
         arguments += [f"--config-settings={setting}" for setting in (*settings, "cmake.verbose=false")]
         command = _pip_install(directory, *arguments, f"llama-cpp-python=={cache.PYPI_VERSION}")
-        run_step("building llama.cpp", command, environment, log_file)
+        run_step("building llama.cpp", command, environment | {"TMPDIR": pip_dir}, log_file)
         Path(build_dir, "bin").rename(directory / "bin")
+        _copy_headers(Path(pip_dir), directory / "include")
     shutil.rmtree(directory / "llama_cpp" / "lib", ignore_errors=True)
     (directory / "llama_cpp" / "lib").symlink_to("../bin")
+
+
+def _copy_headers(pip_dir: Path, include_dir: Path) -> None:
+    """Gathers llama.cpp's and ggml's public headers from the source that pip unpacked somewhere in `pip_dir`."""
+    if not (source := next(pip_dir.rglob("vendor/llama.cpp"), None)):
+        raise UserError("pip did not keep llama.cpp's source, which holds its headers")
+    for folder in ("include", "ggml/include"):
+        shutil.copytree(source / folder, include_dir, dirs_exist_ok=True)
 
 
 def _pip_install(target: Path, *arguments: str) -> list[str]:
