@@ -187,7 +187,9 @@ def test_partial_offload(play, host, model_named, name):
     model, variant = model_named(name), Variant("auto")
     n_gpu_layer = len(model.spec.layers)  # the output layer counts as one
     apart = play(host, variant, model, prompt(), n_gpu_layer=n_gpu_layer, op_offload=0)
-    assert apart.paths("mixer") == {"cpu": 2, "fused": 2 * (model.n_mixer - 1)}
+    assert apart.paths("scan") == {"cpu": 2, "fused": 2 * (model.n_mixer - 1)}
+    # The CPU's mixer is cut where the next layer's nodes, which are the GPU's, lie inside it.
+    assert apart.paths("mixer")["fused"] == 2 * (model.n_mixer - 1)
     for options in ({"n_gpu_layer": n_gpu_layer}, {"n_gpu_layer": 0}, {"offload_caches": 0}):
         assert sum(play(host, variant, model, prompt(), **options).paths("scan").values()) == 2 * model.n_mixer
 

@@ -41,7 +41,7 @@ def assert_left_to_the_host(child, reason, build, kind, *arguments):
 FINEST = {Q8_0: "f16", F16: "f16", BF16: "bf16", F8_E4M3: "q8"}  # that the default operands serve
 
 
-@pytest.mark.parametrize("asked", ["bf16", "f16", "q8", "q4"])  # for F32 the host gives a GPU no such node
+@pytest.mark.parametrize("asked", ["f16", "q8", "q4"])  # the host gives a GPU no node that asks for more
 @each(("cpu", Q8_0), ("wgmma", Q8_0), ("cublas", F16), ("cublas", BF16), ("fp8-mma", F8_E4M3))
 def test_the_precision_that_a_node_asks_of_its_activations(child, kind, asked):
     precisions = {"activations": PRECISIONS[asked]}

@@ -31,7 +31,8 @@ def test_scan_cases_pass(each_path, measured):
 
 def test_short_and_rollback_cases_pass_with_the_threshold_lowered(each_path, measured):
     short = r"n_seq_tokens=[0-9]{1,2},|n_head=16,"  # the test above has the large ones
-    outcome, cases = _run(each_path, "^SSM_SCAN", "-p", short, GGML_SSD_MIN_TOKENS=1)
+    # The rollback cases want a snapshot and the scan of its prefix to agree as F32 does, which is what strict gives.
+    outcome, cases = _run(each_path, "^SSM_SCAN", "-p", short, GGML_SSD_MIN_TOKENS=1, GGML_SSD_PRECISION="strict")
     measured(f"{sum(passed for _, passed in cases)} of {len(cases)} passed, {outcome.paths}, left {outcome.declined}")
     assert all(passed for _, passed in cases)
     assert any(case["K"] > 1 and _is_ours(case, 1) for case, _ in cases)

@@ -31,7 +31,7 @@ struct Convolution {
 // token earlier, and so on.
 struct HistoryStore {
     float * data;          // [slot][n_seq][channel][CONV_HISTORY]
-    const int32_t * slots; // [n_window]; NULL means slot 0
+    const int32_t * slots; // [n_window]; NULL counts down to slot 0
     int64_t stride_slot, stride_seq;
     int n_window, n_slot;
 };

@@ -79,7 +79,8 @@ struct CustomOp {
 // The numbers that drift between hosts.
 struct Vocabulary {
     int none, view, reshape, permute, transpose;
-    int add, mul, concat, cont, cpy, set_rows, rms_norm, unary, glu, ssm_conv, ssm_scan, custom, mul_mat, sqr;
+    int add, mul, concat, cont, cpy, set_rows, rms_norm, unary, glu, ssm_conv, ssm_scan, custom, mul_mat, sqr, arange,
+        scale;
     int silu, relu, swiglu; // op_params[0] of `unary` and `glu`
     int output_flag;
     int compute_flag; // 0 where the host computes every node

@@ -108,7 +108,9 @@ Vocabulary learn_words(const Functions & ggml, Context context, const Sample & s
                                                     {words.ssm_scan, "SSM_SCAN"},
                                                     {words.custom, "CUSTOM"},
                                                     {words.mul_mat, "MUL_MAT"},
-                                                    {words.sqr, "SQR"}};
+                                                    {words.sqr, "SQR"},
+                                                    {words.arange, "ARANGE"},
+                                                    {words.scale, "SCALE"}};
     for (const auto & [number, name] : names) {
         number = op(name);
     }

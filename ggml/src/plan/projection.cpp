@@ -19,7 +19,7 @@ struct TileCosts {
 constexpr TileCosts TILE_COSTS[] = {{WIDE_TOKENS, 1.35, 4, 4}, {TILE_TOKENS, 0.85, 2.5, 2.5}};
 
 // From here on, dequantizing once and cuBLAS's faster product beat the wgmma kernel on an H100.
-constexpr int CUBLAS_TOKENS = 4096;
+constexpr int cublas_tokens(WeightType type) { return type == WeightType::Q6_K ? 1024 : 4096; }
 
 void require(bool holds, const char * otherwise) {
     if (!holds) {
@@ -34,12 +34,13 @@ Path choose_path(const Activations & a, const Product & p, std::string_view choi
         require(card >= ADA, "FP8 needs Ada or a later card");
         // Only on Hopper does cuBLAS take a scale for each row and token.
         const bool cublas = card == HOPPER && p.n_row % 16 == 0 && choice != "fp8-mma";
+        require(choice != "auto" || p.n_row % 16 == 0, "the host keeps 16 bits where 16 does not divide the rows");
         return choice == "fp8-scalar" ? Path::FP8_SCALAR : cublas ? Path::FP8_CUBLAS : Path::FP8_MMA;
     }
     const bool has_wgmma = card == HOPPER && weight_format(int(p.type))->is_quantized();
     require(has_wgmma || choice != "wgmma", "the wgmma path needs Hopper and quantized weights");
-    return choice == "wgmma" || (has_wgmma && choice != "cublas" && a.n_token < CUBLAS_TOKENS) ? Path::WGMMA
-                                                                                               : Path::CUBLAS;
+    return choice == "wgmma" || (has_wgmma && choice != "cublas" && a.n_token < cublas_tokens(p.type)) ? Path::WGMMA
+                                                                                                       : Path::CUBLAS;
 }
 
 // The size of the fewest equal slabs of at most `most`, in whole tiles.

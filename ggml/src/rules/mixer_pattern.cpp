@@ -2,6 +2,7 @@
 
 #include "rules/scan.h"
 
+#include <algorithm>
 #include <climits>
 #include <cstring>
 
@@ -116,6 +117,30 @@ void MixerPattern::match_history_store() {
                             stride_of(cache, 3),
                             int(n),
                             int(cache.ne[1])};
+    match_countdown(slots);
+}
+
+// llama.cpp makes the slots as int(K - 1 - arange(K)), in nodes that may get the history's memory. So they are elided.
+void MixerPattern::match_countdown(const Tensor & slots) {
+    const host::Vocabulary & words = nodes.words;
+    const Tensor & cast = nodes.base(slots);
+    if (cast.op != words.cpy || cast.view_src || cast.src[0]->op != words.scale ||
+        cast.src[0]->src[0]->op != words.arange) {
+        return;
+    }
+    const Tensor &scaled = *cast.src[0], &count = *scaled.src[0];
+    const int64_t K = count.ne[0];
+    const float steps[] = {0, float(K), 1}, line[] = {-1, float(K - 1)};
+    const std::vector<const Tensor *> chain = {&count, &scaled, &cast, history_store};
+    const auto can_elide = [&](const Tensor * node) {
+        return nodes.position_of(*node, position) >= 0 && nodes.is_private(*node, chain);
+    };
+    if (!std::memcmp(count.op_params, steps, sizeof steps) && !std::memcmp(scaled.op_params, line, sizeof line) &&
+        is_dense(cast, {K, 1, 1, 1}, host::I32) && nodes.range(slots).end == nodes.range(cast).end &&
+        std::all_of(chain.begin(), chain.end() - 1, can_elide)) {
+        members.insert(members.end(), chain.begin(), chain.end() - 1);
+        problem.next_history.slots = nullptr;
+    }
 }
 
 void MixerPattern::match_dt() {

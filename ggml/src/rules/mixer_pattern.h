@@ -31,6 +31,7 @@ struct MixerPattern {
     const Tensor & member(const Tensor * node, int op, int n_source, int n_param, const char * otherwise);
     void match_convolution();
     void match_history_store();
+    void match_countdown(const Tensor & slots);
     void match_dt();
     void match_state_store();
     void match_gate();

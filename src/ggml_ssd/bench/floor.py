@@ -15,8 +15,9 @@ def copy_rate(framework: Framework, n_thread: int) -> float:
     replay.poison(framework, source)  # untouched pages would all be the same page
 
     def copy_part(part: int) -> None:
-        replay.copy(framework, target[part], source[part])
+        replay.stream_through(framework, target[part], source[part])
 
+    copy_part(0)  # a kernel is compiled and loaded before it is captured
     with ThreadPoolExecutor(n_part) as pool:
         spread = pool.map if on_cpu else map  # a capture belongs to its thread
         job = replay.record(framework, lambda: list(spread(copy_part, range(n_part))), 1)

@@ -14,6 +14,16 @@ def copy(framework: Framework, target: Array, source: Array) -> Array:
     return target
 
 
+def stream_through(framework: Framework, target: Array, source: Array) -> None:
+    """A copy by the processors. A GPU's copy engine, which `copy` may use, is slower."""
+    if isinstance(framework, Torch):
+        framework.module.neg(source, out=target)
+    elif isinstance(framework, CuPy):  # its kernels move one element a thread, so make those 16 bytes
+        framework.module.negative(source.view("complex128"), out=target.view("complex128"))
+    else:
+        copy(framework, target, source)
+
+
 def clone(framework: Framework, source: Array) -> Array:
     return copy(framework, framework.empty(tuple(source.shape), framework.layout(source).dtype), source)
 

@@ -10,10 +10,10 @@ MANTISSA_BITS = {"float32": 23, "float16": 10, "tf32": 10, "bfloat16": 7, "e4m3"
 # The state itself, and the part of y that comes from within a chunk, see two.
 Y_ROUNDINGS = 4
 
-# A projection rounds the activation, a quantized weight's scale, and the weight. Where a weight is a multiple of the
-# scale less a minimum, both terms are rounded, and each has about five times the weight's mean square.
+# A projection rounds the activation, a quantized weight's scale, and the weight. A block with a minimum also has an
+# offset. Its 32 weights share the errors of offset and scale, which count about three times each for one-signed inputs.
 F16_PRODUCT_ROUNDINGS = 3
-F16_PRODUCT_ROUNDINGS_WITH_MINIMA = 12
+F16_PRODUCT_ROUNDINGS_WITH_MINIMA = 9
 
 LOG2_DECAY_FLOOR = -150  # of one token; 2^-150 is zero in F32
 EXPONENT_ROUNDINGS = 8  # in softplus (3), times A, times log2(e), the sum, the difference, the exponential

@@ -151,9 +151,13 @@ template <bool FIVE_BITS> struct BlocksWithMinima {
             const uint32_t own = header[1 + i] >> 8 * quarter;
             return int(step % 2 ? (header[3] >> (8 * quarter + 4 * i) & 15) | (own >> 2 & 48) : own & 63);
         };
+        // About the middle code, the scale's rounding cancels over a block, and the minimum is small.
         Codes codes{};
-        codes.scale[0] = codes.scale[1] = times(header[0], six_bits(0));
-        codes.minimum = times(header[0] >> 16, six_bits(1));
+        codes.zero = FIVE_BITS ? 16 : 8;
+        const float scale = __half2float(half_of(header[0])) * float(six_bits(0));
+        codes.scale[0] = codes.scale[1] = __float2half_rn(scale);
+        codes.minimum =
+            __float2half_rn(__half2float(half_of(header[0] >> 16)) * float(six_bits(1)) - scale * codes.zero);
         SSD_UNROLL
         for (int w = 0; w < 8; ++w) {
             codes.words[w] = nibbles[w] >> quarter % 2 * 4 & NIBBLES;
