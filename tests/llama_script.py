@@ -1,12 +1,12 @@
 """Writes scripts for llama_script.c, runs them on a host, and compares what stock and the backend recorded."""
 
-import os
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from llama_program import compile_program
 
 from ggml_ssd import library
 from ggml_ssd.precision.compare import mismatch, nmse
@@ -95,19 +95,7 @@ def _read_records(stream, script, model):
 class Player:
     def __init__(self, host, folder):
         self._host, self._folder = host, folder
-        headers = [host.bin_dir.parent / "include", *map(Path, os.environ.get("CPATH", "").split(os.pathsep))]
-        header = next(path / "llama.h" for path in headers if (path / "llama.h").is_file())
-        features = {"HAS_ROLLBACK": "n_rs_seq", "HAS_LORA_LIST": "llama_set_adapters_lora"}
-        flags = [
-            f"-I{header.parent}",
-            "-Wno-deprecated-declarations",  # the older hosts lack what replaces llama_decode
-            f'-DBACKEND_DIR="{host.bin_dir}"',
-            *(f"-D{feature}" for feature, word in features.items() if word in header.read_text()),
-            f"-Wl,-rpath,{host.lib_dir},--allow-shlib-undefined",
-        ]
-        libraries = map(host.library, ("libllama.so", "libggml.so", "libggml-base.so"))
-        source = Path(__file__).with_suffix(".c")
-        subprocess.run([os.environ.get("CC", "cc"), source, *libraries, *flags, "-o", folder / "play"], check=True)
+        self._program = compile_program(host, Path(__file__).with_suffix(".c"), folder)
 
     def play(self, model, script, settings, **options):
         stats_file, records_file = self._folder / "stats", self._folder / "records"
@@ -115,7 +103,7 @@ class Player:
         arguments = [model.path, library.library_path(), *(f"{name}={value}" for name, value in options.items())]
         with records_file.open("w+b") as records:
             done = subprocess.run(
-                [self._folder / "play", *arguments],
+                [self._program, *arguments],
                 input="\n".join(script.lines).encode(),
                 env=self._host.environment() | settings | {"GGML_SSD_STATS": str(stats_file)},
                 stdout=records,

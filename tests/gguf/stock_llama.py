@@ -1,25 +1,17 @@
 """Logits and tokens from a host's own libllama."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
+from llama_program import compile_program
 
 
 class StockLlama:
     def __init__(self, host, folder):
         self._host = host
-        self._program = folder / "llama_probe"
-        libraries = [host.library(name) for name in ("libllama.so", "libggml.so")]
-        flags = [
-            f"-I{host.bin_dir.parent / 'include'}",
-            f'-DBACKEND_DIR="{host.bin_dir}"',
-            f"-Wl,-rpath,{host.lib_dir},--allow-shlib-undefined",
-        ]
-        source = Path(__file__).with_name("llama_probe.c")
-        subprocess.run([os.environ.get("CC", "cc"), source, *libraries, *flags, "-o", self._program], check=True)
+        self._program = compile_program(host, Path(__file__).with_name("llama_probe.c"), folder)
 
     def logits(self, model, tokens, environment=None):
         output = self._run("logits", model, np.asarray(tokens, np.int32).tobytes(), environment)

@@ -1,0 +1,33 @@
+"""Compiles a test's C program against a host's own libllama."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+# Macros, each defined if llama.h has that word.
+_FEATURES = {"HAS_ROLLBACK": "n_rs_seq", "HAS_LORA_LIST": "llama_set_adapters_lora"}
+
+
+def _find_header(host):
+    own = host.bin_dir.parent / "include"
+    for folder in (own, *filter(None, os.environ.get("CPATH", "").split(os.pathsep))):
+        if (header := Path(folder, "llama.h")).is_file():
+            return header
+    pytest.fail(f"{own} has no llama.h: `ggml-ssd host install --force` makes a host with headers", pytrace=False)
+
+
+def compile_program(host, source, folder):
+    """Returns the program's path, in `folder`."""
+    header, program = _find_header(host), folder / source.stem
+    flags = [
+        f"-I{header.parent}",
+        "-Wno-deprecated-declarations",  # the older hosts lack what replaces llama_decode
+        f'-DBACKEND_DIR="{host.bin_dir}"',
+        *(f"-D{feature}" for feature, word in _FEATURES.items() if word in header.read_text()),
+        f"-Wl,-rpath,{host.lib_dir},--allow-shlib-undefined",
+    ]
+    libraries = map(host.library, ("libllama.so", "libggml.so", "libggml-base.so"))
+    subprocess.run([os.environ.get("CC", "cc"), source, *libraries, *flags, "-o", program], check=True)
+    return program
