@@ -1,10 +1,16 @@
 """The command line as a user meets it: a process of its own, in an empty folder, with an empty cache."""
 
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
+
+
+def _listen_for_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and the job's children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class CommandLine:
@@ -27,6 +33,7 @@ class CommandLine:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            preexec_fn=_listen_for_ctrl_c,
         )
 
     def __call__(self, *arguments, status=0, **variables):
