@@ -89,6 +89,6 @@ def test_a_cut_file_is_named(tmp_path, size, cause):
     ],
 )
 def test_each_limit_gates_us_and_not_stock(change, agreement, cause):
-    results = [Result(run, 10, change, agreement, {}) for run in (Run("stock", 512), Run("ours", 512, "fast"))]
+    results = [Result(run, 10, change, agreement, {}, {}) for run in (Run("stock", 512), Run("ours", 512, "fast"))]
     (failure,) = failures(results, Limits())
     assert failure.startswith(f"ours at ubatch 512: {cause}")
