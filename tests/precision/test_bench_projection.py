@@ -41,7 +41,7 @@ def test_the_table():
 
 def test_the_bounds_are_the_documented_ones():
     kinds = (*map(find_weight_type, ("q8_0", "q4_K")), BF16)
-    assert [projection_bound(kind, "cublas") for kind in kinds] == [3e-7, 1e-6, 6e-6]
+    assert [projection_bound(kind, "cublas") for kind in kinds] == [3e-7, 8e-7, 6e-6]
     assert [projection_bound(kind, "fp8-mma") for kind in (F8_E4M3, BF16)] == [2e-3, 3e-3]
 
 

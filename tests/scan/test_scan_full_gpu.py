@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scan_harness import FUSED_D_STATES, Placement, exact, full
 
-from ggml_ssd.ops import Device, plan
+from ggml_ssd.ops import Device, Shape, plan
 from ggml_ssd.precision.problems import ROW_INPUTS, VALUE_RANGES, draw
 from ggml_ssd.precision.reference import Outputs
 
@@ -42,6 +42,14 @@ def test_sizes(gpu_runner, head_dim, d_state):
 @pytest.mark.parametrize("values", VALUE_RANGES)
 def test_hard_inputs(gpu_runner, values, head_dim):
     check(gpu_runner, VALUE_RANGES[values](full(400, head_dim=head_dim)))
+
+
+@pytest.mark.parametrize("values", ["slow-decay", "spikes"])
+@pytest.mark.parametrize(("n_head", "head_dim", "n_token"), [(16, 64, 1100), (64, 64, 2500), (96, 80, 700)])
+def test_prepared_beside_the_scan(gpu_runner, n_head, head_dim, n_token, values):
+    shape = Shape(n_head, head_dim, 8, 128, n_token)
+    assert "prepared on" in plan(shape, Device(90, 132, 227 << 10)).text
+    check(gpu_runner, VALUE_RANGES[values](shape))
 
 
 @each_engine

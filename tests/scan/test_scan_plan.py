@@ -1,5 +1,8 @@
 """Plans are pure functions, so every card can be tested without one."""
 
+import itertools
+import re
+
 import pytest
 
 from ggml_ssd import plan
@@ -17,6 +20,7 @@ CARDS = {
     "RTX 5080": Device(120, 84, 99 * KIB),
 }
 H100 = CARDS["H100"]
+SM_COUNTS = [68, 84, 132, 148]
 PRECISIONS = ["fast", "strict"]
 
 
@@ -58,6 +62,34 @@ def test_strict_takes_gemm_at_the_widest_state():
     assert plan(shape, H100, precision="strict").path == "gemm"
     with pytest.raises(UnsupportedError, match="strict"):
         plan(shape, H100, path="fused", precision="strict")
+
+
+def blocks(shape, n_sm):
+    found = re.search(r"(\d+) blocks of (\d+) channels", plan(shape, Device(90, n_sm, 227 * KIB)).text)
+    return int(found[1]), int(found[2])
+
+
+@pytest.mark.parametrize(
+    ("model", "widths"),
+    [
+        ("nano-9b", [80, 80, 80, 80]),
+        ("mamba2-2.7b", [64, 64, 64, 64]),
+        ("mamba2-130m", [32, 32, 16, 16]),
+        ("falcon-h1-7b", [64, 64, 32, 32]),
+    ],
+)
+def test_heads_are_split_where_sms_would_idle(model, widths):
+    assert [blocks(Shape(*MODELS[model], 2048), n_sm)[1] for n_sm in SM_COUNTS] == widths
+
+
+@pytest.mark.parametrize("n_sm", SM_COUNTS)
+@pytest.mark.parametrize("n_token", [65, 128, 512, 8192])
+def test_a_split_covers_each_channel_once_and_adds_no_wave(n_token, n_sm):
+    for (n_head, head_dim, *rest), n_seq in itertools.product(MODELS.values(), (1, 3)):
+        n_block, width = blocks(Shape(n_head, head_dim, *rest, n_token, n_seq), n_sm)
+        assert n_block * width == n_seq * n_head * head_dim
+        fewest = n_seq * n_head * -(-head_dim // 80)
+        assert -(-n_block // n_sm) == -(-fewest // n_sm)
 
 
 @pytest.mark.parametrize(("head_dim", "d_state"), [(24, 128), (64, 16), (80, 100), (64, 512)])

@@ -29,6 +29,16 @@ double cost(const ScanProblem & p, const Layout & layout, const FusedShape & sha
     return double(n_block / n_processor) * wave(n_processor) + wave(n_block % n_processor);
 }
 
+// A preparing block takes three or four times as long over a chunk as a main block. One wave of them is soon over
+// anyway.
+int preparers(const ScanProblem & p, const FusedShape & shape, int n_processor) {
+    const int n_idle = n_processor - p.n_head * shape.n_part;
+    const bool is_one_run = p.n_seq == 1 && !p.cu_seqlens && p.n_snapshot == 1;
+    return shape.bulk_copy && is_one_run && n_idle >= 4 * p.n_group && int64_t(p.n_token / CHUNK) * p.n_group > n_idle
+               ? n_idle
+               : 0;
+}
+
 FusedShape shape_with(int n_warp, const ScanProblem & problem, const Layout & layout, bool native,
                       const ggml_ssd_device & device) {
     FusedShape shape{};
@@ -83,13 +93,15 @@ FusedShape choose_shape(const ScanProblem & problem, int n_term, bool native, co
             least = time;
         }
     }
+    best.n_preparer = preparers(problem, best, device.n_processor);
     return best;
 }
 
 std::string describe(const ScanProblem & problem, const FusedShape & shape) {
     return format("%lld blocks of %d channels, %s, %s, %d stages",
                   (long long)problem.n_seq * problem.n_head * shape.n_part, shape.n_warp * TILE,
-                  shape.wgmma ? "wgmma" : "mma.sync", shape.bulk_copy ? "TMA" : "cp.async", shape.n_stage);
+                  shape.wgmma ? "wgmma" : "mma.sync", shape.bulk_copy ? "TMA" : "cp.async", shape.n_stage) +
+           (shape.n_preparer ? format(", prepared on %d SMs", shape.n_preparer) : "");
 }
 
 } // namespace ssd::fused

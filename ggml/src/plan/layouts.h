@@ -47,6 +47,16 @@ constexpr int MAX_STAGES = 3;
 // Strict precision and wgmma both hold more operands in registers than a larger state leaves room for.
 constexpr bool has_strict(int d_state) { return d_state <= 128; }
 
+// The preparing kernel's items are pieces of a mixer's history, with a channel for each thread, and then the records.
+constexpr int PREPARE_THREADS = 256;
+
+inline int history_items(const ScanProblem & p) {
+    return p.is_mixer() ? int(ceil_div(int64_t(p.n_seq) * p.n_channel(), PREPARE_THREADS)) : 0;
+}
+inline int64_t flag_bytes(const ScanProblem & p, int n_chunk) {
+    return 4 * (history_items(p) + int64_t(n_chunk) * p.n_group);
+}
+
 // `n_term` is the number of F16 values whose sum is an operand: 1, or 2 in strict precision.
 struct Layout {
     int d_state;

@@ -90,8 +90,9 @@ ScanPlan plan_scan(const ScanProblem & problem, const ggml_ssd_scan_options & op
     }
     plan.path = GGML_SSD_PATH_FUSED;
     const int64_t chunk_bytes = int64_t(problem.n_group) * fused::Layout{problem.d_state, plan.n_term}.record_bytes();
-    fit_segments(plan, Chunking(problem, fused::CHUNK),
-                 [&](int n_chunk) { return history_bytes(problem) + n_chunk * chunk_bytes; });
+    fit_segments(plan, Chunking(problem, fused::CHUNK), [&](int n_chunk) {
+        return history_bytes(problem) + fused::flag_bytes(problem, n_chunk) + SCRATCH_ALIGNMENT + n_chunk * chunk_bytes;
+    });
     plan.fused = fused::choose_shape(problem, plan.n_term, options.path != GGML_SSD_PATH_FUSED_MMA, device);
     return plan;
 }

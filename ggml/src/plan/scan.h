@@ -15,6 +15,7 @@ struct FusedShape {
     bool bulk_copy; // B and C arrive by TMA, not cp.async
     bool wgmma;     // the four compute warps use wgmma, not mma.sync
     int shared_bytes;
+    int n_preparer; // blocks that prepare B and C beside the main kernel, on SMs that it leaves idle; 0 prepares first
 };
 
 struct ScanPlan {

@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "cuda/fused/pipeline.cuh"
+#include "cuda/fused/readiness.cuh"
 #include "cuda/ptx/copy.cuh"
 
 namespace ssd::cuda::fused {
@@ -39,7 +39,7 @@ class Column {
 template <bool MIXER> class InputStream {
   public:
     SSD_DEVICE InputStream(const Launch & launch, const Work & work, int column, char * buffers)
-        : p(launch.problem), work(work), is_plain(MIXER || launch.plain_x), column(column),
+        : launch(launch), p(launch.problem), work(work), is_plain(MIXER || launch.plain_x), column(column),
           x_column(p.x, work.seq, lane_row(), column + lane_column()),
           written(buffers + place(lane_row() + 4) + lane_column() * 4),
           read(buffers + place(lane_column() + 4) + lane_row() * 8), buffers(buffers) {
@@ -163,7 +163,8 @@ template <bool MIXER> class InputStream {
             ptx::copy_async(ptx::shared_address(to), x_column.after(x_column.chunk_start(chunk), -8));
         }
         if (__builtin_expect(chunk.start < CONV_HISTORY, false)) {
-            ptx::await_previous_launch(); // it stages the history
+            await_history(launch);
+            __syncwarp();
             if (is_mine && token < 0) {
                 Quad values;
                 SSD_UNROLL
@@ -175,6 +176,7 @@ template <bool MIXER> class InputStream {
         }
     }
 
+    const Launch & launch;
     const ScanProblem & p;
     const Work & work;
     const bool is_plain;

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "cuda/fused/pipeline.cuh"
+#include "cuda/fused/readiness.cuh"
 #include "cuda/ptx/copy.cuh"
 
 namespace ssd::cuda::fused {
@@ -64,7 +64,8 @@ template <int D_STATE, int TERMS> class Helper {
 
         Decays<CHUNK> decays(dt.load(work.begin), work.seq.chunk(work.begin).n_token, A, dt_bias);
         auto steps = dt.load(work.begin + 1);
-        ptx::await_previous_launch();
+        Readiness readiness(launch, work);
+        readiness.await_record(work.begin);
         Quad scales = load_scales(record);
         for (int c = work.begin; c < work.end; ++c, record += record_stride) {
             pipeline.await_empty();
@@ -77,14 +78,17 @@ template <int D_STATE, int TERMS> class Helper {
 
             const auto current = steps;
             steps = dt.load(c + 2);
+            readiness.await_record(c + 1);
             scales = load_scales(next_record(c));
             decays = Decays<CHUNK>(current, work.seq.chunk(c + 1).n_token, A, dt_bias);
         }
+        ptx::await_previous_launch(); // so that whatever follows this kernel follows that one too
     }
 
     SSD_DEVICE void make_masks() {
         Tile gram[OWN_TILES];
-        ptx::await_previous_launch();
+        Readiness readiness(launch, work);
+        readiness.await_record(work.begin);
         load_gram(gram, record);
         for (int c = work.begin; c < work.end; ++c, record += record_stride) {
             pipeline.await_decayed();
@@ -100,6 +104,7 @@ template <int D_STATE, int TERMS> class Helper {
                 masked[i].store_operand(stage.masked + index_of(own_tile(i)) * OPERAND_TILE_BYTES, stage.MASKED_BYTES);
             }
             finish_stage();
+            readiness.await_record(c + 1);
             load_gram(gram, next_record(c));
         }
     }

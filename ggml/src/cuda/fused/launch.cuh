@@ -21,13 +21,15 @@ struct Launch {
     FusedShape shape;
     char * records;        // [chunk of the segment][group]
     bool plain_x, plain_y; // see is_plain()
+    int n_history_item;    // pieces of a mixer's history, which the first segment stages
+    int * flags;           // one for each of those and each record, where the plan has preparers
 
     SSD_ANYWHERE char * record(int chunk_number, int group, int record_bytes) const {
         return records + (int64_t(chunk_number - segment.begin) * problem.n_group + group) * record_bytes;
     }
 };
 
-// Each is compiled in a file of its own for each d_state. Unless `staged_history` is NULL, `prepare` stages it too.
+// Each is compiled in a file of its own for each d_state. The history's items go to `staged_history`.
 template <int D_STATE> void prepare(const Launch & launch, int n_term, float * staged_history, cudaStream_t stream);
 template <int D_STATE> void advance(const Launch & launch, int n_term, cudaStream_t stream);
 

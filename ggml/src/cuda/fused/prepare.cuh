@@ -15,7 +15,7 @@
 
 namespace ssd::cuda::fused {
 
-constexpr int PREPARE_THREADS = 2 * CHUNK_TILES * WARP;
+static_assert(PREPARE_THREADS == 2 * CHUNK_TILES * WARP);
 constexpr int STRIP_WIDTH = 4 * WARP;
 constexpr int STRIP_PITCH = STRIP_WIDTH + TILE; // so that a tile's loads hit every bank
 
@@ -103,24 +103,13 @@ SSD_DEVICE void convolve_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, co
 }
 
 template <int D_STATE, int TERMS, bool MIXER>
-__global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
-    prepare_kernel(const __grid_constant__ Launch launch, float * staged_history) {
+SSD_DEVICE void prepare_record(const Launch & launch, int number, int group) {
     constexpr Layout LAYOUT{D_STATE, TERMS};
     constexpr int STATE_TILES = D_STATE / TILE;
     constexpr int MATRIX = LAYOUT.matrix_bytes();
     extern __shared__ __align__(128) char shared[]; // a mixer's strips, and then B in two terms
 
-    ptx::release_next_launch();
     const ScanProblem & p = launch.problem;
-    const int number = launch.segment.begin + blockIdx.x;
-    const int group = blockIdx.y;
-    if (MIXER && number >= launch.segment.end) {
-        const int64_t i = (int64_t(number - launch.segment.end) * gridDim.y + group) * PREPARE_THREADS + threadIdx.x;
-        if (i < int64_t(p.n_seq) * p.n_channel()) {
-            stage_history(p, int(i / p.n_channel()), int(i % p.n_channel()), staged_history);
-        }
-        return;
-    }
     const Sequence seq = launch.chunking.owner(number);
     if (number < seq.first_chunk || number >= seq.first_chunk + seq.n_chunk) {
         return;
@@ -186,18 +175,48 @@ __global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
     }
 }
 
+template <int D_STATE, int TERMS, bool MIXER>
+__global__ void __launch_bounds__(PREPARE_THREADS, D_STATE > 128 ? 1 : 2)
+    prepare_kernel(const __grid_constant__ Launch launch, int n_item, float * staged_history) {
+    const ScanProblem & p = launch.problem;
+    const bool signals = launch.shape.n_preparer > 0;
+    if (signals) {
+        // The main kernel cannot start before every block has cleared its flags.
+        for (int item = blockIdx.x + threadIdx.x * gridDim.x; item < n_item; item += PREPARE_THREADS * gridDim.x) {
+            launch.flags[item] = 0;
+        }
+        __threadfence();
+        __syncthreads();
+    }
+    ptx::release_next_launch();
+
+    for (int item = blockIdx.x; item < n_item; item += gridDim.x) {
+        const int record = item - launch.n_history_item;
+        if (!MIXER || record >= 0) {
+            prepare_record<D_STATE, TERMS, MIXER>(launch, launch.segment.begin + record / p.n_group,
+                                                  record % p.n_group);
+        } else if (const int64_t i = int64_t(item) * PREPARE_THREADS + threadIdx.x;
+                   i < int64_t(p.n_seq) * p.n_channel()) {
+            stage_history(p, int(i / p.n_channel()), int(i % p.n_channel()), staged_history);
+        }
+        if (signals) {
+            __syncthreads();
+            ptx::store_release(launch.flags + item, 1, threadIdx.x == 0);
+        }
+    }
+}
+
 template <int D_STATE> void prepare(const Launch & launch, int n_term, float * staged_history, cudaStream_t stream) {
     const ScanProblem & p = launch.problem;
-    const int64_t n_staged = staged_history ? int64_t(p.n_seq) * p.n_channel() : 0;
-    const dim3 grid(launch.segment.end - launch.segment.begin + ceil_div(n_staged, p.n_group * PREPARE_THREADS),
-                    p.n_group);
+    const int n_item = launch.n_history_item + (launch.segment.end - launch.segment.begin) * p.n_group;
+    const dim3 grid(launch.shape.n_preparer ? lesser(launch.shape.n_preparer, n_item) : n_item);
     const int strip_bytes = p.is_mixer() ? 2 * CHUNK * STRIP_PITCH * 4 : 0;
     const Grid config{grid, PREPARE_THREADS, greater(2 * Layout{D_STATE, 1}.matrix_bytes(), strip_bytes), stream};
     if (n_term == 1) {
-        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 1, true> : prepare_kernel<D_STATE, 1, false>, launch,
+        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 1, true> : prepare_kernel<D_STATE, 1, false>, launch, n_item,
                    staged_history);
     } else if constexpr (has_strict(D_STATE)) {
-        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 2, true> : prepare_kernel<D_STATE, 2, false>, launch,
+        config.run(p.is_mixer() ? prepare_kernel<D_STATE, 2, true> : prepare_kernel<D_STATE, 2, false>, launch, n_item,
                    staged_history);
     }
 }

@@ -8,17 +8,19 @@ namespace {
 template <int D_STATE>
 void run_segments(const ScanProblem & problem, const ScanPlan & plan, char * scratch, cudaStream_t stream) {
     const Chunking chunking(problem, CHUNK);
+    char * const flags = scratch + history_bytes(problem);
     for (int begin = 0; begin < chunking.n_number(); begin += plan.segment_chunks) {
         Launch launch{problem,
                       chunking,
                       chunking.segment(begin, plan.segment_chunks),
                       plan.fused,
-                      scratch + history_bytes(problem),
+                      flags + round_up(flag_bytes(problem, plan.segment_chunks), SCRATCH_ALIGNMENT),
                       is_plain(problem.x),
-                      is_plain(problem.y)};
+                      is_plain(problem.y),
+                      begin == 0 ? history_items(problem) : 0,
+                      reinterpret_cast<int *>(flags)};
         if (begin == 0) {
-            prepare<D_STATE>(launch, plan.n_term, problem.is_mixer() ? reinterpret_cast<float *>(scratch) : nullptr,
-                             stream);
+            prepare<D_STATE>(launch, plan.n_term, reinterpret_cast<float *>(scratch), stream);
         }
         launch.problem = with_staged_history(problem, scratch);
         if (begin > 0) {

@@ -41,6 +41,13 @@ __device__ __forceinline__ void store_release(int * flag, int value, bool wanted
         : "memory");
 }
 
+__device__ __forceinline__ int load_acquire(const int * flag) {
+    int value;
+    asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+    return value;
+}
+
+// Returns once every lane's flag is set.
 __device__ __forceinline__ void await_nonzero(const int * flag) {
     asm volatile(
         "{ .reg .b32 value; .reg .pred zero;\n"

@@ -76,4 +76,11 @@ __device__ __forceinline__ void publish_shared() {
 #endif
 }
 
+// The same for the writes to global memory that this thread has seen.
+__device__ __forceinline__ void publish_global() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+#endif
+}
+
 } // namespace ssd::ptx
