@@ -16,10 +16,11 @@ namespace {
 constexpr int HOPPER = 90;
 constexpr const char * HEADER = "ggml-ssd-tune 1";
 
-// Measured on an H100.
-constexpr int QUANTIZED_TOKENS = 48, SIXTEEN_BIT_TOKENS = 256, FP8_TOKENS = 256;
+// On an H100 the host's quantized products reach about 200 TFLOP/s, and ours 290 or more from 128 tokens on. Its 16-bit
+// and FP8 products are cuBLAS's, like ours, so those types wait for `ggml-ssd tune`.
+constexpr int QUANTIZED_TOKENS = 128, FP8_TOKENS = 256;
 constexpr int64_t LEAST_WEIGHTS = 1 << 21;        // a smaller matrix leaves most SMs idle
-constexpr int64_t LEAST_PRODUCTS = 1'000'000'000; // a smaller product gains less than its cut in the graph costs
+constexpr int64_t LEAST_PRODUCTS = 4'000'000'000; // ours take 25 microseconds at the least, and a cut in the graph
 
 std::string file_of(std::string name) {
     std::replace_if(name.begin(), name.end(), [](unsigned char c) { return !std::isalnum(c); }, '-');
@@ -31,10 +32,8 @@ std::string file_of(std::string name) {
 
 Crossovers::Crossovers(const std::string & text, const std::string & origin, const ggml_ssd_device & device) {
     for (const WeightFormat & f : WEIGHT_FORMATS) {
-        if (device.compute_capability == HOPPER) {
-            least_tokens[f.type] = f.is_quantized()                ? QUANTIZED_TOKENS
-                                   : f.type == WeightType::F8_E4M3 ? FP8_TOKENS
-                                                                   : SIXTEEN_BIT_TOKENS;
+        if (device.compute_capability == HOPPER && f.is_quantized()) {
+            least_tokens[f.type] = QUANTIZED_TOKENS;
         }
     }
     std::istringstream lines(text);
