@@ -97,8 +97,13 @@ class Runner:
         return Outcome(done.returncode, done.stdout, done.stderr, library.read_stats(stats_file))
 
     def perplexity(self, *flags, **options):
-        # The warm-up would be counted among the declined scans.
-        return self.run("llama-perplexity", *self.model_flags, "-f", TEXT, "--no-warmup", *flags, **options)
+        """The tool exits without waiting for its logger's thread, so a run that lost its result is repeated."""
+        for _ in range(20):
+            # The warm-up would be counted among the declined scans.
+            outcome = self.run("llama-perplexity", *self.model_flags, "-f", TEXT, "--no-warmup", *flags, **options)
+            if outcome.status or "Final estimate" in outcome.stdout + outcome.stderr:
+                break
+        return outcome
 
     @functools.cache  # noqa: B019  (runners last for the session)
     def stock_perplexity(self, *flags):

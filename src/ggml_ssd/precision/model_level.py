@@ -80,10 +80,11 @@ def _perplexity(
         text=True,
         errors="replace",
     )
-    if short := re.search(r"need at least (\d+) tokens.*?only (\d+) tokens", tool.stderr, re.DOTALL):
-        raise UserError(f"the text has {short[2]} tokens and needs {short[1]}: give a longer one, or a smaller -c")
     if tool.returncode or not saved.exists():
         raise UserError(f"llama-perplexity failed: {failure_cause(tool.stderr, tool.returncode)}")
+    # The tool can exit before its log is written, so its own complaint about a short text may be lost.
+    if context := predictions.context_of_empty(saved):
+        raise UserError(f"the text is too short, as it needs {2 * context} tokens: give a longer one, or a smaller -c")
     perplexity = predictions.perplexity(saved)
     if not run.precision:
         return perplexity, {}, {}

@@ -43,6 +43,11 @@ def _open(path: Path) -> tuple[NDArray[Any], NDArray[np.int32]]:
     return np.memmap(path, record, "r", offset, count), tokens[:, n_ctx // 2 + 1 :].ravel()
 
 
+def context_of_empty(path: Path) -> int | None:
+    """The context length, if the file ends after it: the tool then found too few tokens to predict any."""
+    return int.from_bytes(path.read_bytes()[8:], "little") if path.stat().st_size == 12 else None
+
+
 def perplexity(path: Path) -> float:
     """The tool also logs it, but to four decimals, and from a thread that may not get to run before the exit."""
     records, tokens = _open(path)
