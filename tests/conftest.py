@@ -1,10 +1,11 @@
-"""Fixtures for all tests: real hosts, the faulty library, the `gpu` marker, and a place for measured figures."""
+"""Fixtures for all tests: real hosts, the faulty and emulated libraries, the `gpu` marker, and measured figures."""
 
 import functools
 import os
 from pathlib import Path
 
 import pytest
+from emulated import emulated_gpu, real_gpu
 
 from ggml_ssd import library
 from ggml_ssd.hosts import Host, cache
@@ -61,6 +62,25 @@ def faulty_library():
     if not path.is_file():
         pytest.fail(f"{path} is missing: build with -DGGML_SSD_TESTS=ON, as scripts/test does", pytrace=False)
     return path
+
+
+@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def target(request):
+    """A `Target` that is CUDA device 0. The test runs on the emulated GPU, and on a real one."""
+    with emulated_gpu() if request.param == "emulated" else real_gpu(request.node.name) as chosen:
+        yield chosen
+
+
+@pytest.fixture
+def emulated_target():
+    with emulated_gpu() as chosen:
+        yield chosen
+
+
+@pytest.fixture(params=[pytest.param("gpu", marks=pytest.mark.gpu)])
+def gpu_target(request):
+    with real_gpu(request.node.name) as chosen:
+        yield chosen
 
 
 @pytest.fixture

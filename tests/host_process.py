@@ -10,6 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 
 import pytest
+from emulated import emulated_library_path
 
 from ggml_ssd.ggml import Ggml
 from ggml_ssd.precision.bounds import bound
@@ -45,6 +46,24 @@ class Variant:
 
 
 CPU = Variant("cpu")
+
+
+@dataclass(frozen=True)
+class KernelVariant:
+    """For the rules that run only on a GPU: a real one, or the host's CPU device under the emulated library."""
+
+    on_gpu: bool
+
+    @property
+    def settings(self):
+        place = {} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": "", "GGML_SSD_LIBRARY": str(emulated_library_path())}
+        return place | {"GGML_SSD_SCAN": "off", "GGML_SSD_PROJECTION": "off"}  # these are not emulated
+
+    def param(self):
+        return pytest.param(self, id="gpu", marks=pytest.mark.gpu) if self.on_gpu else pytest.param(self, id="emulated")
+
+
+EMULATED, GPU = KernelVariant(on_gpu=False), KernelVariant(on_gpu=True)
 
 
 class Device:

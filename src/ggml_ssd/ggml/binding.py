@@ -63,6 +63,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ggml_new_tensor": (_P, _P, c_int, c_int, ctypes.POINTER(c_int64)),
     "ggml_nelements": (c_int64, _P),
     "ggml_nbytes": (c_size_t, _P),
+    "ggml_element_size": (c_size_t, _P),
     "ggml_blck_size": (c_int64, c_int),
     "ggml_row_size": (c_size_t, c_int, c_int64),
     "ggml_quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
@@ -80,6 +81,18 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ggml_concat": (_P, _P, _P, _P, c_int),
     "ggml_set_rows": (_P, _P, _P, _P, _P),
     "ggml_ssm_scan": (_P, *[_P] * 8, c_int64),  # a host with no snapshots ignores the last
+    "ggml_add_inplace": (_P, _P, _P, _P),
+    "ggml_permute": (_P, _P, _P, *[c_int] * 4),
+    "ggml_pool_2d": (_P, _P, _P, *[c_int] * 5, c_float, c_float),
+    "ggml_flash_attn_ext": (_P, *[_P] * 5, *[c_float] * 3),
+}
+
+# Older hosts lack these.
+_OPTIONAL: dict[str, tuple[Any, ...]] = {
+    "ggml_flash_attn_ext_rows": (_P, *[_P] * 6, *[c_float] * 3),
+    "ggml_flash_attn_ext_add_sinks": (None, _P, _P),
+    "ggml_prec_set_acc": (c_bool, _P, c_int),
+    "ggml_top_k": (_P, _P, _P, c_int),
 }
 
 
@@ -102,8 +115,9 @@ def load(host: Host) -> ctypes.CDLL:
     if not (path := host.library("libggml.so")):
         raise UserError(f"the llama.cpp in {host.bin_dir} has no libggml.so, so it is a static build")
     ggml = _open(path)
-    for name, (restype, *argtypes) in _SIGNATURES.items():
-        if not (function := getattr(ggml, name, None)):
+    for name, (restype, *argtypes) in (_SIGNATURES | _OPTIONAL).items():
+        if function := getattr(ggml, name, None):
+            function.restype, function.argtypes = restype, argtypes
+        elif name in _SIGNATURES:
             raise UserError(f"{path} has no {name}, so this llama.cpp is too old or too new")
-        function.restype, function.argtypes = restype, argtypes
     return ggml

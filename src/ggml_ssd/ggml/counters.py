@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ggml_ssd import library
 
-RULES = ("scan", "mixer", "projection")  # the scan of a mixer that is taken counts as a scan too
+# The scan of a mixer that is taken counts as a scan too.
+RULES = ("scan", "mixer", "projection", "decode_attention", "indexer")
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,18 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ggml_ssd.errors import UserError
 from ggml_ssd.ggml.binding import InitParams
 from ggml_ssd.ggml.runtime import Backend
+from ggml_ssd.ops import UnsupportedError
 
 Tensor = int  # a ggml_tensor *
 
-TYPES = {"float32": 0, "int32": 26}  # GGUF files store these numbers, so they do not drift
-_ELEMENT_BYTES = 4
+TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}  # GGUF files store these, so they do not drift
+POOL_MAX, POOL_AVERAGE = 0, 1  # ggml_op_pool
+PRECISION_F32 = 10  # ggml_prec
 _MAX_TENSORS = 2048
 
 
@@ -55,19 +57,29 @@ class Graph:
         """Two to four axes of `base`. The last is dense. The others' strides, and the offset, count elements."""
         while len(shape) < 4:
             shape, strides = (1, *shape), (shape[0] * strides[0], *strides)
-        in_bytes = (_ELEMENT_BYTES * count for count in (*reversed(strides), offset))
+        in_bytes = (self._api.ggml_element_size(base) * count for count in (*reversed(strides), offset))
         tensor: Tensor = self._api.ggml_view_4d(self._context, base, *reversed(shape), *in_bytes)
         return tensor
 
     def reshape(self, base: Tensor, *shape: int) -> Tensor:
         return self.op("reshape_4d", base, *(*reversed(shape), 1, 1, 1)[:4])
 
-    def op(self, name: str, *arguments: Tensor | float) -> Tensor:
+    def _function(self, name: str) -> Any:
+        if not (function := getattr(self._api, f"ggml_{name}", None)):
+            raise UnsupportedError(f"this llama.cpp has no ggml_{name}")
+        return function
+
+    def op(self, name: str, *arguments: Tensor | float | None) -> Tensor:
         """The node that ggml_`name` makes. It joins the graph when it, or a node that reads it, is expanded."""
-        node: Tensor = getattr(self._api, f"ggml_{name}")(self._context, *arguments)
+        node: Tensor = self._function(name)(self._context, *arguments)
         if not self._api.ggml_backend_supports_op(self._backend.handle, node):
             op_name = self._api.ggml_op_desc(node).decode()
             raise UserError(f"the host cannot run this {op_name} on {self._backend.description}")
+        return node
+
+    def amend(self, name: str, node: Tensor, argument: Tensor | int) -> Tensor:
+        """Calls a ggml_`name` that changes `node`, such as prec_set_acc."""
+        self._function(name)(node, argument)
         return node
 
     def expand(self, node: Tensor) -> None:
@@ -103,7 +115,7 @@ class Graph:
                 uploaded[id(values)] = tensor
 
     def poison(self, tensor: Tensor) -> None:
-        """Fills an F32 tensor with NaN."""
+        """Fills a tensor with NaN, or if it holds integers, with -1."""
         self._api.ggml_backend_tensor_memset(tensor, 0xFF, 0, self._api.ggml_nbytes(tensor))
 
     def launch(self, backend: Backend) -> None:
@@ -115,7 +127,8 @@ class Graph:
         self.launch(backend)
         backend.synchronize()
 
-    def read(self, tensor: Tensor) -> NDArray[np.float32]:
-        values = np.empty(self.size(tensor), np.float32)
+    def read(self, tensor: Tensor, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+        """The values of a contiguous tensor of that type, flat."""
+        values = np.empty(self.size(tensor), dtype)
         self._api.ggml_backend_tensor_get(tensor, values.ctypes.data, 0, values.nbytes)
         return values

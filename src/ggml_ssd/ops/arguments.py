@@ -66,19 +66,29 @@ def _span(layout: Layout) -> range:
 
 
 class Arguments:
-    """The arrays of one call, by name. `x` decides the framework and the device."""
+    """The arrays of one call, by name. The leading one decides the framework and the device."""
 
-    def __init__(self, x: Array) -> None:
-        with _blame("x"):
-            self.framework = framework_of(x)
+    def __init__(self, leading: Array, name: str = "x", op: str = "the scan") -> None:
+        """`name` is the leading argument's, and `op` is what messages call the op."""
+        with _blame(name):
+            self.framework = framework_of(leading)
+        self._leading, self._op = name, op
         self._layouts: dict[str, Layout] = {}
         self._outputs: list[str] = []
+
+    def cuda_ordinal(self) -> int:
+        """The device, for an op that has no CPU path."""
+        if self.framework.ordinal is None:
+            raise ArgumentError(f"{self._leading}: is on cpu, but {self._op} runs only on CUDA devices")
+        return self.framework.ordinal
 
     def read(self, name: str, array: Array, axes: Axes, dtypes: tuple[str, ...], n_strided: int = 0) -> Layout:
         with _blame(name):
             if (device := device_name(ordinal_of(array))) != self.framework.device:
-                raise ValueError(f"is on {device}, but x is on {self.framework.device}")
+                raise ValueError(f"is on {device}, but {self._leading} is on {self.framework.device}")
             layout = self.framework.layout(array)
+            if layout.wants_gradient:
+                raise ValueError(f"{self._op} has no backward pass; detach the tensor or use torch.no_grad()")
             if layout.dtype not in dtypes:
                 raise TypeError(f"expected {' or '.join(dtypes)}, got {layout.dtype}")
             _check_shape(layout, axes)
@@ -96,16 +106,34 @@ class Arguments:
         self._outputs.append(name)
         return layout
 
+    def scratch(self, array: Array | None, n_byte: int) -> Layout:
+        """Checks the caller's scratch against a plan's size, or if there is none, makes it."""
+        space = self.write("scratch", array, {"n_byte": n_byte if array is None else None}, ("uint8",))
+        if space.shape[0] < n_byte:
+            raise ArgumentError(f"scratch: the plan needs {n_byte} bytes, got {space.shape[0]}")
+        return space
+
     def check_overlaps(self) -> None:
         for output, other in itertools.product(self._outputs, self._layouts):
             first, second = _span(self._layouts[output]), _span(self._layouts[other])
             if output != other and max(first.start, second.start) < min(first.stop, second.stop):
-                raise ArgumentError(f"{output}: overlaps {other} in memory; the scan does not work in place")
+                raise ArgumentError(f"{output}: overlaps {other} in memory; {self._op} does not work in place")
+
+
+def element_strides(layout: Layout) -> list[int]:
+    # The stride of an axis of length 1 is never used, and frameworks leave anything in it.
+    return [stride // layout.itemsize * (size > 1) for size, stride in zip(layout.shape, layout.strides, strict=True)]
+
+
+def check_aligned(name: str, layout: Layout, n_byte: int) -> None:
+    """Every run along the last axis must start at a multiple of `n_byte`."""
+    starts = (layout.pointer, *(stride * layout.itemsize for stride in element_strides(layout)[:-1]))
+    if 0 not in layout.shape and any(start % n_byte for start in starts):
+        raise ArgumentError(f"{name}: its address and strides must be multiples of {n_byte} bytes; pass a copy")
 
 
 def rows(layout: Layout, ragged: bool) -> capi.Rows:
     """A checked array with one row a token, as the C struct."""
-    # The stride of an axis of length 1 is never used, and frameworks leave anything in it.
-    steps = [stride // layout.itemsize * (size > 1) for size, stride in zip(layout.shape, layout.strides, strict=True)]
+    steps = element_strides(layout)
     stride_seq, stride_token = (0, steps[0]) if ragged else steps[:2]
     return capi.Rows(layout.pointer, stride_token, stride_seq, capi.TYPES.index(layout.dtype))

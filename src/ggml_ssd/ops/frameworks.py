@@ -16,6 +16,16 @@ from ggml_ssd.errors import UserError
 Array = Any  # of whichever framework the caller uses
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_ML_DTYPES = ("bfloat16", "float8_e4m3fn")  # NumPy and CuPy have these from the package ml_dtypes
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name not in _ML_DTYPES:
+        return np.dtype(name)
+    if not importlib.util.find_spec("ml_dtypes"):
+        raise UserError(f"NumPy and CuPy need the package ml_dtypes for {name}")
+    dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    return dtype
 
 
 def device_name(ordinal: int | None) -> str:
@@ -33,6 +43,7 @@ class Layout:
     dtype: str
     itemsize: int
     writable: bool = True
+    wants_gradient: bool = False
 
 
 class Framework(ABC):
@@ -57,11 +68,16 @@ class Framework(ABC):
         """A copy on this device."""
 
     @abstractmethod
-    def download(self, array: Array) -> NDArray[Any]: ...
+    def download(self, array: Array) -> NDArray[Any]:
+        """The values on the CPU. PyTorch widens a type that NumPy lacks to float32."""
 
     def stream(self) -> int:
         """The current cudaStream_t."""
         return 0
+
+    def capturing(self) -> bool:
+        """Whether a CUDA graph is capturing the current stream, so that nothing may wait for it."""
+        return False
 
 
 class NumPy(Framework):
@@ -74,7 +90,7 @@ class NumPy(Framework):
         return Layout(array, pointer, array.shape, array.strides, dtype, array.itemsize, array.flags.writeable)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
-        return np.empty(shape, dtype)
+        return np.empty(shape, numpy_dtype(dtype))
 
     def upload(self, array: NDArray[Any]) -> Array:
         return array.copy()
@@ -89,25 +105,32 @@ class Torch(Framework):
     def layout(self, array: Array) -> Layout:
         if not isinstance(array, self.module.Tensor):
             array = self.module.from_dlpack(array)
-        if array.requires_grad and self.module.is_grad_enabled():
-            raise ValueError("the scan has no backward pass; detach the tensor or use torch.no_grad()")
+        tracked = array.requires_grad and self.module.is_grad_enabled()
         itemsize = array.element_size()
         strides = tuple(stride * itemsize for stride in array.stride())
         dtype = str(array.dtype).removeprefix("torch.")
-        return Layout(array, array.data_ptr(), tuple(array.shape), strides, dtype, itemsize)
+        return Layout(array, array.data_ptr(), tuple(array.shape), strides, dtype, itemsize, wants_gradient=tracked)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return self.module.empty(shape, dtype=getattr(self.module, dtype), device=self.device)
 
     def upload(self, array: NDArray[Any]) -> Array:
-        return self.module.from_numpy(np.ascontiguousarray(array)).to(self.device, copy=True)
+        dense = np.ascontiguousarray(array)
+        bits = dense.view(f"i{dense.itemsize}") if dense.dtype.name in _ML_DTYPES else dense
+        return self.module.from_numpy(bits).to(self.device, copy=True).view(getattr(self.module, dense.dtype.name))
 
     def download(self, array: Array) -> NDArray[Any]:
-        widened = array.float() if array.dtype == self.module.bfloat16 else array
+        widened = array.float() if str(array.dtype).removeprefix("torch.") in _ML_DTYPES else array
         return np.asarray(widened.detach().cpu().numpy())
 
     def stream(self) -> int:
         return int(self.module.cuda.current_stream(self.ordinal).cuda_stream)
+
+    def capturing(self) -> bool:
+        if self.ordinal is None:
+            return False
+        with self.module.cuda.device(self.ordinal):
+            return bool(self.module.cuda.is_current_stream_capturing())
 
 
 class CuPy(Framework):
@@ -120,11 +143,14 @@ class CuPy(Framework):
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         with self.module.cuda.Device(self.ordinal):
-            return self.module.empty(shape, dtype)
+            return self.module.empty(shape, numpy_dtype(dtype))
 
     def upload(self, array: NDArray[Any]) -> Array:
+        dense = np.ascontiguousarray(array)
         with self.module.cuda.Device(self.ordinal):
-            return self.module.asarray(np.ascontiguousarray(array))
+            if dense.dtype.name in _ML_DTYPES:  # CuPy can hold more types than it can convert
+                return self.module.asarray(dense.view(f"u{dense.itemsize}")).view(dense.dtype)
+            return self.module.asarray(dense)
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array.get())
@@ -132,6 +158,11 @@ class CuPy(Framework):
     def stream(self) -> int:
         with self.module.cuda.Device(self.ordinal):
             return int(self.module.cuda.get_current_stream().ptr)
+
+    def capturing(self) -> bool:
+        with self.module.cuda.Device(self.ordinal):
+            stream = self.module.cuda.get_current_stream()
+            return bool(stream.ptr and stream.is_capturing())  # the default stream cannot be captured
 
 
 def cuda_framework(ordinal: int = 0) -> Framework | None:

@@ -12,7 +12,7 @@ from ggml_ssd.ops.capi import ArgumentError
 from ggml_ssd.ops.frameworks import Array, Layout
 from ggml_ssd.ops.planning import Device, Plan, Shape, plan
 
-_F32, _I32, _BYTES = ("float32",), ("int32",), ("uint8",)
+_F32, _I32 = ("float32",), ("int32",)
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,7 @@ def scan(
     y = arguments.write("out", out, y_axes, y_dtypes, len(shape.token_axes))
     snapshots: Axes = {} if n_snapshot is None else {"n_snapshot": n_snapshot}
     final = arguments.write("state_out", state_out, snapshots | {"n_seq": shape.n_seq} | _state_axes(shape), _F32)
-    space = arguments.write("scratch", scratch, {"n_byte": chosen.scratch_bytes if scratch is None else None}, _BYTES)
-    if space.shape[0] < chosen.scratch_bytes:
-        raise ArgumentError(f"scratch: the plan needs {chosen.scratch_bytes} bytes, got {space.shape[0]}")
+    space = arguments.scratch(scratch, chosen.scratch_bytes)
     arguments.check_overlaps()
     params.y, params.state_out = rows(y, shape.ragged), final.pointer
 

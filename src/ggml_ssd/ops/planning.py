@@ -8,7 +8,7 @@ from numbers import Integral
 from ggml_ssd.ops import capi
 
 _INT32_MAX = 2**31 - 1
-_UNREAD_POINTER = 4  # a plan asks only whether cu_seqlens is set
+UNREAD_POINTER = 16  # for a field of which a plan asks only whether it is set
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
@@ -55,7 +55,7 @@ class Shape:
             n_seq=self.n_seq,
             n_token=self.n_token,
             n_snapshot=self.n_snapshot,
-            cu_seqlens=_UNREAD_POINTER if self.ragged else None,
+            cu_seqlens=UNREAD_POINTER if self.ragged else None,
         )
 
 
@@ -82,6 +82,10 @@ class Device:
         capi.library().ggml_ssd_cuda_device(ordinal, facts)
         return Device(facts.compute_capability, facts.n_processor, facts.shared_bytes)
 
+    def facts(self) -> capi.DeviceFacts:
+        """The C struct."""
+        return capi.DeviceFacts(self.compute_capability, self.n_processor, self.shared_bytes)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -95,7 +99,6 @@ class Plan:
 
 def plan(shape: Shape, device: Device, *, path: str = "auto", precision: str = "fast") -> Plan:
     """Plans a scan of `shape` on `device`, or raises UnsupportedError with the reason why `path` cannot run it."""
-    facts = capi.DeviceFacts(device.compute_capability, device.n_processor, device.shared_bytes)
     chosen = capi.ScanPlan()
-    capi.library().ggml_ssd_scan_plan(shape.params(), capi.options(path, precision), facts, chosen)
+    capi.library().ggml_ssd_scan_plan(shape.params(), capi.options(path, precision), device.facts(), chosen)
     return Plan(capi.PATHS[chosen.path], chosen.scratch_bytes, chosen.text.decode())
