@@ -36,6 +36,8 @@ FILE_TYPES = {
 # What a type becomes when its block does not divide the row.
 _SMALLER_BLOCK: dict[TensorType, TensorType] = {Type.Q4_K: Type.Q5_0, Type.Q5_K: Type.Q5_1, Type.Q6_K: Type.Q8_0}
 _ALWAYS_F32 = ("ssm_conv1d.weight", "ssm_norm.weight", "ffn_gate_inp.weight")
+# llama-quantize leaves these as it finds them, which is taken to be F16.
+_NEVER_QUANTIZED = ("indexer.q_proj.weight", "indexer.k_proj.weight")
 # llama.cpp reads no scale for these, and FP8 needs one.
 _NEVER_FP8 = (EMBEDDING, "ffn_latent_down.weight", "ffn_latent_up.weight")
 
@@ -64,6 +66,8 @@ def assign_types(spec: ModelSpec, tensors: Sequence[Tensor], file_type: FileType
     def choose(tensor: Tensor) -> TensorType:
         if not is_matrix(tensor):
             return Type.F32
+        if tensor.role in _NEVER_QUANTIZED:
+            return file_type.base if file_type.base in (Type.F32, Type.BF16) else Type.F16
         if tensor.role == output or (file_type.base is NewerType.F8_E4M3 and tensor.role in _NEVER_FP8):
             return file_type.output
         return file_type.boosted if file_type.boosted and tensor in boosted else file_type.base

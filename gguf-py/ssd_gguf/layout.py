@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .spec import ATTENTION, EXPERTS, MAMBA, MLP, PARALLEL, Attention, Experts, Family, ModelSpec, Ssm
+from .spec import ATTENTION, EXPERTS, MAMBA, MLP, PARALLEL, SPARSE, Attention, Experts, Family, ModelSpec, Ssm
 
 Shape = tuple[int, ...]
 _Entries = Iterator[tuple[str, Shape]]
@@ -46,6 +46,9 @@ def tensors_of(spec: ModelSpec) -> list[Tensor]:
 
 def _layer(spec: ModelSpec, kind: str) -> _Entries:
     yield "attn_norm.weight", (spec.n_embd,)
+    if spec.family is Family.MINIMAX_M3:
+        yield from _minimax_layer(spec, kind)
+        return
     if kind in (MAMBA, PARALLEL):
         assert spec.ssm
         yield from _ssm(spec.ssm, spec.n_embd)
@@ -57,6 +60,23 @@ def _layer(spec: ModelSpec, kind: str) -> _Entries:
     if spec.family in (Family.GRANITE, Family.FALCON_H1, Family.LLAMA):
         yield "ffn_norm" if spec.family is Family.FALCON_H1 else "ffn_norm.weight", (spec.n_embd,)
         yield from _feed_forward(spec, gated=True)
+
+
+def _minimax_layer(spec: ModelSpec, kind: str) -> _Entries:
+    assert spec.attention
+    yield from _attention(spec.attention, spec.n_embd)
+    yield "attn_q_norm.weight", (spec.attention.head_dim,)
+    yield "attn_k_norm.weight", (spec.attention.head_dim,)
+    yield "ffn_norm.weight", (spec.n_embd,)
+    if kind != SPARSE:
+        yield from _mlp("", (), spec.n_embd, spec.n_ff, gated=True)
+        return
+    assert spec.indexer
+    yield "indexer.q_proj.weight", (spec.attention.n_head_kv * spec.indexer.head_dim, spec.n_embd)
+    yield "indexer.k_proj.weight", (spec.indexer.head_dim, spec.n_embd)
+    yield "indexer.q_norm.weight", (spec.indexer.head_dim,)
+    yield "indexer.k_norm.weight", (spec.indexer.head_dim,)
+    yield from _feed_forward(spec, gated=True)
 
 
 def _ssm(ssm: Ssm, n_embd: int) -> _Entries:
@@ -84,7 +104,7 @@ def _feed_forward(spec: ModelSpec, gated: bool) -> _Entries:
         yield from _mlp("", (), spec.n_embd, spec.n_ff, gated)
         return
     yield from _experts(spec.experts, spec.n_embd, gated)
-    if spec.family is Family.NEMOTRON_H:
+    if spec.family in (Family.NEMOTRON_H, Family.MINIMAX_M3):
         yield "exp_probs_b.bias", (spec.experts.n_expert,)
 
 

@@ -1,8 +1,8 @@
 """The GGUF keys that describe a model's architecture."""
 
-from gguf import GGUFWriter
+from gguf import ExpertGatingFuncType, GGUFWriter
 
-from .spec import ATTENTION, EXPERTS, MLP, PARALLEL, Attention, Experts, Family, ModelSpec, Scales, Ssm
+from .spec import ATTENTION, EXPERTS, MLP, PARALLEL, SPARSE, Attention, Experts, Family, Indexer, ModelSpec, Scales, Ssm
 
 
 def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
@@ -19,6 +19,10 @@ def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
         # llama.cpp tells this family's layers apart by which of n_ff and n_head_kv is zero.
         writer.add_feed_forward_length([n_ff if kind in (MLP, EXPERTS) else 0 for kind in spec.layers])
         writer.add_layer_norm_eps(spec.norm_eps)
+    elif spec.family is Family.MINIMAX_M3:
+        writer.add_feed_forward_length(spec.n_ff)
+        writer.add_leading_dense_block_count(spec.layers.count(ATTENTION))
+        writer.add_expert_gating_func(ExpertGatingFuncType.SIGMOID)
     else:
         writer.add_feed_forward_length(n_ff)
 
@@ -27,6 +31,8 @@ def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
     elif spec.ssm:
         # Build 9222 reads the number of SSM heads from this key. The others ignore it.
         writer.add_head_count(spec.ssm.n_head)
+    if spec.indexer and spec.attention:
+        _add_indexer(writer, spec.indexer, spec.attention.n_head_kv)
     if spec.experts:
         _add_experts(writer, spec.experts, spec.family)
     if spec.scales:
@@ -43,20 +49,33 @@ def _add_ssm(writer: GGUFWriter, ssm: Ssm) -> None:
 
 def _add_attention(writer: GGUFWriter, attention: Attention, layers: str) -> None:
     writer.add_head_count(attention.n_head)
-    writer.add_head_count_kv([attention.n_head_kv if kind in (ATTENTION, PARALLEL) else 0 for kind in layers])
+    writer.add_head_count_kv([attention.n_head_kv if kind in (ATTENTION, PARALLEL, SPARSE) else 0 for kind in layers])
     writer.add_key_length(attention.head_dim)
     writer.add_value_length(attention.head_dim)
-    writer.add_rope_dimension_count(attention.head_dim)
+    writer.add_rope_dimension_count(attention.n_rotated or attention.head_dim)
     writer.add_rope_scaling_finetuned(attention.rope_base is not None)  # Granite's switch for RoPE
     if attention.rope_base is not None:
         writer.add_rope_freq_base(attention.rope_base)
+
+
+def _add_indexer(writer: GGUFWriter, indexer: Indexer, n_head: int) -> None:
+    """The gguf package does not have all of these keys."""
+    sizes = {
+        "head_count": n_head,
+        "key_length": indexer.head_dim,
+        "block_size": indexer.page_size,
+        "top_k": indexer.n_selected,
+        "local_blocks": indexer.n_local,
+    }
+    for key, size in sizes.items():
+        writer.add_uint32(f"{writer.arch}.attention.indexer.{key}", size)
 
 
 def _add_experts(writer: GGUFWriter, experts: Experts, family: Family) -> None:
     writer.add_expert_count(experts.n_expert)
     writer.add_expert_used_count(experts.n_used)
     writer.add_expert_shared_feed_forward_length(experts.n_ff_shared)
-    if family is not Family.NEMOTRON_H:
+    if family not in (Family.NEMOTRON_H, Family.MINIMAX_M3):
         return
     writer.add_expert_feed_forward_length(experts.n_ff)
     writer.add_expert_shared_count(1)

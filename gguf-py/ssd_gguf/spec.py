@@ -9,6 +9,7 @@ ATTENTION = "*"
 MLP = "-"
 EXPERTS = "E"
 PARALLEL = "P"  # attention beside the SSM
+SPARSE = "S"  # attention to the pages that an indexer picks, and then experts
 
 
 class Family(Enum):
@@ -19,6 +20,7 @@ class Family(Enum):
     GRANITE = "granitehybrid"
     FALCON_H1 = "falcon-h1"
     LLAMA = "llama"
+    MINIMAX_M3 = "minimax-m3"  # its ATTENTION layers come first, and have a dense MLP
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,17 @@ class Attention:
     n_head_kv: int
     head_dim: int
     rope_base: float | None = None  # None: no positional embedding
+    n_rotated: int = 0  # of a head's dimensions; 0: all
+
+
+@dataclass(frozen=True)
+class Indexer:
+    """It has one head for each key-value head of the attention."""
+
+    head_dim: int
+    page_size: int
+    n_selected: int  # pages, with the local ones
+    n_local: int
 
 
 @dataclass(frozen=True)
@@ -60,7 +73,7 @@ class Experts:
     n_ff: int
     n_ff_shared: int
     n_latent: int = 0  # the width that routed experts work at; 0: the model's
-    # Nemotron-H's router only:
+    # Nemotron-H's and MiniMax-M3's routers only:
     normalize_weights: bool = True
     weights_scale: float = 1.0
     n_group: int = 1
@@ -91,6 +104,7 @@ class ModelSpec:
     tied_output: bool = False
     norm_eps: float = 1e-5
     n_ctx: int = 1 << 20  # a pure SSM has no limit, but the key is required
+    indexer: Indexer | None = None
 
     @property
     def architecture(self) -> str:

@@ -29,6 +29,7 @@ def narrow(monkeypatch, tmp_path):
         if ssm := spec.ssm:
             n_head = 512 // ssm.head_dim if ssm.head_dim != 80 else 8  # Granite needs twice the width
             ssm = replace(ssm, n_head=n_head, n_group=min(2, ssm.n_group))
+        n_ff_shared = 64 if spec.indexer else 256  # MiniMax-M3's shared expert is as wide as the others
         spec = replace(
             spec,
             n_embd=256,
@@ -38,7 +39,12 @@ def narrow(monkeypatch, tmp_path):
             attention=spec.attention and replace(spec.attention, n_head=2, n_head_kv=1),
             experts=spec.experts
             and replace(
-                spec.experts, n_expert=4, n_used=2, n_ff=64, n_ff_shared=256, n_latent=spec.experts.n_latent // 8
+                spec.experts,
+                n_expert=4,
+                n_used=2,
+                n_ff=64,
+                n_ff_shared=n_ff_shared,
+                n_latent=spec.experts.n_latent // 8,
             ),
         )
         monkeypatch.setitem(PRESETS, name, replace(PRESETS[name], spec=spec))
@@ -97,7 +103,9 @@ def test_each_architecture_runs_in_older_builds(name, narrow, older_stock):
     assert_lively(older_stock.logits(narrow(name, "q4_k_m"), TOKENS))
 
 
-@pytest.mark.parametrize("name", ["tiny", "super-120b", "mamba2-130m", "granite-h-small", "falcon-h1-7b", "llama-8b"])
+@pytest.mark.parametrize(
+    "name", ["tiny", "super-120b", "mamba2-130m", "granite-h-small", "falcon-h1-7b", "llama-8b", "minimax-m3-small"]
+)
 def test_fp8_files_have_the_scales_that_the_host_applies(name, narrow, stock):
     assert_lively(stock.logits(narrow(name, "f8_e4m3"), TOKENS[:12]))
 
@@ -121,7 +129,9 @@ def test_each_type_has_the_intended_spread(file_type, stock, tmp_path):
     assert_lively(stock.logits(tmp_path / "tiny.gguf", TOKENS))
 
 
-@pytest.mark.parametrize("name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b", "llama-8b"])
+@pytest.mark.parametrize(
+    "name", ["tiny", "nano-30b", "mamba2-130m", "granite-h-small", "falcon-h1-7b", "llama-8b", "minimax-m3-small"]
+)
 def test_the_types_are_those_that_llama_quantize_picks(name, narrow, host, tmp_path):
     expected = tmp_path / "expected.gguf"
     arguments = [host.tool("llama-quantize"), narrow(name, "f16"), expected, "q4_k_m", "1"]

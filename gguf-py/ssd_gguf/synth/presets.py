@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ..errors import ModelError
-from ..spec import ATTENTION, MAMBA, PARALLEL, Attention, Experts, Family, ModelSpec, Scales, Ssm
+from ..spec import ATTENTION, MAMBA, PARALLEL, SPARSE, Attention, Experts, Family, Indexer, ModelSpec, Scales, Ssm
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,22 @@ PRESETS = {
             attention=Attention(n_head=32, n_head_kv=8, head_dim=128, rope_base=5e5),
             n_ff=14336,
             n_ctx=131072,
+        ),
+    ),
+    # MiniMax-M3's graph and indexer, in a model so narrow that the indexer is a large part of a long prefill.
+    "minimax-m3-small": Preset(
+        "minimax-m3-small",
+        ModelSpec(
+            Family.MINIMAX_M3,
+            ATTENTION + SPARSE * 4,
+            n_embd=1024,
+            n_vocab=8192,
+            ssm=None,
+            attention=Attention(n_head=16, n_head_kv=4, head_dim=128, rope_base=5e6, n_rotated=64),
+            n_ff=2048,
+            experts=Experts(n_expert=16, n_used=2, n_ff=512, n_ff_shared=512),
+            n_ctx=131072,
+            indexer=Indexer(head_dim=128, page_size=128, n_selected=16, n_local=1),
         ),
     ),
     "tiny": Preset(

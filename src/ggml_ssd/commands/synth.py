@@ -6,6 +6,7 @@ presets:
   nano-9b  nano-4b  nano-30b  super-120b  (Nemotron)
   mamba2-130m  mamba2-2.7b  codestral-7b  granite-h-small  falcon-h1-7b
   llama-8b  (a plain transformer, with no scan)
+  minimax-m3-small  (a small MiniMax-M3, with sparse attention)
   tiny  (a Nemotron-H for tests)
 
 example:
