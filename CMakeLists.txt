@@ -3,7 +3,7 @@ project(ggml-ssd LANGUAGES CXX)
 
 set(GGML_SSD_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for where there is a CUDA compiler")
 option(GGML_SSD_WERROR "Treat warnings as errors" OFF)
-option(GGML_SSD_TESTS "Also build the faulty copy of the library that the tests need" OFF)
+option(GGML_SSD_TESTS "Also build the faulty and emulated copies of the library that the tests need" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
@@ -19,37 +19,39 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${GGML_SSD_WERROR})
 include(cmake/cuda.cmake)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ggml/src/*.cpp ggml/src/*.cu)
-if(SSD_HAS_CUDA)
-    list(FILTER sources EXCLUDE REGEX "/ggml/src/cuda/absent.cpp$")
-else()
-    list(FILTER sources EXCLUDE REGEX "/ggml/src/cuda/")
-    list(APPEND sources ggml/src/cuda/absent.cpp)
-endif()
-
-add_library(ssd-objects OBJECT ${sources})
-target_include_directories(ssd-objects PUBLIC ggml/include ggml/src)
-target_compile_options(ssd-objects PUBLIC
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ggml/src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/ggml/src/cuda/")
+add_library(ssd-core OBJECT ${core_sources})
+target_include_directories(ssd-core PUBLIC ggml/include ggml/src)
+target_compile_options(ssd-core PUBLIC
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -fno-math-errno -fno-trapping-math>
     $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all>)
-set_property(SOURCE ggml/src/api.cpp PROPERTY COMPILE_DEFINITIONS SSD_VERSION="${SKBUILD_PROJECT_VERSION_FULL}")
+set_property(SOURCE ggml/src/api/reports.cpp PROPERTY COMPILE_DEFINITIONS SSD_VERSION="${SKBUILD_PROJECT_VERSION_FULL}")
 find_package(Threads REQUIRED)
-target_link_libraries(ssd-objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ssd-core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
 if(SSD_HAS_CUDA)
-    target_include_directories(ssd-objects SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+    file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ggml/src/cuda/*.cpp ggml/src/cuda/*.cu)
+    list(FILTER cuda_sources EXCLUDE REGEX "/absent.cpp$")
+    add_library(ssd-cuda OBJECT ${cuda_sources})
+    target_include_directories(ssd-cuda SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
     set_property(SOURCE ggml/src/cuda/devices.cu PROPERTY COMPILE_DEFINITIONS SSD_CUDA_ARCHITECTURES="${SSD_CUDA_NAMES}")
+else()
+    add_library(ssd-cuda OBJECT ggml/src/cuda/absent.cpp)
 endif()
+target_link_libraries(ssd-cuda PUBLIC ssd-core)
 
 # The host keeps pointers into the library, so it is never unloaded. Only the C API and ggml's entry points are exported.
 function(add_backend name)
     add_library(${name} SHARED ${ARGN})
-    target_link_libraries(${name} PRIVATE ssd-objects)
+    target_link_libraries(${name} PRIVATE ssd-core)
     target_link_options(${name} PRIVATE LINKER:-z,nodelete LINKER:--no-undefined
                         LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
     install(TARGETS ${name} LIBRARY DESTINATION ggml_ssd/lib)
 endfunction()
 
 add_backend(ggml-ssd)
+target_link_libraries(ggml-ssd PRIVATE ssd-cuda)
 install(FILES ggml/include/ggml-ssd.h DESTINATION ggml_ssd/include)
 
 add_library(ggml-ssd-preload MODULE ggml/preload/preload.cpp)
@@ -60,4 +62,5 @@ install(TARGETS ggml-ssd-preload LIBRARY DESTINATION ggml_ssd/lib)
 
 if(GGML_SSD_TESTS)
     include(tests/faults/faults.cmake)
+    include(tests/emulator/emulator.cmake)
 endif()

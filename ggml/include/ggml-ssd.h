@@ -1,4 +1,5 @@
-// The C API of ggml-ssd: the Mamba-2 scan on raw pointers, its plans, and the backend's counters.
+// The C API of ggml-ssd: the Mamba-2 scan, decode attention and the page indexer on raw pointers, their plans, and the
+// backend's counters.
 //
 // Every function is thread-safe and none aborts. One that fails returns a status other than GGML_SSD_OK and leaves the
 // cause in ggml_ssd_last_error(). Zero-initialise each struct before filling it in: zero is every field's default.
@@ -26,6 +27,7 @@ typedef enum ggml_ssd_type {
     GGML_SSD_F32 = 0,
     GGML_SSD_F16 = 1,
     GGML_SSD_BF16 = 2,
+    GGML_SSD_E4M3 = 3, // for the indexer alone
 } ggml_ssd_type;
 
 typedef enum ggml_ssd_path {
@@ -124,6 +126,147 @@ GGML_SSD_API ggml_ssd_status ggml_ssd_scan_cuda(const ggml_ssd_scan_params * par
 // shares may run at once or in any order. All get the same `scratch`, sized by a plan for n_thread processors.
 GGML_SSD_API ggml_ssd_status ggml_ssd_scan_cpu(const ggml_ssd_scan_params * params, void * scratch,
                                                int64_t scratch_bytes, int thread, int n_thread);
+
+// A tensor with 128 contiguous values for each head of each token. Strides count elements.
+typedef struct ggml_ssd_heads {
+    void * data;
+    int64_t stride_head;
+    int64_t stride_token;
+    int64_t stride_seq; // in a paged cache, from one page to the next
+    int32_t type;       // ggml_ssd_type
+} ggml_ssd_heads;
+
+// F16 values, contiguous over keys. Sequence s and head h read entry [s % n_seq][h % n_head]. Strides count elements.
+typedef struct ggml_ssd_mask {
+    const void * data; // [n_seq][n_head][n_query][n_key], or NULL
+    int64_t stride_query;
+    int64_t stride_head;
+    int64_t stride_seq;
+    int32_t n_head; // 0 means 1, here and below
+    int32_t n_seq;
+} ggml_ssd_mask;
+
+// For each sequence, query i and head h, with g = h / (n_head / n_kv_head), over the keys j that the query sees:
+//
+//     s[j] = cap(scale q[i, h] . k[j, g]) + slope[h] mask[i, j]     out[i, h] = softmax(s, sinks[h]) v[:, g]
+//
+// A query sees no key that is past the sequence's length, on no page, outside its window or masked by -inf. If it sees
+// none, its output is zero. Keys that are past the length or on no page are not read. The others' values must be
+// finite.
+typedef struct ggml_ssd_attention_params {
+    int32_t n_seq;
+    int32_t n_query; // of each sequence
+    int32_t n_head;
+    int32_t n_kv_head;
+    int32_t n_key;     // the most that a sequence has
+    int32_t n_page;    // in a paged cache
+    int32_t page_size; // its keys on a page; 1 makes page_table ggml's kv_rows
+    int32_t causal;    // the queries are a sequence's last tokens, and each sees no later key
+    int32_t window;    // if above 0, and causal, a query sees only this many keys, ending with its own
+
+    float scale;    // usually 1 / sqrt(128)
+    float soft_cap; // if not 0, cap(x) = soft_cap tanh(x / soft_cap)
+    float max_bias; // if above 0, the slopes are ALiBi's, as in ggml; or else they are 1
+
+    ggml_ssd_heads q;   // [n_seq][n_query][n_head][128]
+    ggml_ssd_heads k;   // [n_seq][n_key][n_kv_head][128], or paged, [n_page][page_size][n_kv_head][128]
+    ggml_ssd_heads v;   // as k. Both are F16 or both BF16, with each head aligned to 16 bytes.
+    ggml_ssd_heads out; // as q, written; it overlaps nothing
+    ggml_ssd_mask mask;
+
+    const int32_t * lengths; // [n_seq], clamped to [0, n_key]. NULL means n_key.
+    // [n_seq][ceil(n_key / page_size)], or NULL if the cache is not paged. An entry outside [0, n_page) is no page.
+    const int32_t * page_table;
+    const float * sinks; // [n_head], or NULL: one more logit, whose value is zero
+} ggml_ssd_attention_params;
+
+// The planner's constants, in units of the time that a block takes for 128 keys. docs/attention.md gives the model.
+typedef struct ggml_ssd_attention_costs {
+    double block;         // what a block costs besides its keys
+    double combine_wave;  // for each split, a wave of the combining kernel
+    double combine_floor; // for each split, the least that combining costs
+} ggml_ssd_attention_costs;
+
+typedef struct ggml_ssd_attention_options {
+    int32_t n_split;                        // blocks that share a sequence's keys, up to 1024; 0 leaves it to the plan
+    const ggml_ssd_attention_costs * costs; // NULL for the library's own
+} ggml_ssd_attention_options;
+
+typedef struct ggml_ssd_attention_plan {
+    int32_t tile_rows; // pairs of a query and a head that one block takes
+    int32_t n_unit;    // blocks when unsplit
+    int32_t n_split;
+    int32_t longest_first; // the order of the blocks; 0 is natural
+    double cost;           // by the model
+    int64_t scratch_bytes; // 0 when unsplit
+    char text[256];
+} ggml_ssd_attention_plan;
+
+// A pure function of the sizes in `params`, of `causal`, and of the other arguments.
+GGML_SSD_API ggml_ssd_status ggml_ssd_plan_attention(const ggml_ssd_attention_params * params,
+                                                     const ggml_ssd_attention_options * options,
+                                                     const ggml_ssd_device * device, ggml_ssd_attention_plan * plan);
+
+// Queues it as ggml_ssd_scan_cuda() does a scan.
+GGML_SSD_API ggml_ssd_status ggml_ssd_attention_cuda(const ggml_ssd_attention_params * params,
+                                                     const ggml_ssd_attention_options * options, void * scratch,
+                                                     int64_t scratch_bytes, int ordinal, void * stream);
+
+#define GGML_SSD_PAGE_KEYS 128
+#define GGML_SSD_SELECTED_PAGES 16
+
+// What the indexer finds wrong on the device.
+typedef enum ggml_ssd_index_fault {
+    GGML_SSD_INDEX_SOUND = 0,
+    GGML_SSD_INDEX_BAD_QUERIES = 1, // cu_queries does not ascend from 0 to n_token
+    GGML_SSD_INDEX_BAD_LENGTH = 2,  // a length is under its sequence's queries, or over max_keys
+    GGML_SSD_INDEX_BAD_PAGE = 3,    // a page that holds some of a sequence's keys is outside [0, n_page)
+} ggml_ssd_index_fault;
+
+// Chooses pages of keys for block-sparse attention. Query i of a sequence is at position length - queries + i, on the
+// local page position / 128. For each page p before that one:
+//
+//     scores[h, i, p] = the largest q[i, h] . key, over the page's keys
+//
+// The selection is the 15 best of those pages, best first and a tie to the lower, and then the local page. Up to local
+// page 15 it is every page in order, and then -1. Pages are numbered within their sequence.
+typedef struct ggml_ssd_index_params {
+    int32_t n_seq;
+    int32_t n_token;  // the queries of all sequences together
+    int32_t n_head;   // 1, 2 or 4
+    int32_t max_keys; // the most that a sequence has
+    int32_t n_page;
+    int32_t type; // of q and keys: GGML_SSD_E4M3 or GGML_SSD_F16
+
+    const void * q;             // [n_token][n_head][128], aligned to 16 bytes
+    const void * keys;          // [n_page][128][128], aligned to 16 bytes
+    const int32_t * cu_queries; // [n_seq + 1]: sequence s has the tokens cu_queries[s] to cu_queries[s + 1]
+    const int32_t * lengths;    // [n_seq], the keys of each sequence, with those of its queries
+    const int32_t * page_table; // [n_seq][ceil(max_keys / 128)]
+
+    // [n_head][n_token][score_pitch], written only for p before the local page. NULL keeps the scores in scratch.
+    float * scores;
+    int64_t score_pitch; // at least ceil(max_keys / 128)
+    int32_t * selected;  // [n_token][n_head][16], written. NULL skips the selection.
+    // Written: a ggml_ssd_index_fault. After a fault no key is read, no score is written, and all selections are -1.
+    int32_t * fault;
+} ggml_ssd_index_params;
+
+typedef struct ggml_ssd_index_plan {
+    int32_t run_pages; // in one task
+    int32_t n_block;
+    int64_t scratch_bytes;
+    char text[256];
+} ggml_ssd_index_plan;
+
+// A pure function of the sizes and the type in `params`, of whether `scores` is set, and of the other arguments.
+// `run_pages` is 8 to 128, or 0 to have it chosen.
+GGML_SSD_API ggml_ssd_status ggml_ssd_plan_index(const ggml_ssd_index_params * params, int run_pages,
+                                                 const ggml_ssd_device * device, ggml_ssd_index_plan * plan);
+
+// Queues it as ggml_ssd_scan_cuda() does a scan. A plan serves any call that its scratch is large enough for.
+GGML_SSD_API ggml_ssd_status ggml_ssd_index_cuda(const ggml_ssd_index_params * params, const ggml_ssd_index_plan * plan,
+                                                 void * scratch, int64_t scratch_bytes, int ordinal, void * stream);
 
 // JSON texts, valid until this thread's next call of the same function; docs/backend.md gives their fields.
 GGML_SSD_API const char * ggml_ssd_stats(void);    // the counters that GGML_SSD_STATS writes

@@ -3,6 +3,7 @@
 set(diverted dlsym aligned_alloc _ZN3ssd3cpu4scanERKNS_11ScanProblemEPvii
              _ZN3ssd4cuda4scanERKNS_11ScanProblemERKNS_8ScanPlanEPviS7_)
 add_backend(ggml-ssd-faulty ${CMAKE_CURRENT_LIST_DIR}/faults.cpp)
+target_link_libraries(ggml-ssd-faulty PRIVATE ssd-cuda)
 if(SSD_HAS_CUDA)
     list(APPEND diverted cudaMalloc cudaDriverGetVersion)
     target_compile_definitions(ggml-ssd-faulty PRIVATE SSD_HAS_CUDA)

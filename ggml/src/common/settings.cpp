@@ -63,11 +63,13 @@ const Settings & settings() {
         choice("GGML_SSD", {"1", "0"}) == "1",
         choice("GGML_SSD_LOG", {"0", "1"}) == "1",
         choice("GGML_SSD_MIXER", {"1", "0"}) == "1",
+        choice("GGML_SSD_INDEXER", {"0", "1"}) == "1",
         count("GGML_SSD_MIN_TOKENS", 64),
         choice("GGML_SSD_SCAN", {"auto", "fused", "fused-mma", "gemm", "off"}),
         choice("GGML_SSD_PRECISION", {"fast", "strict"}),
         choice("GGML_SSD_PROJECTION",
                {"auto", "fp8", "off", "on", "wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"}),
+        choice("GGML_SSD_DECODE_ATTENTION", {"auto", "on", "off"}),
         choice("GGML_SSD_CPU", {"auto", "avx512", "avx2", "baseline"}),
         variable("GGML_SSD_STATS"),
     };

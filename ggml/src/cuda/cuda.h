@@ -4,6 +4,8 @@
 #pragma once
 
 #include "common/finish_problem.h"
+#include "plan/attention.h"
+#include "plan/indexer.h"
 #include "plan/projection.h"
 #include "plan/scan.h"
 
@@ -34,6 +36,12 @@ bool can_project(const Activations & activations, const Product & product, const
 // With `is_encoded`, the last work in scratch was a projection of the same activations, in one slab and this encoding.
 void project(const Activations & activations, bool is_encoded, const Product & product,
              const ssd::projection::Plan & plan, void * scratch, int ordinal, void * stream);
+
+void attend(const AttentionProblem & problem, const attention::Plan & plan, void * scratch, int ordinal, void * stream);
+
+void index_pages(const IndexProblem & problem, const indexer::Plan & plan, void * scratch, int ordinal, void * stream);
+void gather_keys(const KeyGather & gather, int ordinal, void * stream);
+void score_masked(const MaskedScores & problem, const indexer::Plan & plan, int ordinal, void * stream);
 
 // A stream with scratch of its own.
 class Queue {

@@ -15,6 +15,12 @@ inline void check(cudaError_t result, const char * doing, ggml_ssd_status status
     }
 }
 
+inline void require_fp8_toolkit() {
+    if (CUDART_VERSION < 12040) {
+        throw Error(GGML_SSD_UNSUPPORTED, "the FP8 kernel needs a build with CUDA 12.4 or later");
+    }
+}
+
 // Makes a device current for a scope.
 class OnDevice {
   public:

@@ -11,7 +11,7 @@ constexpr int MAX_SOURCES = 10;
 constexpr int STATUS_SUCCESS = 0, STATUS_FAILED = -1;
 
 // GGUF files store these numbers, so they do not drift.
-enum Type : int { F32 = 0, F16 = 1, I32 = 26 };
+enum Type : int { F32 = 0, F16 = 1, I32 = 26, BF16 = 30 };
 
 struct Tensor {
     Type type;
@@ -80,7 +80,7 @@ struct CustomOp {
 struct Vocabulary {
     int none, view, reshape, permute, transpose;
     int add, mul, concat, cont, cpy, set_rows, rms_norm, unary, glu, ssm_conv, ssm_scan, custom, mul_mat, sqr, arange,
-        scale;
+        scale, flash_attn_ext, get_rows, pool_2d;
     int silu, relu, swiglu; // op_params[0] of `unary` and `glu`
     int output_flag;
     int compute_flag; // 0 where the host computes every node

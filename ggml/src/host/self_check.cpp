@@ -110,7 +110,10 @@ Vocabulary learn_words(const Functions & ggml, Context context, const Sample & s
                                                     {words.mul_mat, "MUL_MAT"},
                                                     {words.sqr, "SQR"},
                                                     {words.arange, "ARANGE"},
-                                                    {words.scale, "SCALE"}};
+                                                    {words.scale, "SCALE"},
+                                                    {words.flash_attn_ext, "FLASH_ATTN_EXT"},
+                                                    {words.get_rows, "GET_ROWS"},
+                                                    {words.pool_2d, "POOL_2D"}};
     for (const auto & [number, name] : names) {
         number = op(name);
     }

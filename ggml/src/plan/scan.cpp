@@ -4,6 +4,7 @@
 #include "common/error.h"
 #include "plan/fused.h"
 #include "plan/layouts.h"
+#include "plan/sizes.h"
 
 #include <climits>
 
@@ -14,13 +15,6 @@ constexpr int TURING = 75;
 constexpr int64_t SCRATCH_LIMIT = 54'000'000; // under the 55 MB that the host's own path takes for Nemotron-Nano-9B
 constexpr int MAX_SEGMENT_CHUNKS = 4096;      // keeps grids and cuBLAS batches small
 constexpr int MAX_ROW = 1 << 24;              // elements of one token, so that an offset within a row is an int
-
-void require_range(const char * name, int64_t value, int64_t least, int64_t most) {
-    if (value < least || value > most) {
-        throw Error(GGML_SSD_INVALID, format("%s: %lld is outside %lld to %lld", name, (long long)value,
-                                             (long long)least, (long long)most));
-    }
-}
 
 void check_sizes(const ScanProblem & p) {
     require_range("n_head", p.n_head, 1, UINT16_MAX);

@@ -9,6 +9,8 @@ namespace {
 
 constexpr int REACH = 256; // nodes; several layers' worth
 
+constexpr auto is_set = [](auto value) { return bool(value); };
+
 } // namespace
 
 bool has_layout(const Tensor & tensor, const Sizes & sizes, const Sizes & strides, host::Type type) {
@@ -24,11 +26,13 @@ bool is_dense(const Tensor & tensor, const Sizes & sizes, host::Type type) {
     return has_layout(tensor, sizes, {1, sizes[0], sizes[0] * sizes[1], sizes[0] * sizes[1] * sizes[2]}, type);
 }
 
-bool has_only(const Tensor & node, int n_source, int n_param) {
-    const auto is_set = [](auto value) { return bool(value); };
-    return std::all_of(node.src, node.src + n_source, is_set) &&
-           std::none_of(node.src + n_source, std::end(node.src), is_set) &&
+bool has_none_beyond(const Tensor & node, int n_source, int n_param) {
+    return std::none_of(node.src + n_source, std::end(node.src), is_set) &&
            std::none_of(node.op_params + n_param, std::end(node.op_params), is_set);
+}
+
+bool has_only(const Tensor & node, int n_source, int n_param) {
+    return std::all_of(node.src, node.src + n_source, is_set) && has_none_beyond(node, n_source, n_param);
 }
 
 bool Nodes::is_view(const Tensor & t) const {

@@ -25,6 +25,11 @@ inline void expect(bool holds, const char * otherwise) {
     }
 }
 
+inline int narrow(int64_t size) {
+    expect(size <= INT32_MAX, "it is too large");
+    return int(size);
+}
+
 struct Range {
     const char * begin = nullptr;
     const char * end = nullptr;
@@ -45,6 +50,8 @@ inline bool is_reshape_of(const Tensor & view, const Tensor & tensor) {
 }
 
 // Whether the node has no operand from `n_source` on, and no parameter from `n_param` on. A later host may add some.
+bool has_none_beyond(const Tensor & node, int n_source, int n_param);
+// The same, and it has every operand before that.
 bool has_only(const Tensor & node, int n_source, int n_param);
 
 class Nodes {

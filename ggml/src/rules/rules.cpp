@@ -4,6 +4,8 @@
 #include "common/error.h"
 #include "common/log.h"
 #include "common/settings.h"
+#include "rules/attention.h"
+#include "rules/indexer.h"
 #include "rules/mixer.h"
 #include "rules/projection.h"
 #include "rules/scan.h"
@@ -47,8 +49,8 @@ class Selector {
             const Tensor & node = nodes[position];
             if (node.op == nodes.words.ssm_scan && nodes.does_work(node)) {
                 try_scan(position);
-            } else if (is_projection(nodes, node) && target.is_gpu() && !selection.has_any({position})) {
-                try_projection(position);
+            } else if (target.is_gpu()) {
+                try_gpu_rules(position);
             }
         }
         return std::move(selection.takes);
@@ -87,12 +89,29 @@ class Selector {
             .has_value();
     }
 
-    void try_projection(int position) {
-        attempt("projection", [&] {
-            if (const char * reason = projection_obstacle(nodes[position], target)) {
-                report_declined("projection", reason);
+    void try_gpu_rules(int position) {
+        const Tensor & node = nodes[position];
+        if (is_projection(nodes, node) && !selection.has_any({position})) {
+            try_rule(
+                "projection", [&] { return projection_obstacle(node, target); },
+                [&] { return projections.take(position); });
+        } else if (is_decode_attention(nodes, node)) {
+            try_rule(
+                "decode_attention", [&] { return attention_obstacle(node); },
+                [&] { return take_attention(nodes, position, target); });
+        } else if (starts_indexer(nodes, position)) {
+            try_rule(
+                "indexer", [&] { return indexer_obstacle(nodes, position); },
+                [&] { return take_indexer(nodes, position, target); });
+        }
+    }
+
+    template <class Obstacle, class Rule> void try_rule(const char * name, Obstacle obstacle, Rule rule) {
+        attempt(name, [&] {
+            if (const char * reason = obstacle()) {
+                report_declined(name, reason);
             } else {
-                selection.add(projections.take(position));
+                selection.add(rule());
             }
             return true;
         });

@@ -6,8 +6,6 @@
 #include "cuda/cuda.h"
 #include "plan/layouts.h"
 
-#include <climits>
-
 namespace ssd::rules {
 namespace {
 
@@ -20,11 +18,6 @@ ggml_ssd_rows rows_of(const Tensor & t, const Sizes & sizes, int axis) {
     strides[axis + 1] = stride_of(t, axis + 1);
     expect(has_layout(t, sizes, strides), UNKNOWN_FORM);
     return {t.data, strides[axis], strides[axis + 1], GGML_SSD_F32};
-}
-
-int narrow(int64_t size) {
-    expect(size <= INT_MAX, "it is too large");
-    return int(size);
 }
 
 } // namespace

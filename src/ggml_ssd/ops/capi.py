@@ -2,12 +2,13 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char, c_char_p, c_int, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_void_p
 from typing import Any
 
 from ggml_ssd.errors import UserError
 from ggml_ssd.library import library_path
 
+INDEX_TYPES = {"float8_e4m3fn": 3, "float16": 1}
 # The enums of the header: a name's position is its value.
 TYPES = ("float32", "float16", "bfloat16")
 PATHS = ("auto", "fused", "gemm", "cpu", "fused-mma")
@@ -51,11 +52,73 @@ class ScanPlan(ctypes.Structure):
     _fields_ = (("path", c_int32), ("scratch_bytes", c_int64), ("text", c_char * 256))
 
 
+class Heads(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *((name, c_int64) for name in ("stride_head", "stride_token", "stride_seq")),
+        ("type", c_int32),
+    )
+
+
+class Mask(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *((name, c_int64) for name in ("stride_query", "stride_head", "stride_seq")),
+        *((name, c_int32) for name in ("n_head", "n_seq")),
+    )
+
+
+class AttentionParams(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("n_seq", "n_query", "n_head", "n_kv_head", "n_key")),
+        *((name, c_int32) for name in ("n_page", "page_size", "causal", "window")),
+        *((name, c_float) for name in ("scale", "soft_cap", "max_bias")),
+        *((name, Heads) for name in ("q", "k", "v", "out")),
+        ("mask", Mask),
+        *((name, c_void_p) for name in ("lengths", "page_table", "sinks")),
+    )
+
+
+class AttentionCosts(ctypes.Structure):
+    _fields_ = (("block", c_double), ("combine_wave", c_double), ("combine_floor", c_double))
+
+
+class AttentionOptions(ctypes.Structure):
+    _fields_ = (("n_split", c_int32), ("costs", POINTER(AttentionCosts)))
+
+
+class AttentionPlan(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("tile_rows", "n_unit", "n_split", "longest_first")),
+        ("cost", c_double),
+        ("scratch_bytes", c_int64),
+        ("text", c_char * 256),
+    )
+
+
+class IndexParams(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("n_seq", "n_token", "n_head", "max_keys", "n_page", "type")),
+        *((name, c_void_p) for name in ("q", "keys", "cu_queries", "lengths", "page_table", "scores")),
+        ("score_pitch", c_int64),
+        *((name, c_void_p) for name in ("selected", "fault")),
+    )
+
+
+class IndexPlan(ctypes.Structure):
+    _fields_ = (("run_pages", c_int32), ("n_block", c_int32), ("scratch_bytes", c_int64), ("text", c_char * 256))
+
+
+_ATTENTION = [POINTER(AttentionParams), POINTER(AttentionOptions)]
 _FUNCTIONS_WITH_STATUS: dict[str, list[Any]] = {
     "ggml_ssd_cuda_device": [c_int, POINTER(DeviceFacts)],
     "ggml_ssd_scan_plan": [POINTER(ScanParams), POINTER(ScanOptions), POINTER(DeviceFacts), POINTER(ScanPlan)],
     "ggml_ssd_scan_cuda": [POINTER(ScanParams), POINTER(ScanOptions), c_void_p, c_int64, c_int, c_void_p],
     "ggml_ssd_scan_cpu": [POINTER(ScanParams), c_void_p, c_int64, c_int, c_int],
+    "ggml_ssd_plan_attention": [*_ATTENTION, POINTER(DeviceFacts), POINTER(AttentionPlan)],
+    "ggml_ssd_attention_cuda": [*_ATTENTION, c_void_p, c_int64, c_int, c_void_p],
+    "ggml_ssd_plan_index": [POINTER(IndexParams), c_int, POINTER(DeviceFacts), POINTER(IndexPlan)],
+    "ggml_ssd_index_cuda": [POINTER(IndexParams), POINTER(IndexPlan), c_void_p, c_int64, c_int, c_void_p],
 }
 
 

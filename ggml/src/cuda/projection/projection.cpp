@@ -80,8 +80,8 @@ void multiply(const Slab & slab, cudaStream_t stream) {
 } // namespace
 
 bool can_project(const Activations & activations, const Product & product, const Plan & plan, int ordinal) {
-    if ((plan.path == Path::FP8_MMA || plan.path == Path::FP8_SCALAR) && CUDART_VERSION < 12040) {
-        throw Error(GGML_SSD_UNSUPPORTED, "the FP8 kernel needs a build with CUDA 12.4 or later");
+    if (plan.path == Path::FP8_MMA || plan.path == Path::FP8_SCALAR) {
+        require_fp8_toolkit();
     }
     bool supported = true;
     if (plan.path == Path::CUBLAS || plan.path == Path::FP8_CUBLAS) {

@@ -1,0 +1,159 @@
+// Split-KV decode attention. A block takes a tile of packed rows and one split of their keys. Its warps form teams:
+// each team has all the rows, and its own part of every 128 keys. So K and V are read once for the whole tile.
+
+#include "cuda/attention/rows.cuh"
+#include "cuda/cuda.h"
+#include "cuda/launching.h"
+
+namespace ssd::cuda {
+namespace attention {
+namespace {
+
+constexpr int MAX_COMBINE_WARPS = 16, COMBINE_BATCH = 4; // shares that a warp loads at once
+
+static_assert(ring::WARPS * TILE * SHARE_FLOATS * 4 <= ring::FEW_SLOTS * Slot<GGML_SSD_F16>::BYTES);
+
+// Merges the teams' shares of each row, and writes the output or the split's share.
+template <int TEAM_WARPS>
+SSD_DEVICE void merge_teams(const AttentionProblem & p, const Plan & plan, const Work & work, const float * of_teams,
+                            float * of_splits) {
+    for (int row = warp(); row < work.n_row; row += ring::WARPS) {
+        Share share = Share::at(of_teams + row * SHARE_FLOATS);
+        SSD_UNROLL
+        for (int team = 1; team < ring::WARPS / TEAM_WARPS; ++team) {
+            share.absorb(Share::at(of_teams + (team * TEAM_WARPS * TILE + row) * SHARE_FLOATS));
+        }
+        const int query = work.query(p, row), head = work.head(p, row);
+        if (plan.n_split == 1) {
+            share.finish(p, work.seq, query, head);
+        } else {
+            const int64_t output_row = (work.seq * p.n_query + query) * p.n_head + head;
+            share.store(of_splits + (output_row * plan.n_split + work.split) * SHARE_FLOATS);
+        }
+    }
+}
+
+template <int TYPE, int TEAM_WARPS>
+SSD_DEVICE void attend_tile(const AttentionProblem & p, const Plan & plan, float * of_splits) {
+    using KeyRing = Ring<TYPE, KeyLoader<TYPE>>;
+    constexpr int ROWS_A_WARP = TEAM_WARPS * TILE / ring::WARPS;
+    const int own = warp(), n_slot = plan.ring.n_slot;
+    Notes & notes = *reinterpret_cast<Notes *>(KeyRing::memory(n_slot));
+    const Work work(p, plan);
+
+    // Q is asked for before the keys, as it would wait behind them, and is used after.
+    Quad q[ROWS_A_WARP] = {};
+    SSD_UNROLL
+    for (int i = 0; i < ROWS_A_WARP; ++i) {
+        if (const int row = own + i * ring::WARPS; row < work.n_row) {
+            q[i] = load_values({p.q.data, 0, 0, p.q.type},
+                               offset_of(p.q, work.seq, work.query(p, row), work.head(p, row)) + 4 * lane());
+        }
+    }
+    KeyRing ring(n_slot, KeyLoader<TYPE>(p, work, notes));
+    SSD_UNROLL
+    for (int i = 0; i < ROWS_A_WARP; ++i) {
+        const int row = own + i * ring::WARPS;
+        const RoundedRow<TYPE> rounded(q[i]);
+        reinterpret_cast<uint2 *>(KeyRing::memory(n_slot - 1) + Slot<TYPE>::offset(row, lane() / 2))[lane() % 2] =
+            rounded.words;
+        if (lane() == 0) {
+            notes.q_unit[row] = rounded.unit;
+        }
+    }
+    __syncthreads();
+
+    const int first_row = own % TEAM_WARPS * TILE, first_group = own / TEAM_WARPS * TEAM_WARPS;
+    Rows<TYPE, TEAM_WARPS> rows(p, work, notes, KeyRing::slot(n_slot - 1), first_row);
+    for (int tile = 0, key = work.keys.begin; key < work.keys.end; ++tile, key += ring::SLOT_ROWS) {
+        const Slot<TYPE> keys = ring.next();
+        const uint16_t * is_loaded = notes.is_loaded[tile % Notes::TILES] + first_group;
+        const bool has_work = __any_sync(ALL_LANES, first_row < work.n_row && is_loaded[lane() % TEAM_WARPS]);
+        if (has_work) {
+            rows.weigh(keys, first_group * TILE, key + first_group * TILE, is_loaded);
+        }
+        const Slot<TYPE> values = ring.next();
+        if (has_work) {
+            rows.add_values(values, first_group * TILE);
+        }
+    }
+
+    __syncthreads();
+    float * of_teams = reinterpret_cast<float *>(ring_memory());
+    rows.store(of_teams + own * TILE * SHARE_FLOATS);
+    __syncthreads();
+    merge_teams<TEAM_WARPS>(p, plan, work, of_teams, of_splits);
+}
+
+template <int TYPE, int TEAM_WARPS>
+__global__ void __launch_bounds__(RING_THREADS, 1)
+    attend_kernel([[maybe_unused]] const __grid_constant__ AttentionProblem p,
+                  [[maybe_unused]] const __grid_constant__ Plan plan, [[maybe_unused]] float * of_splits) {
+    if constexpr (HAS_RING<TYPE>) {
+        ptx::await_previous_launch();
+        ptx::release_next_launch();
+        attend_tile<TYPE, TEAM_WARPS>(p, plan, of_splits);
+    }
+}
+
+// A block for each output row.
+__global__ void combine_kernel(const __grid_constant__ AttentionProblem p, int n_split, const float * of_splits) {
+    __shared__ __align__(16) float of_warps[MAX_COMBINE_WARPS][SHARE_FLOATS];
+    const int own = warp(), n_warp = blockDim.x / WARP, row = blockIdx.x;
+    ptx::release_next_launch();
+    ptx::await_previous_launch();
+
+    Share share;
+    for (int first = own * COMBINE_BATCH; first < n_split; first += n_warp * COMBINE_BATCH) {
+        Share batch[COMBINE_BATCH];
+        SSD_UNROLL
+        for (int i = 0; i < COMBINE_BATCH; ++i) {
+            if (first + i < n_split) {
+                batch[i] = Share::at(of_splits + (int64_t(row) * n_split + first + i) * SHARE_FLOATS);
+            }
+        }
+        SSD_UNROLL
+        for (int i = 0; i < COMBINE_BATCH; ++i) {
+            share.absorb(batch[i]);
+        }
+    }
+    share.store(of_warps[own]);
+    __syncthreads();
+    if (own == 0) {
+        for (int other = 1; other < n_warp; ++other) {
+            share.absorb(Share::at(of_warps[other]));
+        }
+        share.finish(p, row / p.n_head / p.n_query, row / p.n_head % p.n_query, row % p.n_head);
+    }
+}
+
+template <int TYPE> auto kernel_for(int tile_rows) {
+    return tile_rows == TILE       ? attend_kernel<TYPE, 1>
+           : tile_rows == 2 * TILE ? attend_kernel<TYPE, 2>
+           : tile_rows == 4 * TILE ? attend_kernel<TYPE, 4>
+                                   : attend_kernel<TYPE, 8>;
+}
+
+void launch(const AttentionProblem & p, const Plan & plan, float * of_splits, cudaStream_t stream) {
+    const Grid tiles{dim3(plan.n_unit * plan.n_split), RING_THREADS, plan.ring.shared_bytes, stream, plan.ring.overlap};
+    tiles.run(p.k.type == GGML_SSD_F16 ? kernel_for<GGML_SSD_F16>(plan.tile_rows)
+                                       : kernel_for<GGML_SSD_BF16>(plan.tile_rows),
+              p, plan, of_splits);
+    if (plan.n_split > 1) {
+        const int n_warp = lesser(ceil_div(plan.n_split, COMBINE_BATCH), MAX_COMBINE_WARPS);
+        const Grid rows{dim3(p.output_rows()), n_warp * WARP, 0, stream, plan.ring.overlap};
+        rows.run(combine_kernel, p, plan.n_split, of_splits);
+    }
+}
+
+} // namespace
+} // namespace attention
+
+void attend(const AttentionProblem & problem, const ssd::attention::Plan & plan, void * scratch, int ordinal,
+            void * stream) {
+    const OnDevice device(ordinal);
+    attention::launch(problem, plan, reinterpret_cast<float *>(align_scratch(scratch)),
+                      static_cast<cudaStream_t>(stream));
+}
+
+} // namespace ssd::cuda

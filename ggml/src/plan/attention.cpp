@@ -1,0 +1,90 @@
+#include "plan/attention.h"
+
+#include "plan/layouts.h"
+#include "plan/sizes.h"
+
+#include <cmath>
+
+namespace ssd::attention {
+namespace {
+
+// Those of cudnn-frontend's pull request 1100, which were fitted on Blackwell. tools/fit-attention fits a card's own.
+constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {21, 0.1, 0.35};
+
+constexpr int MAX_SPLIT = 1024;
+constexpr int MAX_OUTPUT_ROWS = 1 << 20;
+constexpr int NATURAL_ORDER_ROWS = 512;
+
+void check(const AttentionProblem & p, const ggml_ssd_attention_options & options) {
+    require_range("n_seq", p.n_seq, 1);
+    require_range("n_query", p.n_query, 1);
+    require_range("n_head", p.n_head, 1);
+    require_range("n_kv_head", p.n_kv_head, 1);
+    require_range("n_key", p.n_key, 0);
+    require_range("n_split", options.n_split, 0, MAX_SPLIT);
+    if (p.n_head % p.n_kv_head) {
+        throw Error(GGML_SSD_INVALID, format("n_kv_head: %d does not divide n_head, %d", p.n_kv_head, p.n_head));
+    }
+    if (double(p.n_seq) * p.n_query * p.n_head > MAX_OUTPUT_ROWS) {
+        throw Error(GGML_SSD_UNSUPPORTED, "it has too many queries for a decode");
+    }
+    const ggml_ssd_attention_costs & c = options.costs ? *options.costs : DEFAULT_COSTS;
+    for (const double constant : {c.block, c.combine_wave, c.combine_floor}) {
+        if (!(std::isfinite(constant) && constant >= 0)) {
+            throw Error(GGML_SSD_INVALID, format("costs: %g is not a time", constant));
+        }
+    }
+}
+
+struct Model {
+    ggml_ssd_attention_costs costs;
+    int n_unit, n_key_tile, n_output_row, n_processor;
+
+    double cost(int n_split) const {
+        const int n_wave = ceil_div(n_unit * n_split, n_processor);
+        const double combine = greater(costs.combine_wave * ceil_div(n_output_row, n_processor), costs.combine_floor);
+        return n_wave * (ceil_div(n_key_tile, n_split) + costs.block) + (n_split > 1 ? n_split * combine : 0);
+    }
+
+    int best_split() const {
+        int best = 1;
+        for (int s = 2; 2 * s <= n_key_tile && s / 2 < n_processor && s <= MAX_SPLIT; s *= 2) {
+            best = cost(s) < cost(best) ? s : best;
+        }
+        return best;
+    }
+};
+
+} // namespace
+
+Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options, const ggml_ssd_device & device) {
+    check(p, options);
+    Plan plan{};
+    plan.ring = ring::plan("decode attention", 2, device);
+    plan.tile_rows = NARROWEST_TILE;
+    while (plan.tile_rows < lesser(p.packed_rows(), WIDEST_TILE)) {
+        plan.tile_rows *= 2;
+    }
+    plan.n_tile = ceil_div(p.packed_rows(), plan.tile_rows);
+    plan.n_unit = p.n_seq * p.n_kv_head * plan.n_tile;
+    plan.longest_first = p.causal && p.packed_rows() > NATURAL_ORDER_ROWS;
+
+    const int n_read =
+        p.causal && p.window > 0 ? int(lesser<int64_t>(p.n_key, int64_t(p.window) + p.n_query - 1)) : p.n_key;
+    const Model model{options.costs ? *options.costs : DEFAULT_COSTS, plan.n_unit, ceil_div(n_read, ring::SLOT_ROWS),
+                      p.output_rows(), device.n_processor};
+    plan.n_split = options.n_split ? options.n_split : model.best_split();
+    plan.cost = model.cost(plan.n_split);
+    if (plan.n_split > 1) {
+        plan.scratch_bytes = int64_t(p.output_rows()) * plan.n_split * SHARE_FLOATS * 4 + SCRATCH_ALIGNMENT;
+    }
+    return plan;
+}
+
+std::string describe(const AttentionProblem & p, const Plan & plan) {
+    return format("split-kv: %d x %d queries, %d/%d heads, %d keys: %d units of %d rows, split %d, %s, %d slots",
+                  p.n_seq, p.n_query, p.n_head, p.n_kv_head, p.n_key, plan.n_unit, plan.tile_rows, plan.n_split,
+                  plan.longest_first ? "longest first" : "natural order", plan.ring.n_slot);
+}
+
+} // namespace ssd::attention

@@ -1,0 +1,32 @@
+// Chooses how to run a decode attention. Pure: it reads sizes and device facts, and no tensor.
+
+#pragma once
+
+#include "common/attention_problem.h"
+#include "plan/ring.h"
+
+namespace ssd::attention {
+
+constexpr int NARROWEST_TILE = 16, WIDEST_TILE = 128;
+
+// What some of a row's keys contribute: the weighted sum of their values, their largest logit and their total weight.
+// The padding keeps the rows of a tile in different banks of shared memory.
+constexpr int SHARE_FLOATS = ring::DIM + 8;
+
+struct Plan {
+    int tile_rows;
+    int n_tile; // for each sequence and KV head
+    int n_unit;
+    int n_split;
+    bool longest_first;
+    double cost;
+    ring::Shape ring;
+    int64_t scratch_bytes; // a share for each output row and split
+};
+
+// Throws an Error that is INVALID for a wrong argument and UNSUPPORTED where the device cannot run it.
+Plan plan(const AttentionProblem & problem, const ggml_ssd_attention_options & options, const ggml_ssd_device & device);
+
+std::string describe(const AttentionProblem & problem, const Plan & plan);
+
+} // namespace ssd::attention

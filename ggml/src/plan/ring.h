@@ -1,0 +1,38 @@
+// The ring of slots in shared memory through which decode attention and the indexer stream their keys.
+
+#pragma once
+
+#include "common/error.h"
+
+namespace ssd::ring {
+
+constexpr int DIM = 128;       // values in a row
+constexpr int SLOT_ROWS = 128; // each of a block's warps loads 16
+constexpr int WARPS = 8;
+constexpr int FEW_SLOTS = 3, MANY_SLOTS = 6;
+constexpr int EXTRA_BYTES = 1024; // after the slots, for the kernel's own use
+constexpr int FIRST_CAPABILITY = 80, OVERLAP_CAPABILITY = 90;
+
+struct Shape {
+    int n_slot;
+    int shared_bytes;
+    bool overlap; // a launch may start while the one before it ends
+};
+
+// Throws an Error that is UNSUPPORTED where the device cannot run `op`.
+inline Shape plan(const char * op, int value_bytes, const ggml_ssd_device & device) {
+    if (device.compute_capability < FIRST_CAPABILITY) {
+        throw Error(GGML_SSD_UNSUPPORTED, format("%s needs an Ampere card or a later one", op));
+    }
+    if (device.n_processor < 1) {
+        throw Error(GGML_SSD_INVALID, format("device: it has %d processors", device.n_processor));
+    }
+    for (const int n_slot : {MANY_SLOTS, FEW_SLOTS}) {
+        if (const int bytes = n_slot * SLOT_ROWS * DIM * value_bytes + EXTRA_BYTES; bytes <= device.shared_bytes) {
+            return {n_slot, bytes, device.compute_capability >= OVERLAP_CAPABILITY};
+        }
+    }
+    throw Error(GGML_SSD_UNSUPPORTED, format("the card has too little shared memory for %s", op));
+}
+
+} // namespace ssd::ring

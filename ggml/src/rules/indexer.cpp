@@ -1,0 +1,125 @@
+#include "rules/indexer.h"
+
+#include "common/settings.h"
+#include "cuda/cuda.h"
+
+#include <algorithm>
+
+namespace ssd::rules {
+namespace {
+
+constexpr int FEW_TOKENS = 64;
+constexpr int PAGE_KEYS = GGML_SSD_PAGE_KEYS;
+constexpr int32_t PAGE_MAXIMA[] = {0, PAGE_KEYS, 1, PAGE_KEYS, 1, 0, 0}; // POOL_2D's kind, window, stride and padding
+constexpr const char * UNKNOWN_FORM = "its operands have a type or a layout that the kernels do not know";
+
+// Each link reads the one before as its first operand. They are NULL from where the chain breaks.
+struct Chain {
+    enum Link { GATHER, PRODUCT, SUM, POOL, LINKS };
+
+    const Tensor * node[LINKS] = {};
+    int position[LINKS] = {};
+
+    Chain(const Nodes & nodes, int first) {
+        const int ops[] = {nodes.words.get_rows, nodes.words.mul_mat, nodes.words.add, nodes.words.pool_2d};
+        node[GATHER] = &nodes[first];
+        position[GATHER] = first;
+        for (int link = PRODUCT; link < LINKS && (node[link] = nodes.reader(position[link - 1], ops[link], 0));
+             ++link) {
+            position[link] = nodes.position_of(*node[link], position[link - 1]);
+        }
+    }
+
+    const Tensor & operator[](int link) const { return *node[link]; }
+};
+
+KeyGather gather_of(const Tensor & node) {
+    const Tensor &cache = *node.src[0], &cells = *node.src[1];
+    expect(has_only(node, 2, 0) && sizes_of(cache) == Sizes{ring::DIM, cache.ne[1], 1, 1} && cache.nb[0] == 2 &&
+               (uintptr_t(cache.data) | cache.nb[1] | uintptr_t(node.data)) % 16 == 0 &&
+               is_dense(cells, {cells.ne[0], 1, 1, 1}, host::I32) && is_dense(node, {ring::DIM, cells.ne[0], 1, 1}),
+           UNKNOWN_FORM);
+    return {cache.data,          int64_t(cache.nb[1]),
+            narrow(cache.ne[1]), reinterpret_cast<const int32_t *>(cells.data),
+            narrow(cells.ne[0]), node.data};
+}
+
+MaskedScores scores_of(const Chain & chain) {
+    const Tensor &product = chain[Chain::PRODUCT], &sum = chain[Chain::SUM], &pool = chain[Chain::POOL];
+    const Tensor &q = *product.src[1], &mask = *sum.src[1];
+    const int64_t n_key = chain[Chain::GATHER].ne[1];
+    expect(std::equal(std::begin(PAGE_MAXIMA), std::end(PAGE_MAXIMA), pool.op_params) && n_key % PAGE_KEYS == 0,
+           "its pooling is not the maximum over pages of 128 keys");
+
+    MaskedScores p{};
+    p.n_page = narrow(n_key / PAGE_KEYS);
+    p.n_head = narrow(sum.ne[1]);
+    p.n_token = narrow(sum.ne[2]);
+    expect(p.n_head == 1 || p.n_head == 2 || p.n_head == 4, "it does not have 1, 2 or 4 heads");
+    p.mask_pitch = stride_of(mask, 2);
+    const int64_t n_row = int64_t(p.n_head) * p.n_token;
+    // The product's one parameter asks for F32 sums, as ours are.
+    expect(has_only(product, 2, 1) && has_only(sum, 2, 0) && has_only(pool, 1, std::size(PAGE_MAXIMA)) &&
+               sizes_of(*product.src[0]) == sizes_of(chain[Chain::GATHER]) && is_dense(q, {ring::DIM, n_row, 1, 1}) &&
+               is_dense(sum, {n_key, p.n_head, p.n_token, 1}) && sizes_of(*pool.src[0]) == sizes_of(sum) &&
+               has_layout(mask, {n_key, 1, p.n_token, 1}, {1, 0, p.mask_pitch, 0}) &&
+               is_dense(pool, {p.n_page, p.n_head, p.n_token, 1}) &&
+               (uintptr_t(q.data) | uintptr_t(mask.data) | mask.nb[2]) % 16 == 0,
+           UNKNOWN_FORM);
+    p.q = floats(q);
+    p.pages = chain[Chain::GATHER].data;
+    p.mask = floats(mask);
+    p.scores = floats(pool);
+    p.workspace = product.data;
+    return p;
+}
+
+} // namespace
+
+bool starts_indexer(const Nodes & nodes, int position) {
+    const Tensor & node = nodes[position];
+    return node.op == nodes.words.get_rows && node.ne[0] == ring::DIM && nodes.does_work(node) &&
+           Chain(nodes, position).node[Chain::POOL];
+}
+
+const char * indexer_obstacle(const Nodes & nodes, int position) {
+    if (!settings().indexer) {
+        return "GGML_SSD_INDEXER is off";
+    }
+    if (nodes[position].src[0]->type != host::F16) {
+        return "its keys are not F16";
+    }
+    return Chain(nodes, position)[Chain::SUM].ne[2] <= FEW_TOKENS ? "it has 64 tokens or fewer" : nullptr;
+}
+
+// The memory that the host has set aside for the intermediates serves us instead of scratch. The keys are gathered
+// where and when the host would have, as it may reuse the memory of their cell numbers straight afterwards.
+Take take_indexer(const Nodes & nodes, int position, Target & target) {
+    const Chain chain(nodes, position);
+    for (int link = Chain::PRODUCT; link < Chain::LINKS; ++link) {
+        expect(nodes.is_private(chain[link - 1], {chain.node[link]}), "another node reads one of its intermediates");
+        expect(is_reshape_of(*chain[link].src[0], chain[link - 1]), UNKNOWN_FORM);
+        expect(link == Chain::PRODUCT || nodes.previous_work(chain.position[link]) == chain.position[link - 1],
+               "other nodes lie between its product and its pooling");
+    }
+    const KeyGather gather = gather_of(chain[Chain::GATHER]);
+    MaskedScores scores = scores_of(chain);
+
+    const Range workspace = nodes.range(chain[Chain::PRODUCT]), output = nodes.range(chain[Chain::POOL]);
+    const Range keys = nodes.range(chain[Chain::GATHER]), mask = nodes.range(*chain[Chain::SUM].src[1]);
+    for (const Range & other : {output, keys, mask, nodes.range(*chain[Chain::PRODUCT].src[1])}) {
+        expect(!workspace.overlaps(other), "its product overlaps its other tensors");
+    }
+    scores.is_staged = output.overlaps(keys) || output.overlaps(mask);
+    const indexer::Plan plan = indexer::plan(scores, target.facts());
+    expect(plan.scratch_bytes <= workspace.end - workspace.begin, "it is too small");
+
+    const Count count{"indexer", "mma", settings().log ? indexer::describe(scores.n_row(), scores.n_page, plan) : ""};
+    return {{count},
+            {std::begin(chain.position), std::end(chain.position)},
+            {{position, [=](const Resources & r) { cuda::gather_keys(gather, r.ordinal, r.stream); }},
+             {chain.position[Chain::POOL],
+              [=](const Resources & r) { cuda::score_masked(scores, plan, r.ordinal, r.stream); }}}};
+}
+
+} // namespace ssd::rules

@@ -1,0 +1,210 @@
+// Runs a grid, one block at a time.
+
+#include "emulator.h"
+
+#include <algorithm>
+#include <csetjmp>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <ucontext.h>
+#include <utility>
+#include <vector>
+
+namespace ssd::cuda {
+alignas(128) thread_local char shared[emulator::SHARED_BYTES]; // the kernels' `extern __shared__`
+}
+
+namespace emulator {
+namespace {
+
+constexpr int STACK_BYTES = 64 * 1024, MAX_THREADS = 1024, PIECE_BYTES = 16;
+
+enum class State { READY, AT_MEETING, AT_BARRIER, ENDED };
+
+struct Copy {
+    char * to;
+    const void * from;
+    int group;
+};
+
+struct Fibre {
+    jmp_buf place;
+    std::unique_ptr<char[]> stack;
+    State state;
+    std::deque<Copy> copies;
+    int n_group;
+};
+
+struct Meeting {
+    void * operands[LANES];
+    void (*step)(void * const *);
+    int n_present;
+};
+
+Fibre fibres[MAX_THREADS];
+jmp_buf scheduler;
+Meeting meeting;
+const std::function<void()> * kernel;
+int shared_bytes;
+bool some_flag, last_flag;
+std::exception_ptr failure;
+
+void expect(bool holds, const char * otherwise) {
+    if (!holds) {
+        throw std::runtime_error(otherwise);
+    }
+}
+
+Fibre & own() { return fibres[threadIdx.x]; }
+
+[[gnu::noinline]] void jump(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from)) {
+        _longjmp(to, 1);
+    }
+}
+
+void pause_in(State state) {
+    own().state = state;
+    jump(own().place, scheduler);
+}
+
+void live() {
+    for (;;) {
+        pause_in(State::ENDED);
+        try {
+            (*kernel)();
+            expect(own().copies.empty(), "a thread ended with copies in flight");
+        } catch (const std::exception &) {
+            failure = std::current_exception();
+        }
+    }
+}
+
+// ucontext only gives a fibre its stack: switching with it would cost a system call each time.
+[[gnu::noinline]] void give_birth() {
+    ucontext_t context;
+    getcontext(&context);
+    own().stack.reset(new char[STACK_BYTES]);
+    context.uc_stack = {own().stack.get(), 0, STACK_BYTES};
+    makecontext(&context, live, 0);
+    if (!_setjmp(scheduler)) {
+        setcontext(&context);
+    }
+}
+
+// Until all its lanes are at a barrier or have ended.
+void run_warp(int warp) {
+    Fibre * const lanes = fibres + warp * LANES;
+    for (bool has_moved = true; has_moved;) {
+        has_moved = false;
+        for (int lane = 0; lane < LANES; ++lane) {
+            if (lanes[lane].state == State::READY) {
+                threadIdx.x = warp * LANES + lane;
+                jump(scheduler, lanes[lane].place);
+                has_moved = true;
+            }
+            if (failure) {
+                std::rethrow_exception(failure);
+            }
+        }
+    }
+    expect(meeting.n_present == 0, "only some lanes reached an instruction for the whole warp");
+}
+
+void run_block() {
+    const int n_warp = blockDim.x / LANES;
+    std::memset(ssd::cuda::shared, 0xff, shared_bytes);
+    for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) {
+        if (!own().stack) {
+            give_birth();
+        }
+        own().state = State::READY;
+    }
+    for (bool is_alive = true; is_alive;) {
+        // Blocks differ in which warp runs ahead.
+        for (int i = 0; i < n_warp; ++i) {
+            run_warp(blockIdx.x % 2 ? n_warp - 1 - i : i);
+        }
+        last_flag = std::exchange(some_flag, false);
+        const auto n_waiting =
+            std::count_if(fibres, fibres + blockDim.x, [](const Fibre & f) { return f.state == State::AT_BARRIER; });
+        is_alive = n_waiting > 0;
+        expect(!is_alive || n_waiting == blockDim.x, "only some threads reached a barrier");
+        std::for_each(fibres, fibres + n_waiting, [](Fibre & f) { f.state = State::READY; });
+    }
+}
+
+} // namespace
+
+void launch(dim3 blocks, int n_thread, int bytes, const std::function<void()> & body) {
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    expect(blocks.x > 0 && blocks.y * blocks.z == 1 && n_thread > 0 && n_thread <= MAX_THREADS &&
+               n_thread % LANES == 0 && bytes <= SHARED_BYTES,
+           "the launch has an invalid configuration");
+    gridDim = blocks;
+    blockDim = n_thread;
+    shared_bytes = bytes;
+    kernel = &body;
+    try {
+        for (blockIdx.x = 0; blockIdx.x < blocks.x; ++blockIdx.x) {
+            run_block();
+        }
+    } catch (const std::exception &) {
+        for (Fibre & fibre : fibres) {
+            fibre = {};
+        }
+        meeting = {};
+        failure = nullptr;
+        throw;
+    }
+}
+
+bool sync_block(bool flag) {
+    some_flag |= flag;
+    pause_in(State::AT_BARRIER);
+    return last_flag;
+}
+
+void meet(void * operands, void (*step)(void * const *)) {
+    expect(meeting.n_present == 0 || meeting.step == step, "a warp's lanes are at different instructions");
+    meeting.operands[threadIdx.x % LANES] = operands;
+    meeting.step = step;
+    if (++meeting.n_present < LANES) {
+        return pause_in(State::AT_MEETING);
+    }
+    step(meeting.operands);
+    meeting.n_present = 0;
+    std::for_each_n(fibres + threadIdx.x / LANES * LANES, LANES, [](Fibre & f) { f.state = State::READY; });
+}
+
+uint32_t shared_address(const void * pointer) {
+    return uint32_t(static_cast<const char *>(pointer) - ssd::cuda::shared);
+}
+
+char * shared_piece(uint32_t address) {
+    expect(address % PIECE_BYTES == 0 && int64_t(address) + PIECE_BYTES <= shared_bytes,
+           "an address in shared memory is unaligned or out of range");
+    return ssd::cuda::shared + address;
+}
+
+void start_copy(uint32_t to, const void * from) {
+    expect(uintptr_t(from) % PIECE_BYTES == 0, "the source of a copy is unaligned");
+    own().copies.push_back({shared_piece(to), from, own().n_group});
+    std::memset(own().copies.back().to, 0xff, PIECE_BYTES);
+}
+
+void commit_copies() { ++own().n_group; }
+
+void finish_copies(int n_group_left) {
+    static const char zeros[PIECE_BYTES] = {};
+    for (auto & copies = own().copies; !copies.empty() && copies.front().group < own().n_group - n_group_left;
+         copies.pop_front()) {
+        std::memcpy(copies.front().to, copies.front().from ? copies.front().from : zeros, PIECE_BYTES);
+    }
+}
+
+} // namespace emulator

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cuda_runtime.h"
+
+namespace ssd::ptx {
+
+inline void copy_async(uint32_t to, const void * from, bool valid) { emulator::start_copy(to, valid ? from : nullptr); }
+inline void copy_commit() { emulator::commit_copies(); }
+template <int PENDING> void copy_wait() { emulator::finish_copies(PENDING); }
+
+} // namespace ssd::ptx

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+namespace ssd::ptx {
+
+inline float exp2(float x) {
+    const float y = std::exp2(x);
+    return y < FLT_MIN ? 0 : y;
+}
+
+} // namespace ssd::ptx

@@ -1,0 +1,86 @@
+// ldmatrix and mma.sync, with the layouts that the PTX manual gives. A word of lane 4g + q holds part q of row g of a
+// matrix of 8 rows by 16 bytes.
+
+#pragma once
+
+#include "cuda_runtime.h"
+#include "small_floats.h"
+
+namespace emulator {
+
+template <class Format> struct Product {
+    static constexpr int PER_WORD = 32 / Format::BITS, K = 8 * PER_WORD;
+
+    float * d;
+    const uint32_t * a;
+    uint32_t b[2];
+
+    // The hardware keeps products exact and truncates their sum. This rounds it.
+    static void step(Product * const * lanes) {
+        float left[16][K], right[K][8];
+        for (int lane = 0; lane < LANES; ++lane) {
+            for (int i = 0; i < 2 * PER_WORD; ++i) {
+                const int half = i / PER_WORD, shift = i % PER_WORD * Format::BITS;
+                const int k = half * K / 2 + lane % 4 * PER_WORD + i % PER_WORD;
+                left[lane / 4][k] = Format::decode(lanes[lane]->a[2 * half] >> shift);
+                left[lane / 4 + 8][k] = Format::decode(lanes[lane]->a[2 * half + 1] >> shift);
+                right[k][lane / 4] = Format::decode(lanes[lane]->b[half] >> shift);
+            }
+        }
+        for (int row = 0; row < 16; ++row) {
+            double sums[8] = {};
+            for (int k = 0; k < K; ++k) {
+                for (int column = 0; column < 8; ++column) {
+                    sums[column] += double(left[row][k]) * right[k][column];
+                }
+            }
+            for (int column = 0; column < 8; ++column) {
+                float & sum = lanes[row % 8 * 4 + column / 2]->d[row / 8 * 2 + column % 2];
+                sum = float(sum + sums[column]);
+            }
+        }
+    }
+
+    static void run(float * d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+        Product operands{d, a, {b0, b1}};
+        meet<Product, step>(operands);
+    }
+};
+
+template <bool TRANSPOSED> struct MatrixLoad {
+    uint32_t * words;
+    const uint16_t * row;
+
+    static void step(MatrixLoad * const * lanes) {
+        for (int lane = 0; lane < LANES; ++lane) {
+            for (int matrix = 0; matrix < 4; ++matrix) {
+                const auto at = [&](int i, int j) {
+                    return lanes[8 * matrix + (TRANSPOSED ? j : i)]->row[TRANSPOSED ? i : j];
+                };
+                lanes[lane]->words[matrix] = at(lane / 4, lane % 4 * 2) | uint32_t(at(lane / 4, lane % 4 * 2 + 1))
+                                                                              << 16;
+            }
+        }
+    }
+
+    static void run(uint32_t (&words)[4], uint32_t row) {
+        MatrixLoad operands{words, reinterpret_cast<const uint16_t *>(shared_piece(row))};
+        meet<MatrixLoad, step>(operands);
+    }
+};
+
+} // namespace emulator
+
+namespace ssd::ptx {
+
+constexpr bool HAS_FP8 = true;
+
+constexpr auto mma = emulator::Product<emulator::F16>::run;
+constexpr auto mma_bf16 = emulator::Product<emulator::BF16>::run;
+constexpr auto mma_fp8 = emulator::Product<emulator::E4M3>::run;
+constexpr auto load_matrices = emulator::MatrixLoad<false>::run;
+constexpr auto load_transposed_matrices = emulator::MatrixLoad<true>::run;
+
+uint32_t transpose_matrix(uint32_t); // no emulated kernel calls it
+
+} // namespace ssd::ptx

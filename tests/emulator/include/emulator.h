@@ -1,0 +1,42 @@
+// What emulated instructions ask of the emulated block. Each thread is a fibre, and a warp runs alone from one barrier
+// of the block to the next, so a missing barrier gives wrong results every time. A kernel's misuse throws.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+struct dim3 {
+    unsigned x, y, z;
+
+    constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+constexpr int LANES = 32;
+constexpr int SHARED_BYTES = 227 * 1024;
+
+void launch(dim3 blocks, int n_thread, int shared_bytes, const std::function<void()> & kernel);
+
+// Returns whether any thread's flag is set.
+bool sync_block(bool flag);
+
+// Waits for every lane. The last to come calls `step` with each lane's `operands`.
+void meet(void * operands, void (*step)(void * const * lanes));
+
+template <class Operands, void (*STEP)(Operands * const * lanes)> void meet(Operands & operands) {
+    meet(&operands, [](void * const * lanes) { STEP(reinterpret_cast<Operands * const *>(lanes)); });
+}
+
+uint32_t shared_address(const void * pointer);
+char * shared_piece(uint32_t address); // 16 aligned bytes, within what the launch asked for
+
+// The destination holds NaN until the thread waits for the copy. With no source, it then holds zeros.
+void start_copy(uint32_t to, const void * from);
+void commit_copies();
+void finish_copies(int n_group_left);
+
+} // namespace emulator
