@@ -58,13 +58,15 @@ static bool wants_op(struct ggml_tensor * node, bool ask, void * op) {
 static struct llama_context * new_context(struct llama_model * model) {
     struct llama_context_params params = llama_context_default_params();
     params.n_seq_max = number_option("n_seq", 1);
-    params.n_ctx = MAX_BATCH * params.n_seq_max;
+    params.n_ctx = number_option("n_ctx_seq", MAX_BATCH) * params.n_seq_max;
     params.n_batch = MAX_BATCH;
     params.n_ubatch = number_option("n_ubatch", 256);
     params.n_threads = params.n_threads_batch = 2;
     params.op_offload = number_option("op_offload", true);
     params.offload_kqv = number_option("offload_caches", true);
-    if (!number_option("usual_attention", false)) {
+    if (number_option("flash_attention", false)) {
+        params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+    } else if (!number_option("usual_attention", false)) {
         params.type_k = params.type_v = GGML_TYPE_F32;
         params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     }

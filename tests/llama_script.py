@@ -13,8 +13,9 @@ from ggml_ssd.precision.compare import mismatch, nmse
 
 
 class Script:
-    def __init__(self):
-        self.lines, self.records = [], []
+    def __init__(self, saves_states=True):
+        """A model with no mixers has no states to compare."""
+        self.lines, self.records, self._saves_states = [], [], saves_states
         self._lengths, self._rng = Counter(), np.random.default_rng(0)
 
     def decode(self, *lengths):
@@ -26,7 +27,7 @@ class Script:
             self._lengths[seq] += length
         self.lines.append(f"decode {len(tokens)} {' '.join(tokens)}")
         self.records.append("logits")
-        for seq in np.flatnonzero(lengths):
+        for seq in np.flatnonzero(lengths) if self._saves_states else ():
             self.lines.append(f"save {seq}")
             self.records.append(f"sequence {seq}")
         return self
@@ -100,7 +101,8 @@ class Player:
     def play(self, model, script, settings, **options):
         stats_file, records_file = self._folder / "stats", self._folder / "records"
         stats_file.unlink(missing_ok=True)
-        arguments = [model.path, library.library_path(), *(f"{name}={value}" for name, value in options.items())]
+        backend = settings.get("GGML_SSD_LIBRARY", library.library_path())
+        arguments = [model.path, backend, *(f"{name}={value}" for name, value in options.items())]
         with records_file.open("w+b") as records:
             done = subprocess.run(
                 [self._program, *arguments],

@@ -8,7 +8,7 @@ from gguf import GGUFWriter
 
 from ssd_gguf.file_types import find_file_type
 from ssd_gguf.layout import tensors_of
-from ssd_gguf.spec import MAMBA, PARALLEL, Attention, Experts, Family, ModelSpec, Scales, Ssm
+from ssd_gguf.spec import MAMBA, PARALLEL, Attention, Experts, Family, Indexer, ModelSpec, Scales, Ssm
 from ssd_gguf.synth.tokenizer import letter_vocabulary
 from ssd_gguf.synth.weights import RandomWeights
 from ssd_gguf.writer import Model, write_model
@@ -33,6 +33,17 @@ SPECS = {
     "falcon-h1-no-norm": _spec(Family.FALCON_H1, "PPP", Ssm(8, 32, 64, 1, has_norm=False), _ROTARY, n_ff=256),
 }
 
+# It has no mixer. From the fourth page on, its selection leaves pages out.
+MINIMAX = _spec(
+    Family.MINIMAX_M3,
+    "*SS",
+    None,
+    Attention(n_head=4, n_head_kv=2, head_dim=128, rope_base=1e4, n_rotated=64),
+    n_ff=128,
+    experts=Experts(n_expert=2, n_used=2, n_ff=64, n_ff_shared=64),
+    indexer=Indexer(head_dim=128, page_size=128, n_selected=3, n_local=1),
+)
+
 
 @dataclass(frozen=True)
 class SmallModel:
@@ -44,9 +55,9 @@ class SmallModel:
         return self.spec.layers.count(MAMBA) + self.spec.layers.count(PARALLEL)
 
 
-def write_small_model(spec, path):
+def write_small_model(spec, path, file_type="f32"):
     model = Model("small", spec, letter_vocabulary(spec.n_vocab), RandomWeights(spec, seed=0, n_muted=0).data)
-    write_model(model, path, find_file_type("f32"), force=False, progress=False)
+    write_model(model, path, find_file_type(file_type), force=False, progress=False)
     return SmallModel(spec, path)
 
 
