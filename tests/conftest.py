@@ -77,6 +77,13 @@ def emulated_target():
         yield chosen
 
 
+@pytest.fixture
+def small_card():
+    """An emulated `Target` with 99 KB of shared memory, where the kernels' ring has three slots."""
+    with emulated_gpu(1) as chosen:
+        yield chosen
+
+
 @pytest.fixture(params=[pytest.param("gpu", marks=pytest.mark.gpu)])
 def gpu_target(request):
     with real_gpu(request.node.name) as chosen:

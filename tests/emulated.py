@@ -1,4 +1,4 @@
-"""One test body on two kinds of CUDA device 0: a real GPU, or the emulated library on NumPy's memory."""
+"""One test body on two kinds of CUDA device: a real GPU, or the emulated library on NumPy's memory."""
 
 import contextlib
 import functools
@@ -24,16 +24,20 @@ def emulated_library_path():
     return path
 
 
-class EmulatedArray(np.ndarray):
-    def __dlpack_device__(self):
-        return _DLPACK_CUDA, 0
+@functools.cache
+def _array_type(ordinal):
+    class EmulatedArray(np.ndarray):
+        def __dlpack_device__(self):
+            return _DLPACK_CUDA, ordinal
+
+    return EmulatedArray
 
 
 class EmulatedFramework(frameworks.NumPy):
     def empty(self, shape, dtype):
         dtype = frameworks.numpy_dtype(dtype)
         memory = np.full(math.prod(shape) * dtype.itemsize + _CUDA_ALIGNMENT, POISON, np.uint8)
-        return EmulatedArray(shape, dtype, memory, -memory.ctypes.data % _CUDA_ALIGNMENT)
+        return _array_type(self.ordinal)(shape, dtype, memory, -memory.ctypes.data % _CUDA_ALIGNMENT)
 
     def upload(self, array):
         copy = self.empty(array.shape, array.dtype.name)
@@ -82,13 +86,13 @@ class Placed:
 
 
 class Target:
-    """CUDA device 0. `upload` and `download` are its framework's."""
+    """A CUDA device. `upload` and `download` are its framework's."""
 
     emulated = False
 
     def __init__(self, framework):
         self.framework, self.upload, self.download = framework, framework.upload, framework.download
-        self.device = Device.cuda(0)
+        self.device = Device.cuda(framework.ordinal)
 
     def size(self, emulated, gpu):
         """The one of two values that suits this target."""
@@ -108,7 +112,7 @@ class EmulatedTarget(Target):
     emulated = True
 
     def view(self, buffer, shape, dtype, start, strides):
-        return EmulatedArray(shape, dtype, buffer, start, strides)
+        return type(buffer)(shape, dtype, buffer, start, strides)
 
     def overwrite(self, buffer, image):
         buffer[:] = image
@@ -179,14 +183,14 @@ def _emulated_library():
 
 
 @contextlib.contextmanager
-def emulated_gpu():
-    """Inside it the ops call the emulated library, and an `EmulatedArray` is on the GPU."""
+def emulated_gpu(ordinal=0):
+    """Inside it the ops call the emulated library. Device 0 is like Hopper, and device 1 like a consumer card."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(capi, "library", _emulated_library)
         patch.setattr(frameworks, "cuda_framework", lambda ordinal=0: EmulatedFramework(ordinal))
         Device.cuda.cache_clear()
         try:
-            yield EmulatedTarget(EmulatedFramework(0))
+            yield EmulatedTarget(EmulatedFramework(ordinal))
         finally:
             Device.cuda.cache_clear()
 

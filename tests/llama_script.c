@@ -61,6 +61,7 @@ static struct llama_context * new_context(struct llama_model * model) {
     params.n_ctx = number_option("n_ctx_seq", MAX_BATCH) * params.n_seq_max;
     params.n_batch = MAX_BATCH;
     params.n_ubatch = number_option("n_ubatch", 256);
+    params.kv_unified = number_option("kv_unified", false);
     params.n_threads = params.n_threads_batch = 2;
     params.op_offload = number_option("op_offload", true);
     params.offload_kqv = number_option("offload_caches", true);

@@ -7,13 +7,13 @@ from ggml_ssd.hosts.in_process import enable
 from ggml_ssd.library import library_path
 
 if TYPE_CHECKING:
-    from ggml_ssd.ops import plan, scan
+    from ggml_ssd.ops import decode_attention, index_pages, plan, plan_attention, plan_index, scan
 
-__all__ = ["enable", "library_path", "plan", "scan"]
+__all__ = ["decode_attention", "enable", "index_pages", "library_path", "plan", "plan_attention", "plan_index", "scan"]
 
 
 def __getattr__(name: str) -> Any:
-    # These bring in NumPy, which `ggml-ssd run` should not wait for.
-    if name in ("plan", "scan"):
+    # The ops bring in NumPy, which `ggml-ssd run` should not wait for.
+    if name in __all__:
         return getattr(import_module("ggml_ssd.ops"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

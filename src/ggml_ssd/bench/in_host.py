@@ -22,9 +22,12 @@ class InHost:
     def _ours(self) -> Backend:
         return self._ggml.ours(self._device, self._n_thread)
 
+    def backend(self, column: str) -> Backend:
+        return self.stock if column == "stock" else self._ours
+
     def run_once(self, graph: Graph, column: str, rule: str, n_call: int) -> tuple[Job, float, str]:
         """Computes a graph that has `n_call` matches of `rule`. Gives its job, the limit of its error, and what ran."""
-        backend = self.stock if column == "stock" else self._ours
+        backend = self.backend(column)
         counts = count_by_rule(lambda: graph.compute(backend))
         job = Job(lambda: graph.launch(backend), backend.synchronize, n_call)
         if column == "stock":

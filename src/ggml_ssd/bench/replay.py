@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ggml_ssd.bench.workload import Job
-from ggml_ssd.ops.frameworks import Array, CuPy, Framework, Torch
+from ggml_ssd.ops.frameworks import Array, CuPy, Framework, NumPy, Torch
 
 
 def copy(framework: Framework, target: Array, source: Array) -> Array:
@@ -37,7 +37,7 @@ def poison(framework: Framework, array: Array) -> None:
 
 def record(framework: Framework, work: Callable[[], object], n_call: int) -> Job:
     """On a GPU, `work` is captured and not run. A replay has none of Python's overhead."""
-    if framework.ordinal is None:
+    if isinstance(framework, NumPy):
         return Job(work, lambda: None, n_call)
     cuda = framework.module.cuda
     if isinstance(framework, Torch):

@@ -1,4 +1,4 @@
-"""Time the scan, the mixer or the projections beside stock's and other peers.
+"""Time a kernel beside stock's and other peers: the scan, or one named by a flag.
 
 columns:
   stock                    the host's own nodes
@@ -15,6 +15,15 @@ columns with --projection, all in the host:
   fp8-cublas, fp8-mma, fp8-scalar    ours in FP8
   auto, on, fp8                      ours on the path that this value of GGML_SSD_PROJECTION picks; only on request
 
+columns with --attention:
+  stock, host, floor   as for the scan
+  op                   ours through the C API, replayed from a CUDA graph (needs CuPy or PyTorch)
+
+columns with --indexer:
+  stock, host          the host's chain of nodes, as it is and with ours attached
+  f16, e4m3            ours through the C API, on keys of that type (needs CuPy or PyTorch)
+  f16-128, e4m3-128    the same with 128 pages in each task, and not the plan's number
+
 Each is checked against float64 before it is timed, and a failure makes the exit status 1.
 
 examples:
@@ -22,6 +31,8 @@ examples:
   ggml-ssd bench --columns stock fused --shapes nano-9b 32x64x1x128 --tokens 2048
   ggml-ssd bench --mixer --tokens 2048
   ggml-ssd bench --projection --types f8_e4m3 --shapes 10240x5120 --tokens 512
+  ggml-ssd bench --attention --shapes 32x8x1 --tokens 8192
+  ggml-ssd bench --indexer --shapes 32768x4 --tokens 512
   ggml-ssd bench --device cpu --threads 8
 """
 
@@ -29,6 +40,7 @@ import argparse
 import dataclasses
 import os
 
+from ggml_ssd.bench.indexer.settings import DEFAULT_SHAPES as INDEXER_SHAPES
 from ggml_ssd.bench.settings import (
     COLUMNS,
     DEFAULT_SAMPLES,
@@ -38,7 +50,7 @@ from ggml_ssd.bench.settings import (
     ON_REQUEST,
     Settings,
 )
-from ggml_ssd.commands import _projection_bench, positive_int, print_json
+from ggml_ssd.commands import _attention_bench, _indexer_bench, _projection_bench, positive_int, print_json
 from ggml_ssd.commands._scan_study import (
     add_common_arguments,
     choose_device,
@@ -56,6 +68,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--mixer", action="store_true", help="time all between a layer's projections; has stock, host and floor"
     )
     subject.add_argument("--projection", action="store_true", help="time products of weights and activations")
+    subject.add_argument("--attention", action="store_true", help="time decode attention; --tokens gives the keys")
+    subject.add_argument("--indexer", action="store_true", help="time the page indexer; --tokens gives the queries")
     parser.add_argument(
         "--types",
         nargs="+",
@@ -68,7 +82,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="SHAPE",
         help=f"a model's name or HEADSxDIMxGROUPSxSTATE (default: {' '.join(DEFAULT_SHAPES)}); "
-        f"with --projection, ROWSxCOLUMNS (default: {' '.join(_projection_bench.DEFAULT_SHAPES)})",
+        f"with --projection, ROWSxCOLUMNS (default: {' '.join(_projection_bench.DEFAULT_SHAPES)}); "
+        "with --attention, HEADSxKV_HEADSxQUERIES[xSEQUENCES] "
+        f"(default: {' '.join(_attention_bench.DEFAULT_SHAPES)}); "
+        f"with --indexer, KEYSxHEADS (default: {' '.join(INDEXER_SHAPES)})",
     )
     parser.add_argument("--samples", type=positive_int, metavar="N", help="timings behind each median")
     parser.add_argument("--threads", type=positive_int, metavar="N", help="for every CPU column (default: one a core)")
@@ -109,6 +126,10 @@ def run(args: argparse.Namespace) -> int:
         return _projection_bench.run(args)
     if args.types:
         raise UserError("--types needs --projection")
+    if args.attention:
+        return _attention_bench.run(args)
+    if args.indexer:
+        return _indexer_bench.run(args)
     from tqdm import tqdm
 
     from ggml_ssd.bench import report

@@ -1,5 +1,6 @@
 """Drives a host's ggml through its public API: builds a graph, and runs it as stock or with the backend attached."""
 
+from ggml_ssd.ggml.attention import add_attention
 from ggml_ssd.ggml.counters import Counts, count_by_rule
 from ggml_ssd.ggml.graph import Graph
 from ggml_ssd.ggml.mixer import MixerNodes, add_mixer
@@ -15,6 +16,7 @@ __all__ = [
     "MixerNodes",
     "ScanNode",
     "Weights",
+    "add_attention",
     "add_mixer",
     "add_product",
     "add_scan",

@@ -11,10 +11,10 @@ _INT32_MAX = 2**31 - 1
 UNREAD_POINTER = 16  # for a field of which a plan asks only whether it is set
 
 
-def check_count(name: str, value: object, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1, most: int = _INT32_MAX) -> None:
     """ctypes would wrap a size that does not fit its field, without a word."""
-    if not isinstance(value, Integral) or not least <= int(value) <= _INT32_MAX:
-        raise capi.ArgumentError(f"{name}: expected an integer from {least} to {_INT32_MAX}, got {value!r}")
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise capi.ArgumentError(f"{name}: expected an integer from {least} to {most}, got {value!r}")
 
 
 @dataclass(frozen=True)

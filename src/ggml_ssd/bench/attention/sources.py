@@ -1,0 +1,102 @@
+"""The columns: a graph in the host, as stock or with the backend, and the op. Each makes the same calls in a launch."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggml_ssd.bench import replay
+from ggml_ssd.bench.in_host import InHost
+from ggml_ssd.bench.workload import Job
+from ggml_ssd.errors import UserError
+from ggml_ssd.ggml import Graph, add_attention, count_by_rule
+from ggml_ssd.ops import UnsupportedError, decode_attention
+from ggml_ssd.ops.frameworks import Framework
+from ggml_ssd.precision.attention_problems import AttentionProblem
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A launch makes `n_call` calls, which rotate through `n_set` copies of the problem."""
+
+    problem: AttentionProblem
+    n_set: int
+    n_call: int
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: value for name, value in vars(self.problem).items() if isinstance(value, np.ndarray)}
+
+
+@dataclass(frozen=True)
+class Contender:
+    job: Job
+    out: NDArray[np.float32]  # of the job's last call, run once on poisoned memory
+    detail: str  # what ran
+
+
+class Source(Protocol):
+    def open(self, workload: Workload) -> contextlib.AbstractContextManager[Callable[[str], Contender]]:
+        """Holds the workload's memory, and gives a function that prepares one of this source's columns."""
+
+
+class HostSource:
+    def __init__(self, in_host: InHost) -> None:
+        self._in_host = in_host
+
+    @contextlib.contextmanager
+    def open(self, workload: Workload) -> Iterator[Callable[[str], Contender]]:
+        problem = workload.problem
+        with Graph(self._in_host.stock) as graph:
+            sets = [{name: graph.input(each) for name, each in workload.arrays.items()} for _ in range(workload.n_set)]
+            for tensors in itertools.islice(itertools.cycle(sets), workload.n_call):
+                last = graph.output(add_attention(graph, problem, **tensors))
+            graph.allocate()
+
+            def prepare(column: str) -> Contender:
+                backend = self._in_host.backend(column)
+                graph.poison(last)
+                counts = count_by_rule(lambda: graph.compute(backend))["decode_attention"]
+                if column == "stock" and counts.paths:
+                    raise UserError("the backend ran in the place of stock")
+                if column != "stock" and counts.paths.total() != workload.n_call:
+                    reasons = ", ".join(counts.declined) or "the rule does not apply on this device"
+                    raise UnsupportedError(f"the backend declined: {reasons}")
+                job = Job(lambda: graph.launch(backend), backend.synchronize, workload.n_call)
+                detail = ", ".join(counts.paths) or "the host's own kernels"
+                return Contender(job, graph.read(last).reshape(problem.q.shape), detail)
+
+            yield prepare
+
+
+class OpSource:
+    def __init__(self, framework: Framework) -> None:
+        self._framework = framework
+
+    @contextlib.contextmanager
+    def open(self, workload: Workload) -> Iterator[Callable[[str], Contender]]:
+        framework, problem = self._framework, workload.problem
+        first = problem.arguments(framework.upload)
+        sets = [first] + [
+            first | {name: replay.clone(framework, first[name]) for name in workload.arrays}
+            for _ in range(workload.n_set - 1)
+        ]
+        outs = [framework.empty(problem.q.shape, "float32") for _ in range(workload.n_call)]
+        trial = decode_attention(**first)  # loads the kernels, and holds the scratch
+
+        def work() -> None:
+            for arguments, out in zip(itertools.cycle(sets), outs):
+                decode_attention(**arguments, out=out, scratch=trial.scratch)
+
+        def prepare(_column: str) -> Contender:
+            job = replay.record(framework, work, workload.n_call)
+            replay.poison(framework, outs[-1])
+            job.launch()
+            job.synchronize()
+            return Contender(job, framework.download(outs[-1]), trial.plan.text)
+
+        yield prepare

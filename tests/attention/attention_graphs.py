@@ -1,0 +1,72 @@
+"""Graphs with FLASH_ATTN_EXT, built and run in a child that holds the host."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ggml_ssd.ggml import Counts, Graph, add_attention, count_by_rule
+from ggml_ssd.weight_types import find_weight_type
+
+
+@dataclass
+class Run:
+    outs: list  # of each attention node
+    counts: Counts
+
+
+def plain(graph, problem):
+    return [add_attention(graph, problem)]
+
+
+def cache_views(graph, problem):
+    """As llama.cpp has them: the cache is longer than the keys in use, and q is part of a wider projection."""
+    tensors = {}
+    for name, axis in (("k", 1), ("v", 1), ("q", 2)):
+        values = getattr(problem, name)
+        whole = np.concatenate([np.full_like(values, np.nan), values, np.full_like(values, np.nan)], axis)
+        steps = tuple(stride // whole.itemsize for stride in whole.strides[:-1])
+        tensors[name] = graph.view(graph.input(whole), values.shape, steps, values.shape[axis] * steps[axis])
+    return [add_attention(graph, problem, **tensors)]
+
+
+def between_host_nodes(graph, problem):
+    """Two layers. The host computes each one's q, the second from the first one's output."""
+    first = add_attention(graph, problem, q=graph.op("scale", graph.input(problem.q / 4), 4))
+    return [first, add_attention(graph, problem, q=graph.op("scale", first, 2))]
+
+
+def misaligned_keys(graph, problem):
+    steps = tuple(stride // 2 for stride in problem.k.strides[:-1])
+    shifted = graph.input(np.concatenate([np.zeros(4, np.float16), problem.k.ravel()]))
+    return [add_attention(graph, problem, k=graph.view(shifted, problem.k.shape, steps, 4))]
+
+
+def quantized_cache(graph, problem):
+    kind = find_weight_type("q8_0")
+    blocks = np.zeros(problem.k.size // 32, [("scale", np.float16), ("codes", np.int8, 32)])
+    blocks["scale"], blocks["codes"] = 1 / 16, np.rint(16 * problem.k).reshape(-1, 32)
+    cache = graph.encoded_input(blocks.view(np.uint8), kind.number, problem.k.shape)
+    return [add_attention(graph, problem, k=cache, v=cache)]
+
+
+def _run(backend, problem, form, n_run):
+    with Graph(backend) as graph:
+        nodes = [graph.output(node) for node in form(graph, problem)]
+        graph.allocate()
+
+        def work():
+            for _ in range(n_run):
+                graph.reset()
+                graph.compute(backend)
+
+        counts = count_by_rule(work)["decode_attention"]
+        return Run([graph.read(node).reshape(problem.q.shape) for node in nodes], counts)
+
+
+def ours(device, problem, form=plain, n_run=1):
+    with device.ours() as backend:
+        return _run(backend, problem, form, n_run)
+
+
+def stock(device, problem, form=plain):
+    return _run(device.stock, problem, form, 1)

@@ -1,0 +1,131 @@
+"""The rule in the real host: what it takes is held to float64, and what it leaves is stock's, bit for bit."""
+
+from dataclasses import replace
+
+import attention_graphs as graphs
+import numpy as np
+import pytest
+from attention_harness import draw, poisoned, refuse, with_mask, with_sinks
+from host_process import CPU, EMULATED, GPU, Child
+
+from ggml_ssd.precision.attention import PEER_ATTENTION, attention_reference
+from ggml_ssd.precision.attention_problems import causal_mask, in_rows
+from ggml_ssd.precision.compare import nmse
+
+each_variant = pytest.mark.parametrize("variant", [EMULATED.param(), GPU.param()])
+
+
+def usual(n_head=8, n_kv_head=2, n_key=512, n_query=1, n_seq=1, **fields):
+    return draw(n_head, n_kv_head, n_key, n_query, n_seq, mask=causal_mask(n_query, n_key), **fields)
+
+
+def slots():
+    """llama-server's busy slots: one cache, and for each slot a padded list of its rows."""
+    problem = in_rows(with_mask(draw(8, 2, 256, 1, 4), m_seq=4, hidden=0))
+    for seq, length in enumerate((256, 1, 130, 17)):
+        problem.kv_rows[seq, length:], problem.mask[seq, ..., length:] = -1, -np.inf
+    return problem
+
+
+TAKEN = {
+    "one query": usual,
+    "no mask": lambda: draw(8, 2, 113, 3),
+    "group 5": lambda: usual(10, 2, n_query=8),
+    "16 queries": lambda: usual(12, 1, 256, 16),
+    "bf16": lambda: usual(cache_type="bfloat16"),
+    "several caches": lambda: with_mask(draw(8, 2, 256, 2, 3), m_seq=3),
+    "kv_rows": slots,
+    "sinks and soft cap": lambda: with_sinks(usual(soft_cap=5, scale=0.3)),
+    "alibi": lambda: with_mask(draw(12, 3, 256, 2, max_bias=8)),
+}
+
+
+def child(host, variant, setting="on", **settings):
+    return Child(host, variant, GGML_SSD_DECODE_ATTENTION=setting, **settings)
+
+
+def assert_taken(run, count):
+    assert (run.counts.paths, run.counts.declined) == ({"split-kv": count}, {})
+
+
+@each_variant
+@pytest.mark.parametrize("name", TAKEN)
+def test_it_is_taken(host, variant, name):
+    problem = TAKEN[name]()
+    reference = attention_reference(problem)
+    run, stock = child(host, variant)(graphs.ours, poisoned(problem)), child(host, variant)(graphs.stock, problem)
+    assert_taken(run, 1)
+    refuse(reference.mismatch(run.outs[0]))
+    assert not stock.counts.paths
+    assert nmse(stock.outs[0], reference.exact) <= PEER_ATTENTION, "the host means something else by this node"
+
+
+@each_variant
+def test_views_of_a_larger_cache(host, variant):
+    problem = with_mask(draw(8, 2, 256, 3, 2), m_seq=2)
+    run = child(host, variant)(graphs.ours, problem, graphs.cache_views)
+    assert_taken(run, 1)
+    refuse(attention_reference(problem).mismatch(run.outs[0]))
+
+
+@each_variant
+def test_layers_between_the_hosts_nodes(host, variant):
+    """Several runs, because a CUDA host captures a graph on its second."""
+    problem = usual(n_key=1024)
+    run = child(host, variant)(graphs.ours, problem, graphs.between_host_nodes, n_run=4)
+    assert_taken(run, 2 * 4)
+    refuse(attention_reference(problem).mismatch(run.outs[0]))
+    refuse(attention_reference(replace(problem, q=2 * run.outs[0])).mismatch(run.outs[1]))
+
+
+def assert_left(caller, reason, problem, form=graphs.plain):
+    run, stock = caller(graphs.ours, problem, form), caller(graphs.stock, problem, form)
+    assert not run.counts.paths
+    assert [reason in each for each in run.counts.declined.elements()] == [True] * bool(reason), run.counts.declined
+    assert np.isfinite(stock.outs[0]).all()
+    assert np.array_equal(run.outs[0], stock.outs[0])
+
+
+@each_variant
+def test_another_head_dim_is_declined(host, variant):
+    problem = usual()
+    narrow = replace(problem, **{name: getattr(problem, name)[..., :64] for name in "qkv"})
+    assert_left(child(host, variant), "head dim", narrow)
+
+
+@each_variant
+def test_an_f32_cache_is_declined(host, variant):
+    assert_left(child(host, variant), "not both F16", usual(cache_type="float32"))
+
+
+@each_variant
+def test_a_prefill_is_no_decode(host, variant):
+    assert_left(child(host, variant), "", usual(n_query=17))
+
+
+# The CUDA host need not have kernels of its own for these.
+@pytest.mark.parametrize(
+    ("reason", "problem", "form"),
+    [
+        ("not both F16", usual(), graphs.quantized_cache),
+        ("not both F16", usual(v=usual(cache_type="bfloat16").v), graphs.plain),
+        ("layout", usual(), graphs.misaligned_keys),
+    ],
+    ids=["q8_0", "mixed", "misaligned"],
+)
+def test_other_caches_are_declined(host, reason, problem, form):
+    assert_left(child(host, EMULATED), reason, problem, form)
+
+
+@each_variant
+@pytest.mark.parametrize(
+    ("setting", "more", "reason"),
+    [("auto", {}, "not known to gain"), ("off", {}, "is off"), ("on", {"GGML_CUDA_GRAPH_OPT": "1"}, "GRAPH_OPT")],
+    ids=["auto", "off", "forked-streams"],
+)
+def test_settings_under_which_nothing_is_taken(host, variant, setting, more, reason):
+    assert_left(child(host, variant, setting, **more), reason, usual())
+
+
+def test_a_real_cpu_keeps_its_attention(host):
+    assert_left(child(host, CPU), "", usual())
