@@ -22,7 +22,11 @@ template <int TYPE> constexpr bool HAS_RING = false;
 
 constexpr int RING_THREADS = ring::WARPS * WARP;
 
-SSD_DEVICE int tile_column(int j) { return j / 2 * 8 + lane() % 4 * 2 + j % 2; }
+SSD_DEVICE int column_step(int j) { return j / 2 * 8 + j % 2; }
+SSD_DEVICE int tile_column(int j) { return lane() % 4 * 2 + column_step(j); }
+
+// A bit for each of the first `count` of 16 rows or columns.
+SSD_DEVICE unsigned first_bits(int count) { return (1u << lesser(greater(count, 0), TILE)) - 1; }
 
 SSD_DEVICE char * ring_memory() {
     extern __shared__ __align__(128) char shared[];
@@ -42,16 +46,18 @@ template <int TYPE> struct Slot {
 
     SSD_DEVICE static int offset(int row, int piece) { return row * ROW_BYTES + (piece ^ row % 8) * 16; }
 
-    // Starts copying this warp's 16 rows. Row i of them is offset_of(i) bytes into `from`, or zeros if that is
-    // negative.
-    template <class Offset> SSD_DEVICE void copy(const void * from, Offset offset_of) const {
-        const int piece = lane() % PIECES, first_row = threadIdx.x / WARP * TILE;
+    // Starts copying this warp's 16 rows, of which row i is at row_at(i). Those whose bit is not in `wanted` become
+    // zeros, and are not read. Eight lanes take a line of the cache.
+    template <class Row> SSD_DEVICE void copy(unsigned wanted, Row row_at) const {
+        const uint32_t rows = address + threadIdx.x / WARP * TILE * ROW_BYTES;
         SSD_UNROLL
-        for (int first = 0; first < TILE; first += WARP / PIECES) {
-            const int i = first + lane() / PIECES;
-            const int64_t start = offset_of(i);
-            ptx::copy_async(address + offset(first_row + i, piece),
-                            static_cast<const char *>(from) + greater<int64_t>(start, 0) + piece * 16, start >= 0);
+        for (int first = 0; first < TILE; first += WARP / 8) {
+            const int i = first + lane() / 8;
+            const char * from = row_at(i) + lane() % 8 * 16;
+            SSD_UNROLL
+            for (int line = 0; line < ROW_BYTES; line += 128) {
+                ptx::copy_async(rows + offset(i, lane() % 8) + line, from + line, wanted >> i & 1);
+            }
         }
     }
 
@@ -64,11 +70,12 @@ template <int TYPE> struct Slot {
     template <int M>
     SSD_DEVICE void add_dots(Tile (&sum)[M], const Words (&a)[M][STEPS], int first_row, int step) const {
         Words b;
-        load(b, first_row, step);
+        ptx::load_matrices(b, address + first_row * ROW_BYTES +
+                                  offset(lane() / TILE * 8 + lane() % 8, 2 * step + lane() / 8 % 2));
         SSD_UNROLL
         for (int m = 0; m < M; ++m) {
-            mma(sum[m].v, a[m][step], b[0], b[2]);
-            mma(sum[m].v + 4, a[m][step], b[1], b[3]);
+            mma(sum[m].v, a[m][step], b[0], b[1]);
+            mma(sum[m].v + 4, a[m][step], b[2], b[3]);
         }
     }
 

@@ -9,47 +9,46 @@ namespace ssd::cuda {
 namespace attention {
 namespace {
 
-constexpr int MAX_COMBINE_WARPS = 16, COMBINE_BATCH = 4; // shares that a warp loads at once
+constexpr int MAX_COMBINE_WARPS = 8, COMBINE_BATCH = 8; // shares that a warp loads at once
 
 static_assert(ring::WARPS * TILE * SHARE_FLOATS * 4 <= ring::FEW_SLOTS * Slot<GGML_SSD_F16>::BYTES);
 
 // Merges the teams' shares of each row, and writes the output or the split's share.
-template <int TEAM_WARPS>
-SSD_DEVICE void merge_teams(const AttentionProblem & p, const Plan & plan, const Work & work, const float * of_teams,
-                            float * of_splits) {
+template <int TEAM_WARPS> SSD_DEVICE void merge_teams(const Job & p, const Work & work, const float * of_teams) {
+    constexpr int TEAMS = ring::WARPS / TEAM_WARPS;
     for (int row = warp(); row < work.n_row; row += ring::WARPS) {
-        Share share = Share::at(of_teams + row * SHARE_FLOATS);
-        SSD_UNROLL
-        for (int team = 1; team < ring::WARPS / TEAM_WARPS; ++team) {
-            share.absorb(Share::at(of_teams + (team * TEAM_WARPS * TILE + row) * SHARE_FLOATS));
-        }
+        Share share;
+        share.absorb<TEAMS>(of_teams + row * SHARE_FLOATS, TEAMS, TEAM_WARPS * TILE);
         const int query = work.query(p, row), head = work.head(p, row);
-        if (plan.n_split == 1) {
+        if (p.plan.n_split == 1) {
             share.finish(p, work.seq, query, head);
         } else {
             const int64_t output_row = (work.seq * p.n_query + query) * p.n_head + head;
-            share.store(of_splits + (output_row * plan.n_split + work.split) * SHARE_FLOATS);
+            share.store(p.of_splits + (output_row * p.plan.n_split + work.split) * SHARE_FLOATS);
         }
     }
 }
 
-template <int TYPE, int TEAM_WARPS>
-SSD_DEVICE void attend_tile(const AttentionProblem & p, const Plan & plan, float * of_splits) {
+template <int TYPE, int TEAM_WARPS> SSD_DEVICE void attend_tile(const Job & p) {
     using KeyRing = Ring<TYPE, KeyLoader<TYPE>>;
     constexpr int ROWS_A_WARP = TEAM_WARPS * TILE / ring::WARPS;
-    const int own = warp(), n_slot = plan.ring.n_slot;
+    const int own = warp(), n_slot = p.plan.ring.n_slot;
     Notes & notes = *reinterpret_cast<Notes *>(KeyRing::memory(n_slot));
-    const Work work(p, plan);
+    const Work work(p);
 
     // Q is asked for before the keys, as it would wait behind them, and is used after.
-    Quad q[ROWS_A_WARP] = {};
-    SSD_UNROLL
-    for (int i = 0; i < ROWS_A_WARP; ++i) {
-        if (const int row = own + i * ring::WARPS; row < work.n_row) {
-            q[i] = load_values({p.q.data, 0, 0, p.q.type},
+    Quad q[ROWS_A_WARP];
+    const auto load_q = [&](ggml_ssd_type type) {
+        SSD_UNROLL
+        for (int i = 0; i < ROWS_A_WARP; ++i) {
+            const int row = lesser(own + i * ring::WARPS, work.n_row - 1);
+            q[i] = load_values({p.q.data, 0, 0, type},
                                offset_of(p.q, work.seq, work.query(p, row), work.head(p, row)) + 4 * lane());
         }
-    }
+    };
+    p.q.type == GGML_SSD_F32   ? load_q(GGML_SSD_F32)
+    : p.q.type == GGML_SSD_F16 ? load_q(GGML_SSD_F16)
+                               : load_q(GGML_SSD_BF16);
     KeyRing ring(n_slot, KeyLoader<TYPE>(p, work, notes));
     SSD_UNROLL
     for (int i = 0; i < ROWS_A_WARP; ++i) {
@@ -82,47 +81,33 @@ SSD_DEVICE void attend_tile(const AttentionProblem & p, const Plan & plan, float
     float * of_teams = reinterpret_cast<float *>(ring_memory());
     rows.store(of_teams + own * TILE * SHARE_FLOATS);
     __syncthreads();
-    merge_teams<TEAM_WARPS>(p, plan, work, of_teams, of_splits);
+    merge_teams<TEAM_WARPS>(p, work, of_teams);
 }
 
 template <int TYPE, int TEAM_WARPS>
-__global__ void __launch_bounds__(RING_THREADS, 1)
-    attend_kernel([[maybe_unused]] const __grid_constant__ AttentionProblem p,
-                  [[maybe_unused]] const __grid_constant__ Plan plan, [[maybe_unused]] float * of_splits) {
+__global__ void __launch_bounds__(RING_THREADS, 1) attend_kernel([[maybe_unused]] const __grid_constant__ Job p) {
     if constexpr (HAS_RING<TYPE>) {
         ptx::await_previous_launch();
         ptx::release_next_launch();
-        attend_tile<TYPE, TEAM_WARPS>(p, plan, of_splits);
+        attend_tile<TYPE, TEAM_WARPS>(p);
     }
 }
 
 // A block for each output row.
-__global__ void combine_kernel(const __grid_constant__ AttentionProblem p, int n_split, const float * of_splits) {
-    __shared__ __align__(16) float of_warps[MAX_COMBINE_WARPS][SHARE_FLOATS];
-    const int own = warp(), n_warp = blockDim.x / WARP, row = blockIdx.x;
+__global__ void __launch_bounds__(MAX_COMBINE_WARPS * WARP, 1) combine_kernel(const __grid_constant__ Job p) {
+    __shared__ __align__(16) float of_warps[MAX_COMBINE_WARPS * SHARE_FLOATS];
+    const int own = warp(), n_warp = blockDim.x / WARP, row = blockIdx.x, n_split = p.plan.n_split;
     ptx::release_next_launch();
     ptx::await_previous_launch();
 
     Share share;
     for (int first = own * COMBINE_BATCH; first < n_split; first += n_warp * COMBINE_BATCH) {
-        Share batch[COMBINE_BATCH];
-        SSD_UNROLL
-        for (int i = 0; i < COMBINE_BATCH; ++i) {
-            if (first + i < n_split) {
-                batch[i] = Share::at(of_splits + (int64_t(row) * n_split + first + i) * SHARE_FLOATS);
-            }
-        }
-        SSD_UNROLL
-        for (int i = 0; i < COMBINE_BATCH; ++i) {
-            share.absorb(batch[i]);
-        }
+        share.absorb<COMBINE_BATCH>(p.of_splits + (int64_t(row) * n_split + first) * SHARE_FLOATS, n_split - first);
     }
-    share.store(of_warps[own]);
+    share.store(of_warps + own * SHARE_FLOATS);
     __syncthreads();
     if (own == 0) {
-        for (int other = 1; other < n_warp; ++other) {
-            share.absorb(Share::at(of_warps[other]));
-        }
+        share.absorb<MAX_COMBINE_WARPS - 1>(of_warps + SHARE_FLOATS, n_warp - 1);
         share.finish(p, row / p.n_head / p.n_query, row / p.n_head % p.n_query, row % p.n_head);
     }
 }
@@ -134,15 +119,16 @@ template <int TYPE> auto kernel_for(int tile_rows) {
                                    : attend_kernel<TYPE, 8>;
 }
 
-void launch(const AttentionProblem & p, const Plan & plan, float * of_splits, cudaStream_t stream) {
+void launch(const Job & p, cudaStream_t stream) {
+    const Plan & plan = p.plan;
     const Grid tiles{dim3(plan.n_unit * plan.n_split), RING_THREADS, plan.ring.shared_bytes, stream, plan.ring.overlap};
     tiles.run(p.k.type == GGML_SSD_F16 ? kernel_for<GGML_SSD_F16>(plan.tile_rows)
                                        : kernel_for<GGML_SSD_BF16>(plan.tile_rows),
-              p, plan, of_splits);
+              p);
     if (plan.n_split > 1) {
         const int n_warp = lesser(ceil_div(plan.n_split, COMBINE_BATCH), MAX_COMBINE_WARPS);
         const Grid rows{dim3(p.output_rows()), n_warp * WARP, 0, stream, plan.ring.overlap};
-        rows.run(combine_kernel, p, plan.n_split, of_splits);
+        rows.run(combine_kernel, p);
     }
 }
 
@@ -152,8 +138,7 @@ void launch(const AttentionProblem & p, const Plan & plan, float * of_splits, cu
 void attend(const AttentionProblem & problem, const ssd::attention::Plan & plan, void * scratch, int ordinal,
             void * stream) {
     const OnDevice device(ordinal);
-    attention::launch(problem, plan, reinterpret_cast<float *>(align_scratch(scratch)),
-                      static_cast<cudaStream_t>(stream));
+    attention::launch({problem, plan, scratch}, static_cast<cudaStream_t>(stream));
 }
 
 } // namespace ssd::cuda

@@ -5,9 +5,11 @@
 #include "cuda/attention/keys.cuh"
 #include "cuda/attention/shares.cuh"
 
+#include <cfloat>
+
 namespace ssd::cuda::attention {
 
-SSD_DEVICE float alibi_slope(const AttentionProblem & p, int head) {
+SSD_DEVICE float alibi_slope(const Job & p, int head) {
     if (p.max_bias <= 0) {
         return 1;
     }
@@ -21,9 +23,7 @@ template <int TYPE, int KEY_TILES> class Rows {
     static constexpr int STEPS = Slot<TYPE>::STEPS;
     static constexpr float WEIGHT_RANGE = 0x1p15f; // keeps small weights from vanishing in F16
 
-    SSD_DEVICE Rows(const AttentionProblem & p, const Work & work, const Notes & notes, Slot<TYPE> queries,
-                    int first_row)
-        : p(p) {
+    SSD_DEVICE Rows(const Job & p, const Work & work, const Notes & notes, Slot<TYPE> queries, int first_row) : p(p) {
         SSD_UNROLL
         for (int step = 0; step < STEPS; ++step) {
             queries.load(q[0][step], first_row, step);
@@ -33,8 +33,8 @@ template <int TYPE, int KEY_TILES> class Rows {
             const int row = first_row + lane_row() + 8 * r;
             const int query = work.query(p, row), head = work.head(p, row);
             seen[r] = row < work.n_row ? work.seen_by(p, query) : Span{};
-            mask[r] = work.mask_row(p, query, head);
-            slope[r] = alibi_slope(p, head) * LOG2_E;
+            mask[r] = work.mask_row(p, query, head) + tile_column(0);
+            slope[r] = fmaxf(alibi_slope(p, head) * LOG2_E, FLT_MIN); // so that -inf stays -inf
             factor[r] = notes.q_unit[row] * (p.soft_cap != 0 ? p.scale / p.soft_cap : p.scale * LOG2_E);
         }
     }
@@ -52,6 +52,7 @@ template <int TYPE, int KEY_TILES> class Rows {
         }
 
         float origin[2], kept[2];
+        bool must_scale = false;
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
             float higher = top[r];
@@ -62,12 +63,16 @@ template <int TYPE, int KEY_TILES> class Rows {
             higher = row_max(higher);
             origin[r] = origin_of(higher);
             kept[r] = ptx::exp2(top[r] - origin[r]);
+            must_scale |= higher != top[r];
             top[r] = higher;
             total[r] *= kept[r];
         }
-        SSD_UNROLL
-        for (int step = 0; step < STEPS; ++step) {
-            sums[step] = scale_rows(sums[step], kept);
+        // After the first keys a new maximum is rare.
+        if (__any_sync(ALL_LANES, must_scale)) {
+            SSD_UNROLL
+            for (int step = 0; step < STEPS; ++step) {
+                sums[step] = scale_rows(sums[step], kept);
+            }
         }
         SSD_UNROLL
         for (int t = 0; t < KEY_TILES; ++t) {
@@ -109,24 +114,27 @@ template <int TYPE, int KEY_TILES> class Rows {
 
   private:
     SSD_DEVICE Tile to_logits(const Tile & dots, int first_key, unsigned is_loaded) const {
-        const auto is_seen = [&](int r, int j) {
-            const int key = first_key + tile_column(j);
-            return (is_loaded >> tile_column(j) & 1) & (key >= seen[r].begin) & (key < seen[r].end);
-        };
+        unsigned bits[2];
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            const unsigned in_span = first_bits(seen[r].end - first_key) & ~first_bits(seen[r].begin - first_key);
+            bits[r] = (is_loaded & in_span) >> tile_column(0);
+        }
+        const auto is_seen = [&](int r, int j) { return bits[r] >> column_step(j) & 1; };
         Tile logits = scale_rows(dots, factor);
         if (p.soft_cap != 0) {
             logits = make_tile([&](int r, int j) { return tanhf(logits(r, j)) * (p.soft_cap * LOG2_E); });
         }
         if (p.mask.data) {
             logits = make_tile([&](int r, int j) {
-                const uint16_t bits = is_seen(r, j) ? mask[r][first_key + tile_column(j)] : 0;
-                return bits == HIDDEN ? -INFINITY : fmaf(widen(bits, GGML_SSD_F16), slope[r], logits(r, j));
+                const uint16_t added = is_seen(r, j) ? (mask[r] + first_key)[column_step(j)] : 0;
+                return fmaf(widen(added, GGML_SSD_F16), slope[r], logits(r, j));
             });
         }
         return make_tile([&](int r, int j) { return is_seen(r, j) ? logits(r, j) : -INFINITY; });
     }
 
-    const AttentionProblem & p;
+    const Job & p;
     uint32_t q[1][STEPS][4];
     Span seen[2];
     const uint16_t * mask[2];

@@ -33,21 +33,44 @@ struct Share {
         }
     }
 
-    SSD_DEVICE void absorb(const Share & other) {
-        const float higher = fmaxf(top, other.top);
-        const float own = ptx::exp2(top - origin_of(higher)), others = ptx::exp2(other.top - origin_of(higher));
+    template <int N> SSD_DEVICE void absorb(const Share (&others)[N]) {
+        const float own_top = top;
         SSD_UNROLL
-        for (int j = 0; j < 4; ++j) {
-            sum.v[j] = fmaf(sum[j], own, other.sum[j] * others);
+        for (int i = 0; i < N; ++i) {
+            top = fmaxf(top, others[i].top);
         }
-        total = fmaf(total, own, other.total * others);
-        top = higher;
+        const float kept = ptx::exp2(own_top - origin_of(top));
+        sum = {{sum[0] * kept, sum[1] * kept, sum[2] * kept, sum[3] * kept}};
+        total *= kept;
+        SSD_UNROLL
+        for (int i = 0; i < N; ++i) {
+            const float weight = ptx::exp2(others[i].top - origin_of(top));
+            SSD_UNROLL
+            for (int j = 0; j < 4; ++j) {
+                sum.v[j] = fmaf(others[i].sum[j], weight, sum[j]);
+            }
+            total = fmaf(others[i].total, weight, total);
+        }
+    }
+
+    // Up to N of the `count` that lie `apart` shares from each other, all loaded at once.
+    template <int N> SSD_DEVICE void absorb(const float * from, int count, int apart = 1) {
+        Share others[N];
+        SSD_UNROLL
+        for (int i = 0; i < N; ++i) {
+            if (i < count) {
+                others[i] = at(from + i * apart * SHARE_FLOATS);
+            }
+        }
+        absorb(others);
     }
 
     // For the share of all keys. Adds the sink and writes the output.
     SSD_DEVICE void finish(const AttentionProblem & p, int seq, int query, int head) {
         if (p.sinks) {
-            absorb({{}, p.sinks[head] * LOG2_E, 1});
+            // Rounded here: fused into the subtraction of the top, a huge sink would leave a huge residue.
+            const Share sink[] = {{{}, __fmul_rn(p.sinks[head], LOG2_E), 1}};
+            absorb(sink);
         }
         const float inverse = total == 0 ? 0 : 1 / total;
         const int64_t start = offset_of(p.out, seq, query, head) + 4 * lane();

@@ -89,7 +89,8 @@ template <int TYPE, bool MASKED> SSD_DEVICE void score_tasks(const Scoring & s) 
             if (MASKED && __any_sync(ALL_LANES, kind == MIXED)) {
                 best = masked_maximum(s, task, page, keys, q);
             } else if (__any_sync(ALL_LANES, kind == ALL_ZERO)) {
-                best = unit * page_maximum<TYPE, 4>(keys, q, [](int, int, float dot) { return dot; });
+                best = unit * page_maximum<TYPE, TYPE == GGML_SSD_F16 ? 2 : 1>(keys, q,
+                                                                               [](int, int, float dot) { return dot; });
             }
             if (page < local_page) {
                 scores[page] = kind == ALL_HIDDEN ? -FLT_MAX : fmaxf(best, -FLT_MAX); // as the host's pooling has it

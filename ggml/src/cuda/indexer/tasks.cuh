@@ -91,7 +91,9 @@ template <int TYPE> class TaskLoader {
         const int own_row = threadIdx.x / WARP * TILE + (is_q ? item * ring::SLOT_ROWS : 0);
         const int64_t first = own_row + (is_q ? task.first_token * s.n_head : int64_t(entry) * PAGE_KEYS);
         const int n_row = is_q ? task.n_row - own_row : TILE;
-        slot.copy(is_q ? s.q : s.keys, [&](int i) { return i < n_row ? (first + i) * Slot<TYPE>::ROW_BYTES : -1; });
+        const char * rows =
+            static_cast<const char *>(is_q ? s.q : s.keys) + (n_row > 0 ? first : 0) * Slot<TYPE>::ROW_BYTES;
+        slot.copy(first_bits(n_row), [&](int i) { return rows + (i < n_row ? i : 0) * Slot<TYPE>::ROW_BYTES; });
 
         if (++item == Q_SLOTS + task.n_page) {
             task = task.next(s);
