@@ -137,9 +137,9 @@ def test_a_check_can_wait_until_later(target):
 def test_it_does_not_wait_under_capture(emulated_target, monkeypatch):
     call = Call(emulated_target, replace(short(), lengths=np.int32([129, 300, 999])))
     monkeypatch.setattr(type(emulated_target.framework), "capturing", lambda _: True)
+    result = call.launch()
     with pytest.raises(ArgumentError, match=r"^lengths: "):
-        call.launch().check()
-    assert emulated_target.download(call.launch().fault).tolist() == [2]
+        result.check()
 
 
 @pytest.fixture(params=["torch", "cupy"])

@@ -67,7 +67,7 @@ def test_one_sequence(player, variant, tmp_path, measured):
     script = new_script().decode(900).decode(1).decode(30).roll_back(0, 200).decode(100)
     playback, figures = compare(player, variant, MINIMAX, script, 5, tmp_path)
     measured(figures)
-    assert all("tokens" in reason for reason in playback.declined("indexer"))
+    assert playback.declined("indexer") == {"it has 64 tokens or fewer": 2 * MINIMAX.layers.count(SPARSE)}
 
 
 @each_variant

@@ -137,6 +137,16 @@ def test_a_block_takes_task_after_task(target, dtype, n_block):
 
 
 @each_type
+@pytest.mark.parametrize("n_block", [1, 8])
+def test_a_card_with_little_shared_memory(small_card, dtype, n_block):
+    """F16 pages then pass through a ring of 3 slots, of which a task's Q takes 2."""
+    call = Call(small_card, draw_index_problem([70, 2, 0, 9], [PAGE + 3, 18 * PAGE + 1, 5, 300], 4, dtype), padding=1)
+    assert ("3 slots" in call.plan.text) == (dtype == F16)
+    call.launch(plan=replace(call.plan, run_pages=8, n_block=n_block))
+    call.verify()
+
+
+@each_type
 def test_what_must_not_be_read_may_be_nan(target, dtype):
     problem = draw_index_problem([4, 0, 2], [3 * PAGE + 9, 2 * PAGE, 5 * PAGE], 2, dtype)
     table = problem.page_table
@@ -161,7 +171,7 @@ def test_a_query_that_is_not_finite_spoils_only_its_own_row(target, value):
 
 @pytest.mark.parametrize("n_head", [1, 2, 4])
 def test_any_batch(target, n_head):
-    most_queries, most_keys, n_example = target.size((40, 19 * PAGE, 5), (600, 70 * PAGE, 25))
+    most_queries, most_keys, n_example = target.size((90, 24 * PAGE, 10), (600, 70 * PAGE, 25))
     sequence = st.tuples(st.integers(0, most_queries), st.integers(0, most_keys // PAGE), st.integers(0, PAGE))
 
     @settings(
