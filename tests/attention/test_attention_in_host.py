@@ -129,3 +129,10 @@ def test_settings_under_which_nothing_is_taken(host, variant, setting, more, rea
 
 def test_a_real_cpu_keeps_its_attention(host):
     assert_left(child(host, CPU), "", usual())
+
+
+def test_older_hosts(conda_host):
+    problem = with_sinks(usual(n_query=2, soft_cap=5, max_bias=8))
+    run = child(conda_host, EMULATED)(graphs.ours, problem)
+    assert_taken(run, 1)
+    refuse(attention_reference(problem).mismatch(run.outs[0]))
