@@ -90,6 +90,10 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(("takes", _takes(settings)))
         if any(each["name"].startswith("CUDA") and not each["problem"] for each in host["devices"]):
             lines.append(("", _takes_of_projections(settings["projection"])))
+            if settings["decode_attention"] == "on":
+                lines.append(("", "decode attention, even at a loss (GGML_SSD_DECODE_ATTENTION=on)"))
+            if settings["indexer"]:
+                lines.append(("", "MiniMax-M3's page indexer in prefill (GGML_SSD_INDEXER=1)"))
     else:
         lines.append(("self-check", "failed" if host["problem"] and settings["enabled"] else "not run"))
         lines.append(("takes", "nothing"))
