@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ggml_ssd import library
 from ggml_ssd.ggml import Counts, Graph, add_attention, count_by_rule
 from ggml_ssd.weight_types import find_weight_type
 
@@ -12,6 +13,7 @@ from ggml_ssd.weight_types import find_weight_type
 class Run:
     outs: list  # of each attention node
     counts: Counts
+    n_uncut: int  # graphs that reached the host in one piece, with our work in them
 
 
 def plain(graph, problem):
@@ -59,13 +61,34 @@ def _run(backend, problem, form, n_run):
                 graph.reset()
                 graph.compute(backend)
 
+        n_uncut = library.stats()["uncut_graphs"]
         counts = count_by_rule(work)["decode_attention"]
-        return Run([graph.read(node).reshape(problem.q.shape) for node in nodes], counts)
+        outs = [graph.read(node).reshape(problem.q.shape) for node in nodes]
+        return Run(outs, counts, library.stats()["uncut_graphs"] - n_uncut)
 
 
 def ours(device, problem, form=plain, n_run=1):
     with device.ours() as backend:
         return _run(backend, problem, form, n_run)
+
+
+def in_turn(device, problems, n_run):
+    """On one backend, so that each graph finds what the host captured of the one before."""
+    with device.ours() as backend:
+        return [_run(backend, problem, plain, n_run) for problem in problems]
+
+
+def around(device, problem, other, n_run):
+    """Runs one graph until the host replays it, then another, and then the first again. Gives its last output."""
+    with device.ours() as backend, Graph(backend) as graph:
+        node = graph.output(between_host_nodes(graph, problem)[0])
+        graph.allocate()
+        for _ in range(n_run):
+            graph.compute(backend)
+        _run(backend, other, plain, 1)
+        graph.reset()
+        graph.compute(backend)
+        return graph.read(node).reshape(problem.q.shape)
 
 
 def stock(device, problem, form=plain):

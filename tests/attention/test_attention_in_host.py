@@ -68,14 +68,35 @@ def test_views_of_a_larger_cache(host, variant):
     refuse(attention_reference(problem).mismatch(run.outs[0]))
 
 
-@each_variant
-def test_layers_between_the_hosts_nodes(host, variant):
-    """Several runs, because a CUDA host captures a graph on its second."""
+@pytest.mark.parametrize(
+    ("variant", "fault"),
+    [(EMULATED, ""), (EMULATED, "no-cue"), (EMULATED, "early-cue"), pytest.param(GPU, "", marks=pytest.mark.gpu)],
+    ids=["emulated", "no-cue", "early-cue", "gpu"],
+)
+def test_layers_between_the_hosts_nodes(host, variant, fault):
+    """The host launches a graph, then captures it, and then replays it. One with no use for waypoints gets cuts."""
     problem = usual(n_key=1024)
-    run = child(host, variant)(graphs.ours, problem, graphs.between_host_nodes, n_run=4)
+    run = child(host, variant, GGML_SSD_FAULT=fault)(graphs.ours, problem, graphs.between_host_nodes, n_run=4)
     assert_taken(run, 2 * 4)
+    assert run.n_uncut == (0 if fault else 4)
     refuse(attention_reference(problem).mismatch(run.outs[0]))
     refuse(attention_reference(replace(problem, q=2 * run.outs[0])).mismatch(run.outs[1]))
+
+
+@each_variant
+def test_the_host_does_not_replay_another_nodes_work(host, variant):
+    """To the host, each of these graphs is the same lone waypoint."""
+    problems = [usual(), usual(scale=0.3), usual(scale=0.3, n_key=256)]
+    for problem, run in zip(problems, child(host, variant)(graphs.in_turn, problems, 3), strict=True):
+        assert run.n_uncut == 3
+        refuse(attention_reference(problem).mismatch(run.outs[0]))
+
+
+@each_variant
+def test_a_replay_survives_the_growth_of_scratch(host, variant):
+    problem = usual(n_key=1024)
+    out = child(host, variant)(graphs.around, problem, usual(32, 2, 2048, 2), 3)
+    refuse(attention_reference(problem).mismatch(out))
 
 
 def assert_left(caller, reason, problem, form=graphs.plain):
@@ -120,7 +141,7 @@ def test_other_caches_are_declined(host, reason, problem, form):
 @each_variant
 @pytest.mark.parametrize(
     ("setting", "more", "reason"),
-    [("auto", {}, "not known to gain"), ("off", {}, "is off"), ("on", {"GGML_CUDA_GRAPH_OPT": "1"}, "GRAPH_OPT")],
+    [("auto", {}, "not known to be faster"), ("off", {}, "is off"), ("on", {"GGML_CUDA_GRAPH_OPT": "1"}, "GRAPH_OPT")],
     ids=["auto", "off", "forked-streams"],
 )
 def test_settings_under_which_nothing_is_taken(host, variant, setting, more, reason):
@@ -135,4 +156,5 @@ def test_older_hosts(conda_host):
     problem = with_sinks(usual(n_query=2, soft_cap=5, max_bias=8))
     run = child(conda_host, EMULATED)(graphs.ours, problem)
     assert_taken(run, 1)
+    assert run.n_uncut == 1
     refuse(attention_reference(problem).mismatch(run.outs[0]))

@@ -66,6 +66,7 @@ def test_a_model_generates_as_in_stock(player, model, variant, n_seq, unified, m
     measured(f"worst NMSE against stock {playback.worst_nmse():.1e}")
     assert playback.paths("decode_attention") == {"split-kv": 5 * SPEC.layers.count("*")}
     assert not playback.declined("decode_attention")
+    assert playback.counters["uncut_graphs"] == 5
     refuse(playback.first_mismatch(HOST_BOUND))
 
 

@@ -139,6 +139,13 @@ void run_block() {
 
 } // namespace
 
+void queue(const std::function<void()> & work) {
+    if (capture) {
+        capture->push_back(work);
+    }
+    work();
+}
+
 void launch(dim3 blocks, int n_thread, int bytes, const std::function<void()> & body) {
     static std::mutex mutex;
     const std::lock_guard lock(mutex);

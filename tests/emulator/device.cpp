@@ -1,10 +1,8 @@
-// The emulated card, as the library sees it. In a host, the CPU device poses as that card.
+// The emulated card, as the library sees it.
 
 #include "cuda/cuda.h"
 #include "cuda/launching.h"
-#include "host/executor.h"
 
-#include <cstdlib>
 #include <cstring>
 
 namespace ssd::cuda {
@@ -20,6 +18,10 @@ class EmulatedQueue : public Queue {
     void * scratch() const override { return memory.get(); }
     void wait_for(void *) override {}
     void record(void *) override {}
+
+    void copy(void * to, const void * from, int64_t bytes) override {
+        cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, nullptr);
+    }
 
     bool grow_scratch(int64_t bytes) override {
         memory.reset(new char[bytes]);
@@ -47,20 +49,3 @@ void allow_shared_memory(const void *) {}
 std::unique_ptr<Queue> Queue::on_current_device() { return std::make_unique<EmulatedQueue>(); }
 
 } // namespace ssd::cuda
-
-namespace ssd::host {
-
-// The CPU backend has no events, and as all its work is synchronous, it needs none.
-std::unique_ptr<Executor> Executor::for_cpu(const Stock & stock) {
-    static const Abi abi = [&] {
-        Abi changed = stock.abi;
-        changed.ggml.backend_event_new = [](Device device) { return new Event{device, nullptr}; };
-        changed.ggml.backend_event_free = [](Event * event) { delete event; };
-        changed.ggml.backend_event_record = [](Event *, Backend) {};
-        changed.ggml.backend_event_wait = [](Backend, Event *) {};
-        return changed;
-    }();
-    return for_cuda({abi, stock.device, stock.backend, stock.compute});
-}
-
-} // namespace ssd::host

@@ -21,7 +21,7 @@ using Counts = std::map<std::string, int64_t>;
 struct Totals {
     std::mutex mutex;
     std::map<std::string, Counts> paths{{"scan", {}}}, reasons{{"scan", {}}}; // by rule
-    int64_t scratch_bytes = 0;
+    int64_t uncut_graphs = 0, scratch_bytes = 0;
 };
 
 Totals & totals() {
@@ -65,6 +65,11 @@ void declined(const std::string & rule, const std::string & reason) {
     ++totals().reasons[rule][reason];
 }
 
+void uncut_graph() {
+    const std::lock_guard lock(totals().mutex);
+    ++totals().uncut_graphs;
+}
+
 void scratch(int64_t bytes) {
     const std::lock_guard lock(totals().mutex);
     totals().scratch_bytes = greater(totals().scratch_bytes, bytes);
@@ -83,6 +88,7 @@ std::string json() {
     return json::object({{"taken", json::object(sums)},
                          {"declined", by_rule(totals().reasons)},
                          {"paths", by_rule(totals().paths)},
+                         {"uncut_graphs", json::number(totals().uncut_graphs)},
                          {"scratch_bytes", json::number(totals().scratch_bytes)}});
 }
 

@@ -9,6 +9,7 @@ namespace ssd::counters {
 
 void taken(const std::string & rule, const std::string & path);
 void declined(const std::string & rule, const std::string & reason);
+void uncut_graph();
 void scratch(int64_t bytes);
 
 std::string json();

@@ -55,6 +55,8 @@ class Queue {
     virtual void * scratch() const = 0;
     virtual bool grow_scratch(int64_t bytes) = 0; // leaves it as it was if it fails
 
+    virtual void copy(void * to, const void * from, int64_t bytes) = 0;
+
     // `event` is a cudaEvent_t.
     virtual void wait_for(void * event) = 0;
     virtual void record(void * event) = 0;

@@ -43,6 +43,10 @@ class DeviceQueue : public Queue {
         return true;
     }
 
+    void copy(void * to, const void * from, int64_t bytes) override {
+        check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, own_stream), "queueing a copy");
+    }
+
     void wait_for(void * event) override {
         check(cudaStreamWaitEvent(own_stream, static_cast<cudaEvent_t>(event)), "waiting for the host's stream");
     }

@@ -11,6 +11,8 @@ using Backend = void *;
 using Device = void *;
 using Registry = void *;
 using Context = void *;
+using Buffer = void *;
+using BufferType = void *;
 
 struct InitParams {
     size_t bytes;
@@ -47,6 +49,15 @@ struct InitParams {
     X(backend_reg_get_proc_address, void *, Registry, const char *)                                                    \
     X(backend_dev_name, const char *, Device)                                                                          \
     X(backend_dev_init, Backend, Device, const char *)                                                                 \
+    X(backend_dev_buffer_type, BufferType, Device)                                                                     \
+    X(backend_buft_alloc_buffer, Buffer, BufferType, size_t)                                                           \
+    X(backend_buft_get_alloc_size, size_t, BufferType, const Tensor *)                                                 \
+    X(backend_buffer_get_base, void *, Buffer)                                                                         \
+    X(backend_buffer_set_usage, void, Buffer, int)                                                                     \
+    X(backend_buffer_free, void, Buffer)                                                                               \
+    X(backend_tensor_set, void, Tensor *, const void *, size_t, size_t)                                                \
+    X(backend_tensor_get, void, const Tensor *, void *, size_t, size_t)                                                \
+    X(backend_synchronize, void, Backend)                                                                              \
     X(backend_free, void, Backend)                                                                                     \
     X(backend_graph_compute_async, int, Backend, Graph *)                                                              \
     X(backend_event_new, Event *, Device)                                                                              \
@@ -73,6 +84,7 @@ struct Abi {
     Functions ggml;
     Vocabulary words;
     int api_version;
+    bool graphs_have_uid;
 
     Slot<const char *(Registry)> registry_name;
     Slot<size_t(Registry)> registry_device_count;
@@ -80,6 +92,7 @@ struct Abi {
     Slot<Backend(Device, const char *)> device_init;
     Slot<void(Backend)> backend_free;
     Slot<int(Backend, Graph *)> backend_compute;
+    Slot<size_t(BufferType, const Tensor *)> buffer_type_size;
 };
 
 // Examines the ggml in this process and changes nothing in it. Throws an Error that says which check failed.

@@ -1,12 +1,32 @@
-// On a GPU the graph is cut at each step. The steps run on a stream of our own, which the host's events order against
-// its stream.
+// On a GPU the steps run on a stream of our own, which the host's events order against its stream. A prefill is cut at
+// each step. In a decode a cut costs more than a step gains, so there the steps are queued from waypoints.
 
+#include "common/counters.h"
 #include "common/error.h"
+#include "common/log.h"
 #include "cuda/cuda.h"
-#include "host/executor.h"
+#include "host/waypoints.h"
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
 
 namespace ssd::host {
 namespace {
+
+template <class T> size_t mix(size_t hash, const T & value) {
+    return hash * 0x9e3779b97f4a7c15 +
+           std::hash<std::string_view>()({reinterpret_cast<const char *>(&value), sizeof value});
+}
+
+size_t signature_of(const Tensor & node, const void * scratch) {
+    size_t hash = mix(mix(0, scratch), node);
+    for (const Tensor * source : node.src) {
+        hash = source ? mix(hash, *source) : hash;
+    }
+    return hash;
+}
 
 class CudaExecutor : public Executor {
   public:
@@ -39,12 +59,75 @@ class CudaExecutor : public Executor {
 
     bool grow_scratch(int64_t bytes) override { return started_queue().grow_scratch(bytes); }
 
+    void follow_host() {
+        ggml.backend_event_record(host_done.get(), stock.backend);
+        queue->wait_for(host_done->cuda_event);
+    }
+
+    void hand_back() {
+        queue->record(step_done->cuda_event);
+        ggml.backend_event_wait(stock.backend, step_done.get());
+    }
+
+    // It hands back after a failure too, as the host cannot end a capture that our stream has not rejoined.
+    template <class Work> void detour(Work work) {
+        follow_host();
+        try {
+            work();
+        } catch (const std::exception &) {
+            hand_back();
+            throw;
+        }
+        hand_back();
+    }
+
+    void run_step(const rules::Step & step) { step.run({queue->scratch(), queue->ordinal(), queue->stream(), 0, 1}); }
+
+    bool has_waypoints() {
+        if (!std::exchange(has_tried_waypoints, true)) {
+            try {
+                waypoints.emplace(
+                    stock, [&](float * to, const float * from) { detour([&] { queue->copy(to, from, sizeof *to); }); });
+            } catch (const Error & error) {
+                warn(format("%s, so decode graphs are cut, which is slower", error.what()));
+            }
+        }
+        return waypoints.has_value();
+    }
+
     int run(const Graph & graph, std::vector<Stretch> & stretches) override {
+        const auto is_replayable = [](const Stretch & stretch) { return !stretch.step || stretch.step->is_replayable; };
+        return std::all_of(stretches.begin(), stretches.end(), is_replayable) && has_waypoints()
+                   ? run_uncut(graph, stretches)
+                   : run_cut(graph, stretches);
+    }
+
+    int run_uncut(const Graph & graph, const std::vector<Stretch> & stretches) {
+        std::vector<Tensor *> nodes;
+        nodes.reserve(graph.n_node);
+        size_t n_step = 0, of_all = 0;
+        for (const Stretch & stretch : stretches) {
+            nodes.insert(nodes.end(), stretch.nodes.begin(), stretch.nodes.end());
+            if (stretch.step) {
+                const size_t signature = signature_of(*graph.nodes[stretch.step->position], queue->scratch());
+                nodes.push_back(waypoints->node(n_step++, signature));
+                of_all = mix(of_all, signature);
+            }
+        }
+        Graph rewritten = graph.with_nodes(nodes.data(), nodes.size());
+        // A uid spares the host from comparing every node on every token.
+        if (stock.abi.graphs_have_uid && graph.uid != 0) {
+            rewritten.uid = mix(of_all, graph.uid);
+        }
+        counters::uncut_graph();
+        return waypoints->compute(rewritten, n_step, [&](size_t i) { detour([&] { run_step(*stretches[i].step); }); });
+    }
+
+    int run_cut(const Graph & graph, std::vector<Stretch> & stretches) {
         bool on_our_stream = false;
         for (Stretch & stretch : stretches) {
             if (on_our_stream && (!stretch.nodes.empty() || !stretch.step)) {
-                queue->record(step_done->cuda_event);
-                ggml.backend_event_wait(stock.backend, step_done.get());
+                hand_back();
                 on_our_stream = false;
             }
             if (!stretch.nodes.empty()) {
@@ -54,12 +137,10 @@ class CudaExecutor : public Executor {
                 }
             }
             if (stretch.step) {
-                if (!on_our_stream) {
-                    ggml.backend_event_record(host_done.get(), stock.backend);
-                    queue->wait_for(host_done->cuda_event);
-                    on_our_stream = true;
+                if (!std::exchange(on_our_stream, true)) {
+                    follow_host();
                 }
-                stretch.step->run({queue->scratch(), queue->ordinal(), queue->stream(), 0, 1});
+                run_step(*stretch.step);
             }
         }
         return STATUS_SUCCESS;
@@ -68,6 +149,8 @@ class CudaExecutor : public Executor {
     const Functions & ggml;
     OwnedEvent host_done, step_done;
     std::unique_ptr<cuda::Queue> queue;
+    std::optional<Waypoints> waypoints;
+    bool has_tried_waypoints = false;
 };
 
 } // namespace

@@ -42,7 +42,7 @@ struct Graph {
     uint32_t * hash_used;
     Tensor ** hash_keys;
     int order;
-    uint64_t uid; // not in older hosts, so it is never read
+    uint64_t uid; // the same for as long as the nodes are, or 0; not in older hosts: see Abi::graphs_have_uid
 
     // How many operands of the whole graph are `tensor`, where this may be a part of that graph. -1 if it is unknown.
     int use_count(const Tensor * tensor) const {

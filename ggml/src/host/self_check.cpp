@@ -64,10 +64,14 @@ void check_tensors(const Functions & ggml, Context context, const Sample & sampl
            "its custom ops have an unknown layout");
 }
 
+// The arrays follow the header, so the first one gives its size.
+size_t header_bytes(const Functions & ggml, Graph * graph) {
+    return uintptr_t(ggml.graph_nodes(graph)) - uintptr_t(graph);
+}
+
 void check_graphs(const Functions & ggml, const Sample & sample) {
     const Graph & graph = *sample.graph;
-    // The arrays follow the header, so the first one gives its size.
-    const size_t header = uintptr_t(ggml.graph_nodes(sample.graph)) - uintptr_t(&graph);
+    const size_t header = header_bytes(ggml, sample.graph);
     const auto follows = [&](const void * array) { return uintptr_t(array) - uintptr_t(&graph) < 4096; };
     expect((header == sizeof(Graph) || header == offsetof(Graph, uid)) && graph.capacity == 16 && graph.n_node == 3 &&
                graph.n_node == ggml.graph_n_nodes(sample.graph) && graph.nodes == ggml.graph_nodes(sample.graph) &&
@@ -155,6 +159,9 @@ void find_slots(Abi & abi, const Sample & sample) {
     find_slot(abi.backend_free, "freeing a backend", ggml.backend_free);
     find_slot(abi.backend_compute, "computing a graph",
               [&](void * dummy) { ggml.backend_graph_compute_async(dummy, sample.graph); });
+    const Tensor empty{}; // the host checks the answer, which is zero
+    find_slot(abi.buffer_type_size, "a tensor's size",
+              [&](void * dummy) { ggml.backend_buft_get_alloc_size(dummy, &empty); });
 }
 
 } // namespace
@@ -169,6 +176,7 @@ Abi self_check() {
     const Sample sample(ggml, context.get());
     check_tensors(ggml, context.get(), sample);
     check_graphs(ggml, sample);
+    abi.graphs_have_uid = header_bytes(ggml, sample.graph) == sizeof(Graph);
     abi.words = learn_words(ggml, context.get(), sample);
     find_slots(abi, sample);
 

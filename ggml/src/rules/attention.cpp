@@ -17,7 +17,7 @@ enum Operand { Q, K, V, MASK, SINKS, KV_ROWS, OPERANDS };
 // Sums are F32, which serves any request for them. The last is only a hint that the mask is sparse.
 enum Parameter { SCALE, MAX_BIAS, SOFT_CAP, SUM_PRECISION, MOST_UNMASKED, PARAMETERS };
 
-// The host then forks streams before attention, and joins them at the node that a cut would remove.
+// The host then forks streams before attention, and joins them at the node that we would remove.
 bool host_forks_streams() {
     static const char * const value = std::getenv("GGML_CUDA_GRAPH_OPT");
     static const bool forks = value && std::atoi(value) == 1;
@@ -103,10 +103,10 @@ const char * attention_obstacle(const Tensor & node) {
         return "its K and V are not both F16 or both BF16";
     }
     if (settings().decode_attention == "auto") {
-        return "it is not known to gain more than a cut in the graph costs";
+        return "it is not known to be faster in a whole graph";
     }
     if (host_forks_streams()) {
-        return "GGML_CUDA_GRAPH_OPT is on, and a cut would leave the host's streams unjoined";
+        return "GGML_CUDA_GRAPH_OPT is on, and the host's streams would stay unjoined";
     }
     return has_none_beyond(node, OPERANDS, PARAMETERS) ? nullptr : UNKNOWN_FORM;
 }
@@ -121,7 +121,7 @@ Take take_attention(const Nodes & nodes, int position, Target & target) {
     target.require_scratch(plan.scratch_bytes);
     const Count count{"decode_attention", "split-kv", settings().log ? attention::describe(problem, plan) : ""};
     const auto run = [=](const Resources & r) { cuda::attend(problem, plan, r.scratch, r.ordinal, r.stream); };
-    return {{count}, {position}, {{position, run}}};
+    return {{count}, {position}, {{position, run, true}}};
 }
 
 } // namespace ssd::rules

@@ -34,6 +34,8 @@ struct Resources {
 struct Step {
     int position; // it runs where this node would have
     std::function<void(const Resources &)> run;
+    // It only queues kernels, which depend on nothing but scratch and the node at `position`, with its operands.
+    bool is_replayable = false;
 };
 
 // One addition to the counters.

@@ -125,12 +125,14 @@ inline cudaError_t cudaGetDevice(int * ordinal) {
 }
 
 inline cudaError_t cudaMemcpyAsync(void * to, const void * from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
-    std::memcpy(to, from, bytes);
+    emulator::queue([=] { std::memcpy(to, from, bytes); });
     return cudaSuccess;
 }
 
 template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t * config, Kernel kernel, const Arguments &... arguments) {
-    emulator::launch(config->gridDim, config->blockDim.x, int(config->dynamicSmemBytes), [&] { kernel(arguments...); });
+    emulator::queue([=, c = *config] {
+        emulator::launch(c.gridDim, c.blockDim.x, int(c.dynamicSmemBytes), [&] { kernel(arguments...); });
+    });
     return cudaSuccess;
 }

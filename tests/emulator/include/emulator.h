@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 struct dim3 {
     unsigned x, y, z;
@@ -18,6 +19,10 @@ namespace emulator {
 
 constexpr int LANES = 32;
 constexpr int SHARED_BYTES = 227 * 1024;
+
+// Does the work now. While `capture` is set, it is also kept there, as a CUDA graph would keep it.
+void queue(const std::function<void()> & work);
+inline thread_local std::vector<std::function<void()>> * capture;
 
 void launch(dim3 blocks, int n_thread, int shared_bytes, const std::function<void()> & kernel);
 

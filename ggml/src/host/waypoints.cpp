@@ -1,0 +1,143 @@
+#include "host/waypoints.h"
+
+#include "common/error.h"
+
+#include <cstdio>
+#include <map>
+#include <mutex>
+#include <utility>
+
+namespace ssd::host {
+namespace {
+
+constexpr int COMPUTE_USAGE = 2;
+constexpr int PROOF_RUNS = 3; // a host captures on the second, and replays on the third
+
+// Where each lies in the buffer, in floats.
+enum Place { WEIGHTS = 0, INPUT = 64, PRODUCT = 128, SEED = 192, FLOATS = 256 };
+
+// The graph that this thread is computing.
+struct Journey {
+    const std::deque<Waypoints::Waypoint> & waypoints;
+    size_t count;
+    const Waypoints::Visit & visit;
+    size_t next = 0;
+    std::exception_ptr failure = nullptr;
+};
+
+thread_local Journey * journey;
+
+struct Hooks {
+    std::mutex mutex;
+    std::map<BufferType, size_t (*)(BufferType, const Tensor *)> stock_size; // NULL means ggml_nbytes
+    size_t (*nbytes)(const Tensor *) = nullptr;
+};
+
+Hooks & hooks() {
+    static Hooks & all = *new Hooks;
+    return all;
+}
+
+size_t size_and_visit(BufferType type, const Tensor * tensor) {
+    if (Journey * j = journey; j && j->next < j->count && tensor == &j->waypoints[j->next].weights) {
+        try {
+            j->visit(j->next++);
+        } catch (const std::exception &) {
+            j->failure = std::current_exception(); // it must not unwind through the host
+        }
+    }
+    const std::lock_guard lock(hooks().mutex);
+    const auto stock_size = hooks().stock_size[type];
+    return stock_size ? stock_size(type, tensor) : hooks().nbytes(tensor);
+}
+
+void hook(const Abi & abi, BufferType type) {
+    const std::lock_guard lock(hooks().mutex);
+    hooks().nbytes = abi.ggml.nbytes;
+    if (auto & size = abi.buffer_type_size.in(type); size != size_and_visit) {
+        hooks().stock_size[type] = std::exchange(size, size_and_visit);
+    }
+}
+
+} // namespace
+
+Waypoints::Waypoints(const Stock & stock, const Copy & copy)
+    : stock(stock), buffer(nullptr, stock.abi.ggml.backend_buffer_free) {
+    const Functions & ggml = stock.abi.ggml;
+    const BufferType type = ggml.backend_dev_buffer_type(stock.device);
+    buffer.reset(ggml.backend_buft_alloc_buffer(type, FLOATS * sizeof(float)));
+    if (!buffer) {
+        throw Error(GGML_SSD_UNAVAILABLE, "there is no memory for waypoints");
+    }
+    ggml.backend_buffer_set_usage(buffer.get(), COMPUTE_USAGE);
+    hook(stock.abi, type);
+    prove(copy);
+}
+
+Tensor Waypoints::tensor_at(int first, int count) const {
+    Tensor tensor{};
+    tensor.type = F32;
+    tensor.buffer = buffer.get();
+    tensor.op = stock.abi.words.none;
+    tensor.data = static_cast<char *>(stock.abi.ggml.backend_buffer_get_base(buffer.get())) + first * sizeof(float);
+    for (int axis = 0; axis < 4; ++axis) {
+        tensor.ne[axis] = axis == 0 ? count : 1;
+        tensor.nb[axis] = (axis == 0 ? 1 : count) * sizeof(float);
+    }
+    return tensor;
+}
+
+Tensor * Waypoints::node(size_t index, size_t signature) {
+    while (waypoints.size() <= index) {
+        Waypoint & added =
+            waypoints.emplace_back(Waypoint{tensor_at(WEIGHTS, 2), tensor_at(INPUT, 2), tensor_at(PRODUCT, 1)});
+        added.product.op = stock.abi.words.mul_mat;
+        added.product.flags = stock.abi.words.compute_flag;
+        added.product.src[0] = &added.weights;
+        added.product.src[1] = &added.input;
+    }
+    Tensor & product = waypoints[index].product;
+    std::snprintf(product.name, sizeof product.name, "ggml-ssd waypoint %016zx", signature);
+    return &product;
+}
+
+int Waypoints::compute(Graph & graph, size_t count, const Visit & visit) {
+    Journey own{waypoints, count, visit};
+    const std::unique_ptr<Journey, void (*)(Journey *)> travelling(journey = &own,
+                                                                   [](Journey *) { journey = nullptr; });
+    const int status = stock.compute(stock.backend, &graph);
+    if (own.failure) {
+        std::rethrow_exception(own.failure);
+    }
+    if (status == STATUS_SUCCESS && own.next != 0 && own.next != count) {
+        throw Error(GGML_SSD_FAILED, "the host passed over a waypoint");
+    }
+    return status;
+}
+
+// Each waypoint doubles the input. The first visit sets that to a seed, and the second to the first product.
+void Waypoints::prove(const Copy & copy) {
+    const Functions & ggml = stock.abi.ggml;
+    Tensor whole = tensor_at(0, FLOATS);
+    float * const memory = reinterpret_cast<float *>(whole.data);
+    Tensor *nodes[] = {node(0, 0), node(1, 0)}, *no_key = nullptr;
+    // The host's fusions look nodes up in this hash set, and find none.
+    int32_t use_count = 0;
+    uint32_t is_used = 0;
+    Graph graph = Graph{0, 0, 0, nullptr, {}, nullptr, &use_count, 1, &is_used, &no_key, 0, 0}.with_nodes(nodes, 2);
+    for (int seed = 1; seed <= PROOF_RUNS; ++seed) {
+        float values[FLOATS] = {};
+        values[WEIGHTS] = 2;
+        values[SEED] = seed;
+        ggml.backend_tensor_set(&whole, values, 0, sizeof values);
+        const int status =
+            compute(graph, 2, [&](size_t i) { copy(memory + INPUT, memory + (i == 0 ? SEED : PRODUCT)); });
+        ggml.backend_synchronize(stock.backend);
+        ggml.backend_tensor_get(&whole, values, 0, sizeof values);
+        if (status != STATUS_SUCCESS || values[PRODUCT] != 4 * seed) {
+            throw Error(GGML_SSD_UNSUPPORTED, "the host gives no cue at a waypoint");
+        }
+    }
+}
+
+} // namespace ssd::host

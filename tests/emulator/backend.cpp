@@ -1,0 +1,114 @@
+// In a host, the CPU backend poses as a CUDA backend on the emulated card. It takes on the two habits of llama.cpp's
+// that the library relies on: it asks for the size of a product's weights as it comes to them, and it captures a graph
+// on the second unchanged call and replays it from then on.
+//
+// GGML_SSD_FAULT=no-cue drops the first habit, and early-cue asks before any node has run.
+
+#include "emulator.h"
+#include "host/executor.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <utility>
+
+namespace ssd::host {
+namespace {
+
+struct Known {
+    uint64_t uid = 0;
+    std::string looks;
+    std::vector<std::function<void()>> captured;
+};
+
+struct Imitation {
+    std::mutex mutex;
+    Abi abi;
+    int (*compute)(Backend, Graph *);
+    BufferType buffer_type;
+    std::map<Backend, std::map<const Tensor *, Known>> graphs; // by first node
+} imitation;
+
+std::string looks_of(const Graph & graph) {
+    std::string looks;
+    for (int i = 0; i < graph.n_node; ++i) {
+        looks.append(reinterpret_cast<const char *>(graph.nodes[i]), sizeof(Tensor));
+        for (const Tensor * source : graph.nodes[i]->src) {
+            if (source) {
+                looks.append(reinterpret_cast<const char *>(source->ne), sizeof source->ne + sizeof source->nb);
+                looks.append(reinterpret_cast<const char *>(&source->data), sizeof source->data);
+            }
+        }
+    }
+    return looks;
+}
+
+bool is_waypoint(const Tensor & node) { return std::strstr(node.name, "waypoint") != nullptr; }
+
+void evaluate(Backend backend, const Graph & graph) {
+    const std::string fault = std::getenv("GGML_SSD_FAULT") ? std::getenv("GGML_SSD_FAULT") : "";
+    const auto ask = [&](const Tensor & node) {
+        if (is_waypoint(node)) {
+            imitation.abi.ggml.backend_buft_get_alloc_size(imitation.buffer_type, node.src[0]);
+        }
+    };
+    for (int i = 0; fault == "early-cue" && i < graph.n_node; ++i) {
+        ask(*graph.nodes[i]);
+    }
+    for (int first = 0, end = 0; first < graph.n_node; first = end) {
+        while (++end < graph.n_node && !is_waypoint(*graph.nodes[end])) {
+        }
+        if (fault != "no-cue") {
+            ask(*graph.nodes[first]);
+        }
+        emulator::queue([backend, nodes = std::vector(graph.nodes + first, graph.nodes + end),
+                         counts = graph.with_nodes(nullptr, 0)]() mutable {
+            Graph part = counts.with_nodes(nodes.data(), nodes.size());
+            imitation.compute(backend, &part);
+        });
+    }
+}
+
+int compute(Backend backend, Graph * graph) {
+    const std::lock_guard lock(imitation.mutex);
+    if (std::none_of(graph->nodes, graph->nodes + graph->n_node, [](Tensor * t) { return is_waypoint(*t); })) {
+        return imitation.compute(backend, graph);
+    }
+    Known & known = imitation.graphs[backend][graph->nodes[0]];
+    const bool is_same_uid = graph->uid != 0 && std::exchange(known.uid, graph->uid) == graph->uid;
+    if (const std::string looks = is_same_uid ? known.looks : looks_of(*graph); looks != known.looks) {
+        known = {graph->uid, looks, {}};
+        evaluate(backend, *graph);
+    } else if (known.captured.empty()) {
+        emulator::capture = &known.captured;
+        evaluate(backend, *graph);
+        emulator::capture = nullptr;
+    } else {
+        for (const auto & work : known.captured) {
+            work();
+        }
+    }
+    return STATUS_SUCCESS;
+}
+
+} // namespace
+
+// The CPU backend has no events, and as all its work is synchronous, it needs none.
+std::unique_ptr<Executor> Executor::for_cpu(const Stock & stock) {
+    const std::lock_guard lock(imitation.mutex);
+    if (!imitation.compute) {
+        Functions & ggml = (imitation.abi = stock.abi).ggml;
+        ggml.backend_event_new = [](Device device) { return new Event{device, nullptr}; };
+        ggml.backend_event_free = [](Event * event) { delete event; };
+        ggml.backend_event_record = [](Event *, Backend) {};
+        ggml.backend_event_wait = [](Backend, Event *) {};
+        imitation.compute = stock.compute;
+        imitation.buffer_type = ggml.backend_dev_buffer_type(stock.device);
+    }
+    imitation.graphs.erase(stock.backend); // a freed backend may have had its address
+    return for_cuda({imitation.abi, stock.device, stock.backend, host::compute});
+}
+
+} // namespace ssd::host
