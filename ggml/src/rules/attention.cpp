@@ -11,7 +11,6 @@ namespace ssd::rules {
 namespace {
 
 constexpr int MOST_QUERIES = 16;
-constexpr const char * UNKNOWN_FORM = "its operands have a type or a layout that the kernels do not know";
 
 enum Operand { Q, K, V, MASK, SINKS, KV_ROWS, OPERANDS };
 // Sums are F32, which serves any request for them. The last is only a hint that the mask is sparse.

@@ -11,7 +11,6 @@ namespace {
 constexpr int FEW_TOKENS = 64;
 constexpr int PAGE_KEYS = GGML_SSD_PAGE_KEYS;
 constexpr int32_t PAGE_MAXIMA[] = {0, PAGE_KEYS, 1, PAGE_KEYS, 1, 0, 0}; // POOL_2D's kind, window, stride and padding
-constexpr const char * UNKNOWN_FORM = "its operands have a type or a layout that the kernels do not know";
 
 // Each link reads the one before as its first operand. They are NULL from where the chain breaks.
 struct Chain {

@@ -19,6 +19,8 @@ struct Mismatch : std::runtime_error {
     using runtime_error::runtime_error;
 };
 
+constexpr const char * UNKNOWN_FORM = "its operands have a type or a layout that the kernels do not know";
+
 inline void expect(bool holds, const char * otherwise) {
     if (!holds) {
         throw Mismatch(otherwise);

@@ -12,7 +12,6 @@ namespace ssd::rules {
 namespace {
 
 constexpr int DECODE_TOKENS = 8;
-constexpr const char * UNKNOWN_FORM = "its operands have a layout that the kernels do not know";
 
 // A node's parameters, and ggml's ranks of precision. Sums are F32, which serves any request for them.
 enum Parameter { SUM_PRECISION, HINT, WEIGHT_PRECISION, ACTIVATION_PRECISION, PARAMETERS };

@@ -9,8 +9,6 @@
 namespace ssd::rules {
 namespace {
 
-constexpr const char * UNKNOWN_FORM = "its operands have a type or a layout that the kernels do not know";
-
 // `sizes` has the token axis at `axis` and the sequence axis after it. The axes before make a dense row.
 ggml_ssd_rows rows_of(const Tensor & t, const Sizes & sizes, int axis) {
     Sizes strides = {1, sizes[0], 0, 0};

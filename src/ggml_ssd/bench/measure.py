@@ -3,15 +3,16 @@
 import contextlib
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from ggml_ssd.bench import timing
 from ggml_ssd.bench.columns import Columns
 from ggml_ssd.bench.settings import Settings
-from ggml_ssd.bench.workload import Contender, Job, Source, Workload, moved_bytes
+from ggml_ssd.bench.workload import Contender, Job, Source, SourceOf, Workload, moved_bytes
 from ggml_ssd.errors import UserError
 from ggml_ssd.ops import Shape, UnsupportedError
 from ggml_ssd.precision.compare import STATE_AXES, Y_AXES, mismatch, nmse
@@ -63,6 +64,40 @@ def timed(cells: dict[str, Cell], jobs: dict[str, Job], n_sample: int) -> dict[s
     return cells
 
 
+class _HasJob(Protocol):
+    @property
+    def job(self) -> Job: ...
+
+
+_Workload = TypeVar("_Workload")
+_Contender = TypeVar("_Contender", bound=_HasJob)
+
+
+def check_and_time(
+    workload: _Workload,
+    sources: Mapping[str, SourceOf[_Workload, _Contender]],
+    judge: Callable[[str, _Contender], Cell],
+    n_sample: int,
+) -> dict[str, Cell]:
+    """Prepares each column from its source, and times those whose results `judge` passes."""
+    cells: dict[str, Cell] = {}
+    jobs: dict[str, Job] = {}
+    with contextlib.ExitStack() as stack:
+        opened: dict[object, Callable[[str], _Contender]] = {}
+        for column, source in sources.items():
+            try:
+                if source not in opened:
+                    opened[source] = stack.enter_context(source.open(workload))
+                contender = opened[source](column)
+            except (UserError, MemoryError, RuntimeError) as error:  # the last is what frameworks raise for CUDA
+                cells[column] = failure(error)
+                continue
+            cells[column] = judge(column, contender)
+            if not cells[column].failed:
+                jobs[column] = contender.job
+        return timed(cells, jobs, n_sample)
+
+
 def check(contender: Contender, exact: Outputs, heads: slice) -> Cell:
     """The reference is slow, so it covers some heads. The others must at least be finite."""
     errors = []
@@ -78,22 +113,7 @@ def check(contender: Contender, exact: Outputs, heads: slice) -> Cell:
 def _measure_workload(workload: Workload, sources: dict[str, Source], n_sample: int) -> dict[str, Cell]:
     heads = slice(None, None, max(1, workload.problem.shape.n_head - 1))
     exact = reference(workload.problem.heads(heads))
-    cells: dict[str, Cell] = {}
-    jobs: dict[str, Job] = {}
-    with contextlib.ExitStack() as stack:
-        opened: dict[Source, Callable[[str], Contender]] = {}
-        for column, source in sources.items():
-            try:
-                if source not in opened:
-                    opened[source] = stack.enter_context(source.open(workload))
-                contender = opened[source](column)
-            except (UserError, MemoryError, RuntimeError) as error:  # the last is what frameworks raise for CUDA
-                cells[column] = failure(error)
-                continue
-            cells[column] = check(contender, exact, heads)
-            if not cells[column].failed:
-                jobs[column] = contender.job
-        return timed(cells, jobs, n_sample)
+    return check_and_time(workload, sources, lambda _, contender: check(contender, exact, heads), n_sample)
 
 
 def measure(settings: Settings, columns: Columns) -> Iterator[Row]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from ggml_ssd.precision.problems import Problem
 from ggml_ssd.precision.reference import Outputs
@@ -42,6 +42,13 @@ class Contender:
     detail: str  # what ran
 
 
-class Source(Protocol):
-    def open(self, workload: Workload) -> AbstractContextManager[Callable[[str], Contender]]:
+_Workload = TypeVar("_Workload", contravariant=True)
+_Contender = TypeVar("_Contender", covariant=True)
+
+
+class SourceOf(Protocol[_Workload, _Contender]):
+    def open(self, workload: _Workload) -> AbstractContextManager[Callable[[str], _Contender]]:
         """Holds the workload's memory, and gives a function that prepares one of this source's columns."""
+
+
+Source = SourceOf[Workload, Contender]

@@ -1,14 +1,11 @@
 """Checks and times every column on one shape."""
 
-import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ggml_ssd.bench.attention.sources import Contender, Source, Workload
-from ggml_ssd.bench.measure import Cell, count_sets, failure, timed
-from ggml_ssd.bench.workload import Job
-from ggml_ssd.errors import UserError
+from ggml_ssd.bench.measure import Cell, check_and_time, count_sets
 from ggml_ssd.ops import AttentionShape
 from ggml_ssd.precision.attention import PEER_ATTENTION, AttentionReference, attention_reference
 from ggml_ssd.precision.attention_problems import causal_mask, draw_attention
@@ -38,19 +35,4 @@ def measure(shape: AttentionShape, sources: Mapping[str, Source], device: str, n
     n_set = count_sets(device, moved_bytes(shape))
     workload = Workload(problem, n_set, n_set * math.ceil(_GPU_CALLS / n_set) if device == "cuda" else n_set)
     reference = attention_reference(problem)
-    cells: dict[str, Cell] = {}
-    jobs: dict[str, Job] = {}
-    with contextlib.ExitStack() as stack:
-        opened: dict[Source, Callable[[str], Contender]] = {}
-        for column, source in sources.items():
-            try:
-                if source not in opened:
-                    opened[source] = stack.enter_context(source.open(workload))
-                contender = opened[source](column)
-            except (UserError, MemoryError, RuntimeError) as error:  # the last is what frameworks raise for CUDA
-                cells[column] = failure(error)
-                continue
-            cells[column] = _check(column, contender, reference)
-            if not cells[column].failed:
-                jobs[column] = contender.job
-        return timed(cells, jobs, n_sample)
+    return check_and_time(workload, sources, lambda column, contender: _check(column, contender, reference), n_sample)

@@ -4,14 +4,14 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_ssd.bench import replay
 from ggml_ssd.bench.in_host import InHost
-from ggml_ssd.bench.workload import Job
+from ggml_ssd.bench.workload import Job, SourceOf
 from ggml_ssd.errors import UserError
 from ggml_ssd.ggml import Graph, add_attention, count_by_rule
 from ggml_ssd.ops import UnsupportedError, decode_attention
@@ -39,9 +39,7 @@ class Contender:
     detail: str  # what ran
 
 
-class Source(Protocol):
-    def open(self, workload: Workload) -> contextlib.AbstractContextManager[Callable[[str], Contender]]:
-        """Holds the workload's memory, and gives a function that prepares one of this source's columns."""
+Source = SourceOf[Workload, Contender]
 
 
 class HostSource:
