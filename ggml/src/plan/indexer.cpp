@@ -3,8 +3,6 @@
 #include "plan/layouts.h"
 #include "plan/sizes.h"
 
-#include <utility>
-
 namespace ssd::indexer {
 namespace {
 
@@ -48,12 +46,13 @@ Plan plan_tasks(int type, int n_seq, int64_t n_row, int n_page, int run_pages, c
     plan.run_pages = run_pages ? run_pages : best_run(n_tile, n_page, device.n_processor);
     plan.n_block =
         int(lesser<int64_t>(greater<int64_t>(n_tile * ceil_div(n_page, plan.run_pages), 1), device.n_processor));
-    plan.scratch_bytes = round_up(int64_t(n_seq + 1) * int64_t(sizeof(Sequence)), SCRATCH_ALIGNMENT);
     return plan;
 }
 
-int64_t reserve(Plan & plan, int64_t bytes) {
-    return std::exchange(plan.scratch_bytes, plan.scratch_bytes + round_up(bytes, SCRATCH_ALIGNMENT));
+ScratchCursor after_sequences(int n_seq) {
+    ScratchCursor cursor;
+    cursor.take((n_seq + 1) * int64_t(sizeof(Sequence)));
+    return cursor;
 }
 
 } // namespace
@@ -69,19 +68,21 @@ Plan plan(const IndexProblem & p, int run_pages, const ggml_ssd_device & device)
         require_range("run_pages", run_pages, SHORTEST_RUN, LONGEST_RUN);
     }
     Plan plan = plan_tasks(p.type, p.n_seq, int64_t(p.n_token) * p.n_head, p.max_pages(), run_pages, device);
-    plan.scores = reserve(plan, p.scores ? 0 : int64_t(p.n_row()) * p.max_pages() * 4);
-    plan.scratch_bytes += SCRATCH_ALIGNMENT;
+    ScratchCursor cursor = after_sequences(p.n_seq);
+    plan.scores = cursor.take(p.scores ? 0 : int64_t(p.n_row()) * p.max_pages() * 4);
+    plan.scratch_bytes = cursor.size() + SCRATCH_ALIGNMENT;
     return plan;
 }
 
 Plan plan(const MaskedScores & p, const ggml_ssd_device & device) {
     const int64_t n_row = int64_t(p.n_token) * p.n_head;
     Plan plan = plan_tasks(GGML_SSD_F16, 1, n_row, p.n_page, 0, device);
-    plan.rounded_q = reserve(plan, n_row * ring::DIM * 2);
-    plan.q_units = reserve(plan, n_row * 4);
-    plan.mask_kinds = reserve(plan, int64_t(p.n_token) * p.n_page);
-    plan.scores = reserve(plan, p.is_staged ? n_row * p.n_page * 4 : 0);
-    plan.scratch_bytes += SCRATCH_ALIGNMENT;
+    ScratchCursor cursor = after_sequences(1);
+    plan.rounded_q = cursor.take(n_row * ring::DIM * 2);
+    plan.q_units = cursor.take(n_row * 4);
+    plan.mask_kinds = cursor.take(int64_t(p.n_token) * p.n_page);
+    plan.scores = cursor.take(p.is_staged ? n_row * p.n_page * 4 : 0);
+    plan.scratch_bytes = cursor.size() + SCRATCH_ALIGNMENT;
     return plan;
 }
 
