@@ -1,7 +1,7 @@
 #include "cuda/cublas.h"
 
 #include "common/error.h"
-#include "common/loaded_libraries.h"
+#include "cuda/toolkit_library.h"
 
 #include <library_types.h>
 #include <map>
@@ -24,11 +24,7 @@ struct Functions {
 };
 
 Functions load() {
-    LoadedLibraries libraries("libcublas");
-    if (!libraries.find("cublasCreate_v2")) {
-        libraries.load(format("libcublas.so.%d", CUDART_VERSION / 1000)) || libraries.load("libcublas.so.13") ||
-            libraries.load("libcublas.so.12");
-    }
+    const LoadedLibraries libraries = toolkit_library("libcublas", "cublasCreate_v2");
     Functions f{};
     if (!libraries.bind(f.create, "cublasCreate_v2") || !libraries.bind(f.set_stream, "cublasSetStream_v2") ||
         !libraries.bind(f.set_workspace, "cublasSetWorkspace_v2") ||

@@ -1,7 +1,7 @@
 #include "cuda/cublas_lt.h"
 
-#include "common/loaded_libraries.h"
 #include "cuda/launching.h"
+#include "cuda/toolkit_library.h"
 
 #include <map>
 #include <memory>
@@ -40,11 +40,7 @@ struct Functions {
 };
 
 Functions load() {
-    LoadedLibraries libraries("libcublasLt");
-    if (!libraries.find("cublasLtCreate")) {
-        libraries.load(format("libcublasLt.so.%d", CUDART_VERSION / 1000)) || libraries.load("libcublasLt.so.13") ||
-            libraries.load("libcublasLt.so.12");
-    }
+    const LoadedLibraries libraries = toolkit_library("libcublasLt", "cublasLtCreate");
     Functions f{};
 #define SSD_BIND(name) libraries.bind(f.name, "cublasLt" #name)
     if (!(SSD_BIND(Create) && SSD_BIND(MatmulDescCreate) && SSD_BIND(MatmulDescSetAttribute) &&
