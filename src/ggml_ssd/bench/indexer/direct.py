@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from ggml_ssd.bench import replay
+from ggml_ssd.bench.indexer.measure import Contender
 from ggml_ssd.bench.indexer.settings import OP_COLUMNS
 from ggml_ssd.bench.measure import count_sets
-from ggml_ssd.bench.workload import Job
 from ggml_ssd.errors import UserError
 from ggml_ssd.ops import Device
 from ggml_ssd.ops.frameworks import Framework
@@ -30,7 +30,7 @@ class Direct:
         self._framework = framework
 
     @contextlib.contextmanager
-    def open(self, problem: IndexProblem) -> Iterator[Callable[[str], tuple[Job, str]]]:
+    def open(self, problem: IndexProblem) -> Iterator[Callable[[str], Contender]]:
         """The problem's values are E4M3's, so both types have the same exact scores."""
         framework, exact = self._framework, exact_scores(problem)
         by_type = {
@@ -41,7 +41,7 @@ class Direct:
         }
         held: list[object] = []  # a captured graph does not keep its memory alive
 
-        def prepare(column: str) -> tuple[Job, str]:
+        def prepare(column: str) -> Contender:
             dtype, run_pages = OP_COLUMNS[column]
             typed = by_type[dtype]
             plan = plan_index(typed.shape, Device.cuda(0), run_pages=run_pages)
@@ -60,6 +60,6 @@ class Direct:
             fault = score_mismatch(framework.download(first.scores), exact)
             if fault := fault or selection_mismatch(framework.download(out), exact, problem.local_pages()):
                 raise UserError(fault)
-            return job, plan.text
+            return Contender(job, plan.text)
 
         yield prepare

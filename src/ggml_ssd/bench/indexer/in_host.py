@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
+from ggml_ssd.bench.indexer.measure import Contender
 from ggml_ssd.bench.measure import count_sets
 from ggml_ssd.bench.workload import Job
 from ggml_ssd.errors import UserError
@@ -25,7 +26,7 @@ class InHost:
         return self._ggml.ours(*self._place)
 
     @contextlib.contextmanager
-    def open(self, problem: IndexProblem) -> Iterator[Callable[[str], tuple[Job, str]]]:
+    def open(self, problem: IndexProblem) -> Iterator[Callable[[str], Contender]]:
         chain = chain_of(problem)
         n_set = count_sets(self._device, chain.keys.nbytes + chain.mask.nbytes)
         with Graph(self._stock) as graph:
@@ -33,7 +34,7 @@ class InHost:
             graph.allocate()
             exact = chain.exact_scores()
 
-            def prepare(column: str) -> tuple[Job, str]:
+            def prepare(column: str) -> Contender:
                 backend = self._stock if column == "stock" else self._ours
                 graph.poison(last.pooled)
                 counts = count_by_rule(lambda: graph.compute(backend))["indexer"]
@@ -44,6 +45,6 @@ class InHost:
                 if fault := chain.mismatch(last.scores(), exact, QUERY_ROUNDING):
                     raise UserError(fault)
                 job = Job(lambda: graph.launch(backend), backend.synchronize, n_set)
-                return job, ", ".join(counts.paths) or "the host's own kernels"
+                return Contender(job, ", ".join(counts.paths) or "the host's own kernels")
 
             yield prepare
