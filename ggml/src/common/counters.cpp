@@ -6,12 +6,13 @@
 #include "common/settings.h"
 
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fcntl.h>
 #include <map>
 #include <mutex>
 #include <sys/stat.h>
+#include <unistd.h>
 
 namespace ssd::counters {
 namespace {
@@ -46,9 +47,11 @@ void save() {
     const std::lock_guard lock(mutex);
     const std::string & path = settings().stats_file;
     const std::string text = json() + "\n";
-    std::FILE * file = std::fopen(path.c_str(), "we");
-    const bool written = file && std::fputs(text.c_str(), file) >= 0;
-    if (!file || std::fclose(file) != 0 || !written) {
+    // It is cut to length last: on ext4, emptying a file waits for the disk, which a token must not.
+    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    const bool written = file >= 0 && write(file, text.data(), text.size()) == ssize_t(text.size()) &&
+                         (ftruncate(file, text.size()) == 0 || errno == EINVAL);
+    if (file < 0 || close(file) != 0 || !written) {
         warn(format("cannot write GGML_SSD_STATS=%s: %s", path.c_str(), std::strerror(errno)));
     }
 }

@@ -7,7 +7,6 @@
 #include "cuda/cuda.h"
 #include "host/waypoints.h"
 
-#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -96,10 +95,7 @@ class CudaExecutor : public Executor {
     }
 
     int run(const Graph & graph, std::vector<Stretch> & stretches) override {
-        const auto is_replayable = [](const Stretch & stretch) { return !stretch.step || stretch.step->is_replayable; };
-        return std::all_of(stretches.begin(), stretches.end(), is_replayable) && has_waypoints()
-                   ? run_uncut(graph, stretches)
-                   : run_cut(graph, stretches);
+        return are_replayable(stretches) && has_waypoints() ? run_uncut(graph, stretches) : run_cut(graph, stretches);
     }
 
     int run_uncut(const Graph & graph, const std::vector<Stretch> & stretches) {

@@ -7,6 +7,11 @@
 #include <algorithm>
 
 namespace ssd::host {
+namespace {
+
+constexpr size_t MOST_ROUTES = 1024; // a model that is split over devices has several graphs for each token
+
+} // namespace
 
 // A size that has failed is not tried again, as each node would pay for the attempt.
 void Executor::require_scratch(int64_t bytes) {
@@ -53,32 +58,64 @@ std::vector<Executor::Stretch> Executor::cut(const Graph & graph, const rules::N
     return stretches;
 }
 
-int Executor::compute(Graph & graph) {
-    std::vector<rules::Take> takes;
-    std::vector<Stretch> stretches;
+bool Executor::are_replayable(const std::vector<Stretch> & stretches) {
+    return std::all_of(stretches.begin(), stretches.end(),
+                       [](const Stretch & stretch) { return !stretch.step || stretch.step->is_replayable; });
+}
+
+Executor::Route Executor::find_route(const Graph & graph) {
     try {
         const rules::Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
-        takes = rules::select(nodes, *this);
-        if (!takes.empty()) {
-            stretches = cut(graph, nodes, takes);
+        Route route{0, rules::select(nodes, *this), {}};
+        if (!route.selection.takes.empty()) {
+            route.stretches = cut(graph, nodes, route.selection.takes);
         }
+        if (stock.abi.graphs_have_uid && are_replayable(route.stretches)) {
+            route.uid = graph.uid;
+        }
+        return route;
     } catch (const std::exception & error) {
         warn(format("%s, so the host runs as stock", error.what()));
+        return {};
     }
-    if (stretches.empty()) {
-        return stock.compute(stock.backend, &graph);
-    }
+}
+
+// The counting comes last, when a GPU already has its work.
+int Executor::follow(Route & route, Graph & graph) {
+    const bool takes_some = !route.stretches.empty();
+    int status = takes_some ? STATUS_FAILED : stock.compute(stock.backend, &graph);
     try {
-        const int status = run(graph, stretches);
-        for (const rules::Take & take : takes) {
-            rules::report_taken(take);
+        status = takes_some ? run(graph, route.stretches) : status;
+        for (const rules::Refusal & refusal : route.selection.refusals) {
+            rules::report(refusal);
         }
-        counters::save_early();
-        return status;
+        for (const rules::Take & take : route.selection.takes) {
+            rules::report(take);
+        }
+        if (takes_some) {
+            counters::save_early();
+        }
     } catch (const std::exception & error) {
         warn(format("a graph failed: %s", error.what()));
-        return STATUS_FAILED;
     }
+    return status;
+}
+
+// In generation the GPU idles while the rules read a graph. The host gives a graph a new uid whenever it changes it.
+int Executor::compute(Graph & graph) {
+    const Tensor * key = graph.n_node > 0 ? graph.nodes[0] : nullptr;
+    if (const auto known = routes.find(key); known != routes.end() && known->second.uid == graph.uid) {
+        return follow(known->second, graph);
+    }
+    Route route = find_route(graph);
+    const int status = follow(route, graph);
+    if (route.uid != 0) {
+        if (routes.size() == MOST_ROUTES) {
+            routes.clear();
+        }
+        routes[key] = std::move(route);
+    }
+    return status;
 }
 
 } // namespace ssd::host

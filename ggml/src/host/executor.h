@@ -5,6 +5,7 @@
 #include "host/abi.h"
 #include "rules/rules.h"
 
+#include <map>
 #include <memory>
 
 namespace ssd::host {
@@ -32,6 +33,8 @@ class Executor : public rules::Target {
         const rules::Step * step;
     };
 
+    static bool are_replayable(const std::vector<Stretch> & stretches);
+
     explicit Executor(const Stock & stock) : stock(stock) {}
 
     // Leaves scratch as it was if it fails. Its contents are not kept.
@@ -41,11 +44,20 @@ class Executor : public rules::Target {
     const Stock stock;
 
   private:
+    struct Route {
+        uint64_t uid = 0; // of the graph, if the route may serve it again
+        rules::Selection selection;
+        std::vector<Stretch> stretches; // none if the host has it all
+    };
+
     void require_scratch(int64_t bytes) final;
+    Route find_route(const Graph & graph);
+    int follow(Route & route, Graph & graph);
     static std::vector<Stretch> cut(const Graph & graph, const rules::Nodes & nodes,
                                     const std::vector<rules::Take> & takes);
 
     int64_t scratch_bytes = 0, refused_bytes = INT64_MAX;
+    std::map<const Tensor *, Route> routes; // by first node
 };
 
 } // namespace ssd::host

@@ -16,14 +16,25 @@
 namespace ssd::rules {
 namespace {
 
-void report_declined(const char * rule, const std::string & reason) {
-    counters::declined(rule, reason);
-    if (settings().log) {
-        warn(format("%s declined: %s", rule, reason.c_str()));
-    }
-}
+class Selector {
+  public:
+    Selector(const Nodes & nodes, Target & target)
+        : nodes(nodes), target(target), projections(nodes, target, selection) {}
 
-// Reports why `rule` declines, unless it has no name.
+    Selection run() {
+        for (int position = 0; position < nodes.size(); ++position) {
+            const Tensor & node = nodes[position];
+            if (node.op == nodes.words.ssm_scan && nodes.does_work(node)) {
+                try_scan(position);
+            } else if (target.is_gpu()) {
+                try_gpu_rules(position);
+            }
+        }
+        return std::move(selection);
+    }
+
+  private:
+// Notes why `rule` declines, unless it has no name.
 template <class Rule> auto attempt(const char * name, Rule rule) -> std::optional<decltype(rule())> {
     try {
         return rule();
@@ -33,33 +44,15 @@ template <class Rule> auto attempt(const char * name, Rule rule) -> std::optiona
             warn(format("%s, so the host keeps that work", error->what()));
         }
         if (name) {
-            report_declined(name, refusal.what());
+            selection.refusals.push_back({name, refusal.what()});
         }
         return std::nullopt;
     }
 }
 
-class Selector {
-  public:
-    Selector(const Nodes & nodes, Target & target)
-        : nodes(nodes), target(target), projections(nodes, target, selection) {}
-
-    std::vector<Take> run() {
-        for (int position = 0; position < nodes.size(); ++position) {
-            const Tensor & node = nodes[position];
-            if (node.op == nodes.words.ssm_scan && nodes.does_work(node)) {
-                try_scan(position);
-            } else if (target.is_gpu()) {
-                try_gpu_rules(position);
-            }
-        }
-        return std::move(selection.takes);
-    }
-
-  private:
     void try_scan(int position) {
         if (const char * reason = scan_obstacle(nodes[position])) {
-            report_declined("scan", reason);
+            selection.refusals.push_back({"scan", reason});
         } else if (auto scan = attempt("scan", [&] { return take_scan(nodes, position, target); })) {
             auto mixer = attempt("mixer", [&] { return take_mixer(nodes, position, after_mixers, target); });
             const int last = mixer ? mixer->positions.back() : -1;
@@ -109,7 +102,7 @@ class Selector {
     template <class Obstacle, class Rule> void try_rule(const char * name, Obstacle obstacle, Rule rule) {
         attempt(name, [&] {
             if (const char * reason = obstacle()) {
-                report_declined(name, reason);
+                selection.refusals.push_back({name, reason});
             } else {
                 selection.add(rule());
             }
@@ -142,14 +135,21 @@ bool Selection::has_step_between(int first, int last) const {
     });
 }
 
-std::vector<Take> select(const Nodes & nodes, Target & target) { return Selector(nodes, target).run(); }
+Selection select(const Nodes & nodes, Target & target) { return Selector(nodes, target).run(); }
 
-void report_taken(const Take & take) {
+void report(const Take & take) {
     for (const Count & count : take.counts) {
         counters::taken(count.rule, count.path);
         if (!count.plan.empty()) {
             warn(format("%s %s", count.rule, count.plan.c_str()));
         }
+    }
+}
+
+void report(const Refusal & refusal) {
+    counters::declined(refusal.rule, refusal.reason);
+    if (settings().log) {
+        warn(format("%s declined: %s", refusal.rule, refusal.reason.c_str()));
     }
 }
 

@@ -51,10 +51,16 @@ struct Take {
     std::vector<Step> steps;
 };
 
-// The takes of a graph so far.
+struct Refusal {
+    const char * rule;
+    std::string reason;
+};
+
+// What the rules make of a graph, so far.
 class Selection {
   public:
     std::vector<Take> takes;
+    std::vector<Refusal> refusals;
 
     void add(Take take);
     bool has_any(const std::vector<int> & positions) const;
@@ -64,9 +70,10 @@ class Selection {
     std::set<int> positions;
 };
 
-// Counts and logs what it declines.
-std::vector<Take> select(const Nodes & nodes, Target & target);
+Selection select(const Nodes & nodes, Target & target);
 
-void report_taken(const Take & take);
+// These count and log.
+void report(const Take & take);
+void report(const Refusal & refusal);
 
 } // namespace ssd::rules
