@@ -43,7 +43,7 @@ def test_sequences_and_snapshots(child, n_token, head_dim):
 
 @each_engine
 def test_prepared_beside_the_scan(child, head_dim):
-    shape = full(1100, n_head=64, head_dim=head_dim, n_group=8)
+    shape = full(1100, n_head=72, head_dim=head_dim, n_group=8)
     assert "prepared on" in plan(shape, Device(90, 132, 227 << 10)).text
     child.check(draw_mixer(shape))
     child.check_repeats(draw_mixer(shape, ids=[1], n_cell=2), 1000)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scan_harness import Call, assert_same_bits, small, usual
+from scan_harness import Call, Runner, assert_same_bits, exact, small, usual
 
+from ggml_ssd.ops import Device
 from ggml_ssd.precision.problems import ROW_INPUTS, Ranges, draw
 
 SLOW = Ranges(A=(-0.5, -0.01), state=0.3)
@@ -78,3 +79,23 @@ def test_one_prompt_broadcast_over_sequences(runner):
         runner.memory.write(buffer, 0, values[0])
         views[name] = runner.memory.view(buffer, 0, values.shape, values.dtype, (0, *values[0].strides))
     assert_same_bits(call.launch(**views).results(), wanted)
+
+
+RELAYS = {
+    "one": (small(1000, head_dim=64), None),
+    "wide-heads": (small(900, head_dim=128, d_state=96), None),
+    "several": (small(830, head_dim=64, d_state=128, n_seq=3), None),
+    "ragged": (small(0, head_dim=64, d_state=128), (1, 2500, 0, 65, 130, 1400)),
+    "segments": (small(10_000, n_head=8, head_dim=64, n_group=8, d_state=128), None),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", RELAYS)
+def test_relay(kind):
+    shape, lengths = RELAYS[kind]
+    call = Call(Runner("fused", "fast"), draw(shape, replace(SLOW, A=(-0.05, -0.001)), lengths=lengths))
+    if Device.cuda().compute_capability != 90:
+        pytest.skip("only Hopper runs relays")
+    assert "relay" in call.plan.text
+    call.runner.compare(call.launch().results(), exact(call.problem))

@@ -45,7 +45,7 @@ def test_hard_inputs(gpu_runner, values, head_dim):
 
 
 @pytest.mark.parametrize("values", ["slow-decay", "spikes"])
-@pytest.mark.parametrize(("n_head", "head_dim", "n_token"), [(16, 64, 1100), (64, 64, 2500), (96, 80, 700)])
+@pytest.mark.parametrize(("n_head", "head_dim", "n_token"), [(16, 80, 1100), (80, 64, 2500), (96, 80, 700)])
 def test_prepared_beside_the_scan(gpu_runner, n_head, head_dim, n_token, values):
     shape = Shape(n_head, head_dim, 8, 128, n_token)
     assert "prepared on" in plan(shape, Device(90, 132, 227 << 10)).text

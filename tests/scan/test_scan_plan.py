@@ -74,12 +74,25 @@ def blocks(shape, n_sm):
     [
         ("nano-9b", [80, 80, 80, 80]),
         ("mamba2-2.7b", [64, 64, 64, 64]),
-        ("mamba2-130m", [32, 32, 16, 16]),
+        ("mamba2-130m", [64, 64, 64, 64]),
         ("falcon-h1-7b", [64, 64, 32, 32]),
     ],
 )
 def test_heads_are_split_where_sms_would_idle(model, widths):
     assert [blocks(Shape(*MODELS[model], 2048), n_sm)[1] for n_sm in SM_COUNTS] == widths
+
+
+@pytest.mark.parametrize(
+    ("model", "relays"),
+    [("nano-9b", []), ("mamba2-2.7b", []), ("nano-30b", [132, 148]), ("mamba2-130m", SM_COUNTS)],
+)
+def test_a_long_sequence_is_a_relay_where_sms_would_idle(model, relays):
+    def is_relay(n_sm, *sizes):
+        return "relay" in plan(Shape(*MODELS[model], *sizes), Device(90, n_sm, 227 * KIB)).text
+
+    assert [n_sm for n_sm in SM_COUNTS if is_relay(n_sm, 2048)] == relays
+    assert not is_relay(132, 128)
+    assert not is_relay(132, 2048, 1, 2)  # with snapshots
 
 
 @pytest.mark.parametrize("n_sm", SM_COUNTS)

@@ -47,6 +47,9 @@ constexpr int MAX_STAGES = 3;
 // Strict precision and wgmma both hold more operands in registers than a larger state leaves room for.
 constexpr bool has_strict(int d_state) { return d_state <= 128; }
 
+// Of a relay's chunks, the first block runs this many.
+SSD_ANYWHERE constexpr int first_leg(int n_chunk) { return (2 * n_chunk + 2) / 3; }
+
 // The preparing kernel's items are pieces of a mixer's history, with a channel for each thread, and then the records.
 constexpr int PREPARE_THREADS = 256;
 

@@ -11,6 +11,7 @@ namespace ssd {
 struct FusedShape {
     int n_warp;     // compute warps in a block, of 16 channels each
     int n_part;     // blocks that share a head's channels
+    int n_leg;      // blocks that share a sequence: 1, or 2 in a relay
     int n_stage;    // chunks of B and C in shared memory
     bool bulk_copy; // B and C arrive by TMA, not cp.async
     bool wgmma;     // the four compute warps use wgmma, not mma.sync

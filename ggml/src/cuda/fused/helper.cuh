@@ -45,7 +45,7 @@ template <bool MIXER> class StepStream {
     const int64_t first;
 };
 
-template <int D_STATE, int TERMS> class Helper {
+template <int D_STATE, int TERMS, bool RELAY> class Helper {
   public:
     SSD_DEVICE Helper(const Launch & launch, const Work & work, Pipeline<D_STATE, TERMS> pipeline, int number)
         : launch(launch), work(work), pipeline(pipeline), number(number),
@@ -72,7 +72,7 @@ template <int D_STATE, int TERMS> class Helper {
             auto & stage = pipeline.stage();
             stage.log_decays.set(decays);
             pipeline.mark_decayed();
-            fetch_operands(true);
+            fetch_operands(true, c);
             stage.factors.set(decays, scales.v, scales.v + 2);
             finish_stage();
 
@@ -88,12 +88,17 @@ template <int D_STATE, int TERMS> class Helper {
     SSD_DEVICE void make_masks() {
         Tile gram[OWN_TILES];
         Readiness readiness(launch, work);
-        readiness.await_record(work.begin);
-        load_gram(gram, record);
-        for (int c = work.begin; c < work.end; ++c, record += record_stride) {
+        int c = work.begin;
+        for (; RELAY && c < work.first_output; ++c, record += record_stride) {
+            pipeline.await_decayed();
+            pipeline.mark_full();
+        }
+        readiness.await_record(c);
+        load_gram(gram, !RELAY || c < work.end ? record : record - record_stride);
+        for (; c < work.end; ++c, record += record_stride) {
             pipeline.await_decayed();
             auto & stage = pipeline.stage();
-            fetch_operands(false);
+            fetch_operands(false, c);
             Fragment<TERMS> masked[OWN_TILES];
             SSD_UNROLL
             for (int i = 0; i < OWN_TILES; ++i) {
@@ -111,7 +116,7 @@ template <int D_STATE, int TERMS> class Helper {
 
   private:
     static_assert(CHUNK_TILES == 4 && HELPER_WARPS == 3);
-    static constexpr int OWN_TILES = 5, OWN_DIAGONAL_TILES = 2;
+    static constexpr int OWN_TILES = 5, OWN_DIAGONAL_TILES = 2, RECORDS_AHEAD = 4;
 
     SSD_DEVICE CausalTile own_tile(int i) const {
         if (i < OWN_DIAGONAL_TILES) {
@@ -132,7 +137,7 @@ template <int D_STATE, int TERMS> class Helper {
         }
     }
 
-    SSD_DEVICE void fetch_operands(bool is_leader) const {
+    SSD_DEVICE void fetch_operands(bool is_leader, int c) const {
         constexpr int BYTES = Layout{D_STATE, TERMS}.operand_bytes();
         const uint32_t to = ptx::shared_address(pipeline.stage().B);
         if (!launch.shape.bulk_copy) {
@@ -142,7 +147,12 @@ template <int D_STATE, int TERMS> class Helper {
             }
             ptx::copy_commit();
         } else if (is_leader && lane() == 0) {
-            ptx::copy_bulk(to, record, BYTES, pipeline.full_barrier());
+            // Carrying the state needs only B.
+            ptx::copy_bulk(to, record, RELAY && c < work.first_output ? BYTES / 2 : BYTES, pipeline.full_barrier());
+            // A long sequence's records have left L2 by now. Heads take turns to fetch them back.
+            if (RELAY && (work.head ^ c) % 8 == 0 && c + RECORDS_AHEAD < work.end) {
+                ptx::prefetch_bulk(record + RECORDS_AHEAD * record_stride, Layout{D_STATE, TERMS}.record_bytes());
+            }
         }
     }
 

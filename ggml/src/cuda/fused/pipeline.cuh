@@ -31,6 +31,7 @@ template <int D_STATE, int TERMS> struct alignas(128) Stage {
 struct Work {
     Sequence seq;
     int begin, end;
+    int first_output; // before this chunk the block only carries the state
     int head;
     int first_channel;
 };

@@ -31,6 +31,12 @@ __device__ __forceinline__ float2 load_pair(const void * from, bool wanted) {
 
 __device__ __forceinline__ void prefetch(const void * from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
+__device__ __forceinline__ void prefetch_bulk([[maybe_unused]] const void * from, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
+}
+
 // 16 aligned bytes. Unless `valid`, it writes zeros and reads nothing.
 __device__ __forceinline__ void copy_async(uint32_t to, const void * from, bool valid = true) {
     asm volatile(

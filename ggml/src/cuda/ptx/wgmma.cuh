@@ -13,8 +13,9 @@ constexpr bool HAS_WGMMA = false;
 #endif
 
 // Describes an unswizzled operand of 8 x 8 matrices that lie 128 bytes apart along k and 256 bytes apart along n.
+// In a cluster, an address has the block's rank in its high bits.
 __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address) {
-    return uint64_t(256 >> 4) << 32 | (uint32_t(128 >> 4) << 16) + (address >> 4);
+    return uint64_t(256 >> 4) << 32 | uint32_t(128 >> 4) << 16 | (address >> 4 & 0x3fff);
 }
 
 // Describes an operand with a line of 128 swizzled bytes for each n. Its first line is aligned to 1024 bytes.
