@@ -16,9 +16,10 @@ namespace {
 constexpr int HOPPER = 90;
 constexpr const char * HEADER = "ggml-ssd-tune 1";
 
-// On an H100 the host's quantized products reach about 200 TFLOP/s, and ours 290 or more from 128 tokens on. Its 16-bit
-// and FP8 products are cuBLAS's, like ours, so those types wait for `ggml-ssd tune`.
-constexpr int QUANTIZED_TOKENS = 128, FP8_TOKENS = 256;
+// By `ggml-ssd tune` on an H100, quantized products gain 38% or more from 128 tokens on. The host's 16-bit and FP8
+// products are cuBLAS's, like ours. Those gain by the neighbours that are folded in, so their figures are
+// llama-bench's.
+constexpr int QUANTIZED_TOKENS = 128, FP8_TOKENS = 256, F16_TOKENS = 512, BF16_TOKENS = 2048;
 constexpr int64_t LEAST_WEIGHTS = 1 << 21;        // a smaller matrix leaves most SMs idle
 constexpr int64_t LEAST_PRODUCTS = 4'000'000'000; // ours take 25 microseconds at the least, and a cut in the graph
 
@@ -32,8 +33,11 @@ std::string file_of(std::string name) {
 
 Crossovers::Crossovers(const std::string & text, const std::string & origin, const ggml_ssd_device & device) {
     for (const WeightFormat & f : WEIGHT_FORMATS) {
-        if (device.compute_capability == HOPPER && f.is_quantized()) {
-            least_tokens[f.type] = QUANTIZED_TOKENS;
+        if (device.compute_capability == HOPPER) {
+            least_tokens[f.type] = f.is_quantized()             ? QUANTIZED_TOKENS
+                                   : f.type == WeightType::F16  ? F16_TOKENS
+                                   : f.type == WeightType::BF16 ? BF16_TOKENS
+                                                                : FP8_TOKENS;
         }
     }
     std::istringstream lines(text);
