@@ -15,7 +15,7 @@ from small_models import MINIMAX, write_small_model
 from ssd_gguf.spec import SPARSE
 from ssd_gguf.synth.presets import PRESETS
 
-PRESET = replace(PRESETS["minimax-m3-small"].spec, n_vocab=1024)
+PRESET = replace(PRESETS["minimax-m3-small"].spec, layers=PRESETS["minimax-m3-small"].spec.layers[:5], n_vocab=1024)
 each_variant = pytest.mark.parametrize("variant", [EMULATED.param(), GPU.param()])
 
 

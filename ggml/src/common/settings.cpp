@@ -63,7 +63,7 @@ const Settings & settings() {
         choice("GGML_SSD", {"1", "0"}) == "1",
         choice("GGML_SSD_LOG", {"0", "1"}) == "1",
         choice("GGML_SSD_MIXER", {"1", "0"}) == "1",
-        choice("GGML_SSD_INDEXER", {"0", "1"}) == "1",
+        choice("GGML_SSD_INDEXER", {"1", "0"}) == "1",
         count("GGML_SSD_MIN_TOKENS", 64),
         choice("GGML_SSD_SCAN", {"auto", "fused", "fused-mma", "gemm", "off"}),
         choice("GGML_SSD_PRECISION", {"fast", "strict"}),

@@ -117,7 +117,7 @@ PRESETS = {
         "minimax-m3-small",
         ModelSpec(
             Family.MINIMAX_M3,
-            ATTENTION + SPARSE * 4,
+            ATTENTION + SPARSE * 23,
             n_embd=1024,
             n_vocab=8192,
             ssm=None,
