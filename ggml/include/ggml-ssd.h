@@ -185,6 +185,7 @@ typedef struct ggml_ssd_attention_costs {
     double block;         // what a block costs besides its keys
     double combine_wave;  // for each split, a wave of the combining kernel
     double combine_floor; // for each split, the least that combining costs
+    int32_t least_tiles;  // of 128 keys, that a split must leave each block; 0 means 2
 } ggml_ssd_attention_costs;
 
 typedef struct ggml_ssd_attention_options {

@@ -17,7 +17,7 @@ from ggml_ssd.ops import AttentionCosts, AttentionShape, Device, plan_attention
 
 TOOL = Path(__file__).parents[2] / "tools/fit-attention"
 H100 = Device(90, 132, 227 * 1024)
-TRUTH = AttentionCosts(block=3, combine_wave=0.02, combine_floor=0.05)
+TRUTH = AttentionCosts(block=3, combine_wave=0.02, combine_floor=0.05, least_tiles=1)
 
 
 def modelled(noise=0.0, count=45):
@@ -60,9 +60,9 @@ def test_held_out_shapes_do_not_sway_the_fit():
 
 
 def test_regret_is_against_the_best_tried_and_the_best_planned():
-    times = ShapeTimes(AttentionShape(4, 1, 1024), True, {1: 12.0, 2: 10.0, 3: 8.0, 4: 11.0})
+    times = ShapeTimes(AttentionShape(4, 1, 1024), True, {1: 12.0, 2: 10.0, 3: 8.0, 4: 11.0, 8: 13.0})
     assert astuple(judge(times, H100, AttentionCosts(0, 9, 9))) == (1, 3, 0.5, pytest.approx(0.2))
-    with pytest.raises(UserError, match="lack split 4"):
+    with pytest.raises(UserError, match="lack split 8"):
         judge(replace(times, us={1: 1.0, 2: 1.0}), H100, TRUTH)
 
 
@@ -70,7 +70,7 @@ def test_regret_is_against_the_best_tried_and_the_best_planned():
 def test_the_planned_splits_are_the_planners(n_sm):
     device = replace(H100, n_processor=n_sm)
     for shape, _ in choose_shapes(100):
-        assert plan_attention(shape, device, costs=AttentionCosts(0, 0, 0)).n_split in planned_splits(shape, device)
+        assert plan_attention(shape, device, costs=AttentionCosts(0, 0, 0, 1)).n_split in planned_splits(shape, device)
 
 
 def test_the_table(tmp_path):

@@ -141,11 +141,28 @@ def test_other_caches_are_declined(host, reason, problem, form):
 @each_variant
 @pytest.mark.parametrize(
     ("setting", "more", "reason"),
-    [("auto", {}, "not known to be faster"), ("off", {}, "is off"), ("on", {"GGML_CUDA_GRAPH_OPT": "1"}, "GRAPH_OPT")],
+    [("auto", {}, "less than a waypoint"), ("off", {}, "is off"), ("on", {"GGML_CUDA_GRAPH_OPT": "1"}, "GRAPH_OPT")],
     ids=["auto", "off", "forked-streams"],
 )
 def test_settings_under_which_nothing_is_taken(host, variant, setting, more, reason):
     assert_left(child(host, variant, setting, **more), reason, usual())
+
+
+def unpacked():
+    """With no heads to pack and several queries the host is at its slowest, so even this short cache gains."""
+    return usual(8, 8, 1024, n_query=2)
+
+
+@each_variant
+def test_auto_takes_a_net_gain(host, variant):
+    run = child(host, variant, "auto")(graphs.ours, unpacked())
+    assert_taken(run, 1)
+    assert run.n_uncut == 1
+    refuse(attention_reference(unpacked()).mismatch(run.outs[0]))
+
+
+def test_auto_counts_the_cut_where_waypoints_fail(host):
+    assert_left(child(host, EMULATED, "auto", GGML_SSD_FAULT="no-cue"), "less than a cut", unpacked())
 
 
 def test_a_real_cpu_keeps_its_attention(host):

@@ -60,10 +60,10 @@ def test_a_tie_goes_to_the_smaller_split():
     assert plan(4, 1, 4096, costs=costs).n_split == 4
 
 
-def test_a_split_leaves_each_block_two_tiles():
-    free = AttentionCosts(0, 0, 0)
-    splits = [plan(4, 1, n_key, costs=free).n_split for n_key in (0, 1, 384, 385, 896, 897)]
-    assert splits == [1, 1, 1, 2, 2, 4]
+@pytest.mark.parametrize(("least", "splits"), [((), [1, 1, 1, 2, 2, 4]), ((1,), [1, 1, 2, 4, 4, 8])])
+def test_a_split_leaves_each_block_its_tiles(least, splits):
+    free = AttentionCosts(0, 0, 0, *least)
+    assert [plan(4, 1, n_key, costs=free).n_split for n_key in (0, 1, 384, 385, 896, 897)] == splits
 
 
 def test_the_choice_is_the_cheapest_by_the_model():
@@ -134,6 +134,7 @@ def test_later_cards_split_a_long_decode_with_the_librarys_constants(device):
         ("costs", lambda: plan(8, 2, 128, costs=(21, 0.1, 0.35))),
         ("block", lambda: AttentionCosts(-1, 0, 0)),
         ("combine_floor", lambda: AttentionCosts(1, 0, math.nan)),
+        ("least_tiles", lambda: AttentionCosts(1, 0, 0, 0)),
         ("device", lambda: plan(8, 2, 128, n_sm=0)),
     ],
 )

@@ -59,7 +59,6 @@ def test_wide_tiles_go_round_the_ring(target, n_query):
 @pytest.mark.parametrize("n_query", [1, 2, 4, 9])
 def test_a_card_with_little_shared_memory(small_card, n_query):
     problem = with_sinks(with_mask(draw(16, 1, 700, n_query, 2, causal=True, lengths=[700, 130])))
-    assert "3 slots" in Call(small_card, problem).plan.text
     check(small_card, problem, 1)
     check(small_card, in_pages(problem, 48), 2)
 

@@ -142,14 +142,14 @@ template <int TYPE, class Loader> class Ring {
         }
     }
 
-    // Waits for the next item, and gives up the one before.
-    SSD_DEVICE Slot<TYPE> next() {
+    // Waits for the next item, and gives up the one before. Warps that read only their OWN_ROWS need not keep in step.
+    template <bool OWN_ROWS = false> SSD_DEVICE Slot<TYPE> next() {
         if (n_slot == ring::MANY_SLOTS) {
             ptx::copy_wait<ring::MANY_SLOTS - 2>();
         } else {
             ptx::copy_wait<ring::FEW_SLOTS - 2>();
         }
-        __syncthreads();
+        OWN_ROWS ? __syncwarp() : __syncthreads();
         fill(free);
         free = free + 1 < n_slot ? free + 1 : 0;
         return slot(free);

@@ -46,10 +46,10 @@ class CpuExecutor : public Executor {
         return larger != nullptr;
     }
 
-    int run(const Graph & graph, std::vector<Stretch> & stretches) override {
+    int run(const Graph & graph, Route & route) override {
         std::deque<StandIn> stand_ins;
         std::vector<Tensor *> nodes;
-        for (const Stretch & stretch : stretches) {
+        for (const Stretch & stretch : route.stretches) {
             nodes.insert(nodes.end(), stretch.nodes.begin(), stretch.nodes.end());
             if (stretch.step) {
                 StandIn & stand_in =

@@ -82,8 +82,9 @@ class CudaExecutor : public Executor {
 
     void run_step(const rules::Step & step) { step.run({queue->scratch(), queue->ordinal(), queue->stream(), 0, 1}); }
 
-    bool has_waypoints() {
+    bool has_waypoints() override {
         if (!std::exchange(has_tried_waypoints, true)) {
+            started_queue();
             try {
                 waypoints.emplace(
                     stock, [&](float * to, const float * from) { detour([&] { queue->copy(to, from, sizeof *to); }); });
@@ -94,8 +95,9 @@ class CudaExecutor : public Executor {
         return waypoints.has_value();
     }
 
-    int run(const Graph & graph, std::vector<Stretch> & stretches) override {
-        return are_replayable(stretches) && has_waypoints() ? run_uncut(graph, stretches) : run_cut(graph, stretches);
+    int run(const Graph & graph, Route & route) override {
+        return route.selection.is_replayable() && has_waypoints() ? run_uncut(graph, route.stretches)
+                                                                  : run_cut(graph, route.stretches);
     }
 
     int run_uncut(const Graph & graph, const std::vector<Stretch> & stretches) {

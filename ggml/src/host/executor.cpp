@@ -58,11 +58,6 @@ std::vector<Executor::Stretch> Executor::cut(const Graph & graph, const rules::N
     return stretches;
 }
 
-bool Executor::are_replayable(const std::vector<Stretch> & stretches) {
-    return std::all_of(stretches.begin(), stretches.end(),
-                       [](const Stretch & stretch) { return !stretch.step || stretch.step->is_replayable; });
-}
-
 Executor::Route Executor::find_route(const Graph & graph) {
     try {
         const rules::Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
@@ -70,7 +65,7 @@ Executor::Route Executor::find_route(const Graph & graph) {
         if (!route.selection.takes.empty()) {
             route.stretches = cut(graph, nodes, route.selection.takes);
         }
-        if (stock.abi.graphs_have_uid && are_replayable(route.stretches)) {
+        if (stock.abi.graphs_have_uid && route.selection.is_replayable()) {
             route.uid = graph.uid;
         }
         return route;
@@ -85,7 +80,7 @@ int Executor::follow(Route & route, Graph & graph) {
     const bool takes_some = !route.stretches.empty();
     int status = takes_some ? STATUS_FAILED : stock.compute(stock.backend, &graph);
     try {
-        status = takes_some ? run(graph, route.stretches) : status;
+        status = takes_some ? run(graph, route) : status;
         for (const rules::Refusal & refusal : route.selection.refusals) {
             rules::report(refusal);
         }

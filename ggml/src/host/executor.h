@@ -33,23 +33,21 @@ class Executor : public rules::Target {
         const rules::Step * step;
     };
 
-    static bool are_replayable(const std::vector<Stretch> & stretches);
-
-    explicit Executor(const Stock & stock) : stock(stock) {}
-
-    // Leaves scratch as it was if it fails. Its contents are not kept.
-    virtual bool grow_scratch(int64_t bytes) = 0;
-    virtual int run(const Graph & graph, std::vector<Stretch> & stretches) = 0;
-
-    const Stock stock;
-
-  private:
     struct Route {
         uint64_t uid = 0; // of the graph, if the route may serve it again
         rules::Selection selection;
         std::vector<Stretch> stretches; // none if the host has it all
     };
 
+    explicit Executor(const Stock & stock) : stock(stock) {}
+
+    // Leaves scratch as it was if it fails. Its contents are not kept.
+    virtual bool grow_scratch(int64_t bytes) = 0;
+    virtual int run(const Graph & graph, Route & route) = 0;
+
+    const Stock stock;
+
+  private:
     void require_scratch(int64_t bytes) final;
     Route find_route(const Graph & graph);
     int follow(Route & route, Graph & graph);

@@ -8,8 +8,8 @@
 namespace ssd::attention {
 namespace {
 
-// Those of cudnn-frontend's pull request 1100, which were fitted on Blackwell. tools/fit-attention fits a card's own.
-constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {21, 0.1, 0.35};
+// Fitted on an H100 by tools/fit-attention.
+constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {2.4, 1.66e-5, 0.0185, 1};
 
 constexpr int MAX_SPLIT = 1024;
 constexpr int MAX_OUTPUT_ROWS = 1 << 20;
@@ -29,6 +29,7 @@ void check(const AttentionProblem & p, const ggml_ssd_attention_options & option
         throw Error(GGML_SSD_UNSUPPORTED, "it has too many queries for a decode");
     }
     const ggml_ssd_attention_costs & c = options.costs ? *options.costs : DEFAULT_COSTS;
+    require_range("least_tiles", c.least_tiles, 0);
     for (const double constant : {c.block, c.combine_wave, c.combine_floor}) {
         if (!(std::isfinite(constant) && constant >= 0)) {
             throw Error(GGML_SSD_INVALID, format("costs: %g is not a time", constant));
@@ -48,7 +49,9 @@ struct Model {
 
     int best_split() const {
         int best = 1;
-        for (int s = 2; 2 * s <= n_key_tile && s / 2 < n_processor && s <= MAX_SPLIT; s *= 2) {
+        for (int s = 2;
+             s <= n_key_tile / (costs.least_tiles ? costs.least_tiles : 2) && s / 2 < n_processor && s <= MAX_SPLIT;
+             s *= 2) {
             best = cost(s) < cost(best) ? s : best;
         }
         return best;
@@ -60,7 +63,7 @@ struct Model {
 Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options, const ggml_ssd_device & device) {
     check(p, options);
     Plan plan{};
-    plan.ring = ring::plan("decode attention", 2, device);
+    plan.ring = ring::plan("decode attention", 2, SLOTS, device);
     plan.tile_rows = NARROWEST_TILE;
     while (plan.tile_rows < lesser(p.packed_rows(), WIDEST_TILE)) {
         plan.tile_rows *= 2;
@@ -82,9 +85,9 @@ Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options
 }
 
 std::string describe(const AttentionProblem & p, const Plan & plan) {
-    return format("split-kv: %d x %d queries, %d/%d heads, %d keys: %d units of %d rows, split %d, %s, %d slots",
-                  p.n_seq, p.n_query, p.n_head, p.n_kv_head, p.n_key, plan.n_unit, plan.tile_rows, plan.n_split,
-                  plan.longest_first ? "longest first" : "natural order", plan.ring.n_slot);
+    return format("split-kv: %d x %d queries, %d/%d heads, %d keys: %d units of %d rows, split %d, %s", p.n_seq,
+                  p.n_query, p.n_head, p.n_kv_head, p.n_key, plan.n_unit, plan.tile_rows, plan.n_split,
+                  plan.longest_first ? "longest first" : "natural order");
 }
 
 } // namespace ssd::attention

@@ -8,6 +8,7 @@
 namespace ssd::attention {
 
 constexpr int NARROWEST_TILE = 16, WIDEST_TILE = 128;
+constexpr int SLOTS = ring::FEW_SLOTS; // issuing copies blocks a warp, so filling more only delays the first product
 
 // What some of a row's keys contribute: the weighted sum of their values, their largest logit and their total weight.
 // The padding keeps the rows of a tile in different banks of shared memory.

@@ -37,7 +37,7 @@ int best_run(int64_t n_tile, int n_page, int n_processor) {
 Plan plan_tasks(int type, int n_seq, int64_t n_row, int n_page, int run_pages, const ggml_ssd_device & device) {
     Plan plan{};
     plan.instruction = instruction_for(type, device);
-    plan.ring = ring::plan("the indexer", plan.instruction == Instruction::MMA_F16 ? 2 : 1, device);
+    plan.ring = ring::plan("the indexer", plan.instruction == Instruction::MMA_F16 ? 2 : 1, ring::MANY_SLOTS, device);
     const int64_t most_tiles = n_row / TILE_ROWS + n_seq;
     if (n_row > LARGEST_SIZE || most_tiles * ceil_div(n_page, SHORTEST_RUN) > LARGEST_SIZE) {
         throw Error(GGML_SSD_UNSUPPORTED, "it is too large");

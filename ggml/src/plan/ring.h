@@ -20,14 +20,14 @@ struct Shape {
 };
 
 // Throws an Error that is UNSUPPORTED where the device cannot run `op`.
-inline Shape plan(const char * op, int value_bytes, const ggml_ssd_device & device) {
+inline Shape plan(const char * op, int value_bytes, int most_slots, const ggml_ssd_device & device) {
     if (device.compute_capability < FIRST_CAPABILITY) {
         throw Error(GGML_SSD_UNSUPPORTED, format("%s needs an Ampere card or a later one", op));
     }
     if (device.n_processor < 1) {
         throw Error(GGML_SSD_INVALID, format("device: it has %d processors", device.n_processor));
     }
-    for (const int n_slot : {MANY_SLOTS, FEW_SLOTS}) {
+    for (const int n_slot : {most_slots, FEW_SLOTS}) {
         if (const int bytes = n_slot * SLOT_ROWS * DIM * value_bytes + EXTRA_BYTES; bytes <= device.shared_bytes) {
             return {n_slot, bytes, device.compute_capability >= OVERLAP_CAPABILITY};
         }

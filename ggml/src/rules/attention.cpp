@@ -2,6 +2,7 @@
 
 #include "common/settings.h"
 #include "cuda/cuda.h"
+#include "plan/attention_gain.h"
 
 #include <cmath>
 #include <cstdlib>
@@ -101,22 +102,30 @@ const char * attention_obstacle(const Tensor & node) {
     if (k.type != v.type || (k.type != host::F16 && k.type != host::BF16)) {
         return "its K and V are not both F16 or both BF16";
     }
-    if (settings().decode_attention == "auto") {
-        return "it is not known to be faster in a whole graph";
-    }
     if (host_forks_streams()) {
         return "GGML_CUDA_GRAPH_OPT is on, and the host's streams would stay unjoined";
     }
     return has_none_beyond(node, OPERANDS, PARAMETERS) ? nullptr : UNKNOWN_FORM;
 }
 
-Take take_attention(const Nodes & nodes, int position, Target & target) {
+Take take_attention(const Nodes & nodes, int position, const Selection & selection, Target & target) {
     const Tensor & node = nodes[position];
     const AttentionProblem problem = attention_problem(node);
     for (const Tensor * source : node.src) {
         expect(!source || !nodes.range(node).overlaps(nodes.range(*source)), "its output overlaps an input");
     }
     const attention::Plan plan = attention::plan(problem, {}, target.facts());
+    if (settings().decode_attention == "auto") {
+        // Waypoints are tried on the device, so they are asked for last.
+        const auto require_gain = [&](attention::Entry entry) {
+            const char * reason = attention::why_no_gain(problem, plan, target.facts(), entry);
+            expect(!reason, reason);
+        };
+        require_gain(attention::Entry::WAYPOINT);
+        if (!selection.is_replayable() || !target.has_waypoints()) {
+            require_gain(attention::Entry::CUT);
+        }
+    }
     target.require_scratch(plan.scratch_bytes);
     const Count count{"decode_attention", "split-kv", settings().log ? attention::describe(problem, plan) : ""};
     const auto run = [=](const Resources & r) { cuda::attend(problem, plan, r.scratch, r.ordinal, r.stream); };

@@ -13,6 +13,6 @@ bool is_decode_attention(const Nodes & nodes, const Tensor & node);
 const char * attention_obstacle(const Tensor & node);
 
 // Throws a Mismatch or an Error to decline.
-Take take_attention(const Nodes & nodes, int position, Target & target);
+Take take_attention(const Nodes & nodes, int position, const Selection & selection, Target & target);
 
 } // namespace ssd::rules

@@ -34,21 +34,21 @@ class Selector {
     }
 
   private:
-// Notes why `rule` declines, unless it has no name.
-template <class Rule> auto attempt(const char * name, Rule rule) -> std::optional<decltype(rule())> {
-    try {
-        return rule();
-    } catch (const std::runtime_error & refusal) {
-        const Error * error = dynamic_cast<const Error *>(&refusal);
-        if (error && (error->status == GGML_SSD_UNAVAILABLE || error->status == GGML_SSD_FAILED)) {
-            warn(format("%s, so the host keeps that work", error->what()));
+    // Notes why `rule` declines, unless it has no name.
+    template <class Rule> auto attempt(const char * name, Rule rule) -> std::optional<decltype(rule())> {
+        try {
+            return rule();
+        } catch (const std::runtime_error & refusal) {
+            const Error * error = dynamic_cast<const Error *>(&refusal);
+            if (error && (error->status == GGML_SSD_UNAVAILABLE || error->status == GGML_SSD_FAILED)) {
+                warn(format("%s, so the host keeps that work", error->what()));
+            }
+            if (name) {
+                selection.refusals.push_back({name, refusal.what()});
+            }
+            return std::nullopt;
         }
-        if (name) {
-            selection.refusals.push_back({name, refusal.what()});
-        }
-        return std::nullopt;
     }
-}
 
     void try_scan(int position) {
         if (const char * reason = scan_obstacle(nodes[position])) {
@@ -91,7 +91,7 @@ template <class Rule> auto attempt(const char * name, Rule rule) -> std::optiona
         } else if (is_decode_attention(nodes, node)) {
             try_rule(
                 "decode_attention", [&] { return attention_obstacle(node); },
-                [&] { return take_attention(nodes, position, target); });
+                [&] { return take_attention(nodes, position, selection, target); });
         } else if (starts_indexer(nodes, position)) {
             try_rule(
                 "indexer", [&] { return indexer_obstacle(nodes, position); },
@@ -132,6 +132,12 @@ bool Selection::has_step_between(int first, int last) const {
     return std::any_of(takes.begin(), takes.end(), [&](const Take & take) {
         return std::any_of(take.steps.begin(), take.steps.end(),
                            [&](const Step & step) { return first < step.position && step.position < last; });
+    });
+}
+
+bool Selection::is_replayable() const {
+    return std::all_of(takes.begin(), takes.end(), [](const Take & take) {
+        return std::all_of(take.steps.begin(), take.steps.end(), [](const Step & step) { return step.is_replayable; });
     });
 }
 

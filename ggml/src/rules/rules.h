@@ -20,6 +20,9 @@ class Target {
     virtual ggml_ssd_device facts() = 0;
     virtual const std::string & name() = 0;
 
+    // Whether replayable steps can run without a cut in the graph.
+    virtual bool has_waypoints() { return false; }
+
     // Makes scratch at least this large, or throws an Error and leaves it as it was.
     virtual void require_scratch(int64_t bytes) = 0;
 };
@@ -65,6 +68,7 @@ class Selection {
     void add(Take take);
     bool has_any(const std::vector<int> & positions) const;
     bool has_step_between(int first, int last) const;
+    bool is_replayable() const; // all its steps are
 
   private:
     std::set<int> positions;

@@ -90,8 +90,9 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(("takes", _takes(settings)))
         if any(each["name"].startswith("CUDA") and not each["problem"] for each in host["devices"]):
             lines.append(("", _takes_of_projections(settings["projection"])))
-            if settings["decode_attention"] == "on":
-                lines.append(("", "decode attention, even at a loss (GGML_SSD_DECODE_ATTENTION=on)"))
+            if (attention := settings["decode_attention"]) != "off":
+                scope = "even at a loss" if attention == "on" else "where this card is known to gain"
+                lines.append(("", f"decode attention, {scope} (GGML_SSD_DECODE_ATTENTION={attention})"))
             if settings["indexer"]:
                 lines.append(("", "MiniMax-M3's page indexer in prefill (GGML_SSD_INDEXER=1)"))
     else:

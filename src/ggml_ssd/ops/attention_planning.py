@@ -75,10 +75,12 @@ class AttentionCosts:
     block: float  # what a block costs besides its keys
     combine_wave: float  # for each split, a wave of the combining kernel
     combine_floor: float  # for each split, the least that combining costs
+    least_tiles: int = 2  # of 128 keys, that a split must leave each block
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            check_number(name, value)
+        for name in ("block", "combine_wave", "combine_floor"):
+            check_number(name, getattr(self, name))
+        check_count("least_tiles", self.least_tiles)
 
 
 @dataclass(frozen=True)

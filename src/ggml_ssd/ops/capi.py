@@ -80,7 +80,7 @@ class AttentionParams(ctypes.Structure):
 
 
 class AttentionCosts(ctypes.Structure):
-    _fields_ = (("block", c_double), ("combine_wave", c_double), ("combine_floor", c_double))
+    _fields_ = (("block", c_double), ("combine_wave", c_double), ("combine_floor", c_double), ("least_tiles", c_int32))
 
 
 class AttentionOptions(ctypes.Structure):

@@ -65,6 +65,7 @@ inline void vote(unsigned * const * lanes) {
 inline unsigned __float_as_uint(float x) { return emulator::bits_as<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return emulator::bits_as<float>(x); }
 inline float __fmul_rn(float x, float y) { return x * y; }
+inline int __ldcg(const int * from) { return *from; }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 
@@ -91,6 +92,7 @@ inline unsigned __ballot_sync(unsigned, int flag) {
     return votes;
 }
 
+inline void __syncwarp() { __ballot_sync(~0u, 0); }
 inline int __any_sync(unsigned lanes, int flag) { return __ballot_sync(lanes, flag) != 0; }
 inline int __all_sync(unsigned lanes, int flag) { return !__any_sync(lanes, !flag); }
 

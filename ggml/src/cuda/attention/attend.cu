@@ -11,11 +11,12 @@ namespace {
 
 constexpr int MAX_COMBINE_WARPS = 8, COMBINE_BATCH = 8; // shares that a warp loads at once
 
-static_assert(ring::WARPS * TILE * SHARE_FLOATS * 4 <= ring::FEW_SLOTS * Slot<GGML_SSD_F16>::BYTES);
+static_assert(ring::WARPS * TILE * SHARE_FLOATS * 4 <= SLOTS * Slot<GGML_SSD_F16>::BYTES);
 
 // Merges the teams' shares of each row, and writes the output or the split's share.
 template <int TEAM_WARPS> SSD_DEVICE void merge_teams(const Job & p, const Work & work, const float * of_teams) {
     constexpr int TEAMS = ring::WARPS / TEAM_WARPS;
+#pragma unroll 2
     for (int row = warp(); row < work.n_row; row += ring::WARPS) {
         Share share;
         share.absorb<TEAMS>(of_teams + row * SHARE_FLOATS, TEAMS, TEAM_WARPS * TILE);
@@ -32,9 +33,17 @@ template <int TEAM_WARPS> SSD_DEVICE void merge_teams(const Job & p, const Work 
 template <int TYPE, int TEAM_WARPS> SSD_DEVICE void attend_tile(const Job & p) {
     using KeyRing = Ring<TYPE, KeyLoader<TYPE>>;
     constexpr int ROWS_A_WARP = TEAM_WARPS * TILE / ring::WARPS;
-    const int own = warp(), n_slot = p.plan.ring.n_slot;
-    Notes & notes = *reinterpret_cast<Notes *>(KeyRing::memory(n_slot));
-    const Work work(p);
+    const int own = warp();
+    Notes & notes = *reinterpret_cast<Notes *>(KeyRing::memory(SLOTS));
+    Work work(p);
+    if (p.plan.ring.overlap) {
+        prefetch_keys(p, work);
+    }
+    ptx::await_previous_launch();
+    ptx::release_next_launch();
+    if (p.lengths) {
+        work.find_keys(p);
+    }
 
     // Q is asked for before the keys, as it would wait behind them, and is used after.
     Quad q[ROWS_A_WARP];
@@ -49,12 +58,12 @@ template <int TYPE, int TEAM_WARPS> SSD_DEVICE void attend_tile(const Job & p) {
     p.q.type == GGML_SSD_F32   ? load_q(GGML_SSD_F32)
     : p.q.type == GGML_SSD_F16 ? load_q(GGML_SSD_F16)
                                : load_q(GGML_SSD_BF16);
-    KeyRing ring(n_slot, KeyLoader<TYPE>(p, work, notes));
+    KeyRing ring(SLOTS, KeyLoader<TYPE>(p, work, notes));
     SSD_UNROLL
     for (int i = 0; i < ROWS_A_WARP; ++i) {
         const int row = own + i * ring::WARPS;
         const RoundedRow<TYPE> rounded(q[i]);
-        reinterpret_cast<uint2 *>(KeyRing::memory(n_slot - 1) + Slot<TYPE>::offset(row, lane() / 2))[lane() % 2] =
+        reinterpret_cast<uint2 *>(KeyRing::memory(SLOTS - 1) + Slot<TYPE>::offset(row, lane() / 2))[lane() % 2] =
             rounded.words;
         if (lane() == 0) {
             notes.q_unit[row] = rounded.unit;
@@ -63,15 +72,19 @@ template <int TYPE, int TEAM_WARPS> SSD_DEVICE void attend_tile(const Job & p) {
     __syncthreads();
 
     const int first_row = own % TEAM_WARPS * TILE, first_group = own / TEAM_WARPS * TEAM_WARPS;
-    Rows<TYPE, TEAM_WARPS> rows(p, work, notes, KeyRing::slot(n_slot - 1), first_row);
+    Rows<TYPE, TEAM_WARPS> rows(p, work, notes, KeyRing::slot(SLOTS - 1), first_row);
+    constexpr bool OWN_ROWS = TEAM_WARPS == 1;
+    if (OWN_ROWS) {
+        __syncthreads(); // Q's slot is about to be filled
+    }
     for (int tile = 0, key = work.keys.begin; key < work.keys.end; ++tile, key += ring::SLOT_ROWS) {
-        const Slot<TYPE> keys = ring.next();
-        const uint16_t * is_loaded = notes.is_loaded[tile % Notes::TILES] + first_group;
-        const bool has_work = __any_sync(ALL_LANES, first_row < work.n_row && is_loaded[lane() % TEAM_WARPS]);
+        const Slot<TYPE> keys = ring.template next<OWN_ROWS>();
+        const KeyBits * bits = notes.keys[tile % Notes::TILES] + first_group;
+        const bool has_work = __any_sync(ALL_LANES, first_row < work.n_row && bits[lane() % TEAM_WARPS].is_loaded);
         if (has_work) {
-            rows.weigh(keys, first_group * TILE, key + first_group * TILE, is_loaded);
+            rows.weigh(keys, first_group * TILE, key + first_group * TILE, bits);
         }
-        const Slot<TYPE> values = ring.next();
+        const Slot<TYPE> values = ring.template next<OWN_ROWS>();
         if (has_work) {
             rows.add_values(values, first_group * TILE);
         }
@@ -87,8 +100,6 @@ template <int TYPE, int TEAM_WARPS> SSD_DEVICE void attend_tile(const Job & p) {
 template <int TYPE, int TEAM_WARPS>
 __global__ void __launch_bounds__(RING_THREADS, 1) attend_kernel([[maybe_unused]] const __grid_constant__ Job p) {
     if constexpr (HAS_RING<TYPE>) {
-        ptx::await_previous_launch();
-        ptx::release_next_launch();
         attend_tile<TYPE, TEAM_WARPS>(p);
     }
 }

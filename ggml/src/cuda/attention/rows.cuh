@@ -39,8 +39,8 @@ template <int TYPE, int KEY_TILES> class Rows {
         }
     }
 
-    // The keys from row `first` of the slot have the numbers from `first_key` and the bits from `is_loaded`.
-    SSD_DEVICE void weigh(Slot<TYPE> keys, int first, int first_key, const uint16_t * is_loaded) {
+    // The keys from row `first` of the slot have the numbers from `first_key` and the `bits`.
+    SSD_DEVICE void weigh(Slot<TYPE> keys, int first, int first_key, const KeyBits * bits) {
         Tile logits[KEY_TILES][1] = {};
         SSD_UNROLL
         for (int i = 0; i < STEPS * KEY_TILES; ++i) {
@@ -48,7 +48,7 @@ template <int TYPE, int KEY_TILES> class Rows {
         }
         SSD_UNROLL
         for (int t = 0; t < KEY_TILES; ++t) {
-            logits[t][0] = to_logits(logits[t][0], first_key + t * TILE, is_loaded[t]);
+            logits[t][0] = to_logits(logits[t][0], first_key + t * TILE, bits[t]);
         }
 
         float origin[2], kept[2];
@@ -113,19 +113,19 @@ template <int TYPE, int KEY_TILES> class Rows {
     }
 
   private:
-    SSD_DEVICE Tile to_logits(const Tile & dots, int first_key, unsigned is_loaded) const {
+    SSD_DEVICE Tile to_logits(const Tile & dots, int first_key, KeyBits keys) const {
         unsigned bits[2];
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
             const unsigned in_span = first_bits(seen[r].end - first_key) & ~first_bits(seen[r].begin - first_key);
-            bits[r] = (is_loaded & in_span) >> tile_column(0);
+            bits[r] = (keys.is_loaded & in_span) >> tile_column(0);
         }
         const auto is_seen = [&](int r, int j) { return bits[r] >> column_step(j) & 1; };
         Tile logits = scale_rows(dots, factor);
         if (p.soft_cap != 0) {
             logits = make_tile([&](int r, int j) { return tanhf(logits(r, j)) * (p.soft_cap * LOG2_E); });
         }
-        if (p.mask.data) {
+        if (keys.is_biased) {
             logits = make_tile([&](int r, int j) {
                 const uint16_t added = is_seen(r, j) ? (mask[r] + first_key)[column_step(j)] : 0;
                 return fmaf(widen(added, GGML_SSD_F16), slope[r], logits(r, j));

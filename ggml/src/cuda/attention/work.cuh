@@ -68,8 +68,12 @@ struct Work {
         n_row = lesser(p.plan.tile_rows, p.n_query * (p.n_head / p.kv_heads) - first_row);
         first_query = query(p, 0);
         last_query = query(p, n_row - 1);
-        length = p.lengths ? lesser(greater(p.lengths[seq], 0), p.n_key) : p.n_key;
+        find_keys(p);
+    }
 
+    // The length is read past L1, as a block may look at it before the previous launch has written it.
+    SSD_DEVICE void find_keys(const Job & p) {
+        length = p.lengths ? lesser(greater(__ldcg(p.lengths + seq), 0), p.n_key) : p.n_key;
         const int begin = seen_by(p, first_query).begin, end = seen_by(p, last_query).end;
         const int each = round_up((end - begin + p.plan.n_split - 1) / p.splits, TILE);
         keys = {lesser(begin + split * each, end), lesser(begin + (split + 1) * each, end)};

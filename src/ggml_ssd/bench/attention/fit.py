@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.bench.attention.splits import ShapeTimes, planned_splits
+from ggml_ssd.bench.attention.splits import LEAST_TILES, ShapeTimes, planned_splits
 from ggml_ssd.errors import UserError
 from ggml_ssd.ops import AttentionCosts, Device, plan_attention
 
@@ -29,8 +29,8 @@ class _Curve:
         if missing := [split for split in splits if split not in times.us]:
             raise UserError(f"the timings lack split {missing[0]} of {times.shape}")
 
-        def costs(*constants: float) -> Floats:
-            chosen = AttentionCosts(*constants)
+        def costs(block: float, wave: float, floor: float) -> Floats:
+            chosen = AttentionCosts(block, wave, floor)
             return np.array([plan_attention(times.shape, device, n_split=each, costs=chosen).cost for each in splits])
 
         # With one constant at 1 and the others at 0, the library itself gives that constant's factor.
@@ -62,7 +62,8 @@ def fit_costs(shapes: Sequence[ShapeTimes], device: Device) -> AttentionCosts:
         loss = np.sqrt(np.mean(regrets**2, axis=0)) + _MISFIT_WEIGHT * np.sqrt(misfits.mean(axis=0))
         best = grid[loss.argmin()]
         centre, reach = np.log(best), reach / _ZOOM
-    return AttentionCosts(*(float(f"{value:.3g}") for value in best))
+    block, wave, floor = (float(f"{value:.3g}") for value in best)
+    return AttentionCosts(block, wave, floor, LEAST_TILES)
 
 
 @dataclass(frozen=True)

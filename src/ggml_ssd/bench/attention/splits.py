@@ -21,6 +21,7 @@ from ggml_ssd.ops.frameworks import Framework
 from ggml_ssd.precision.attention import PEER_ATTENTION
 from ggml_ssd.precision.compare import nmse
 
+LEAST_TILES = 1  # with 2, a short cache leaves half of a large card idle
 _FORMAT = "ggml-ssd-attention-splits 1"
 _HEADS = ((16, 2), (32, 2), (32, 8), (40, 8), (48, 4), (64, 4))
 _BATCHES = ((1, 1), (1, 2), (1, 4), (1, 8), (1, 16), (2, 1), (4, 1), (4, 4), (8, 1), (16, 1))  # sequences, queries
@@ -80,7 +81,7 @@ def choose_shapes(count: int) -> list[tuple[AttentionShape, bool]]:
 
 def planned_splits(shape: AttentionShape, device: Device) -> list[int]:
     """Those that the planner chooses among."""
-    most = min(math.ceil(shape.n_key / TILE_KEYS) // 2, 2 * device.n_processor - 1, MOST_SPLITS)
+    most = min(math.ceil(shape.n_key / TILE_KEYS) // LEAST_TILES, 2 * device.n_processor - 1, MOST_SPLITS)
     return [1 << power for power in range(max(most.bit_length(), 1))]
 
 

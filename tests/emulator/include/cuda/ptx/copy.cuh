@@ -4,6 +4,7 @@
 
 namespace ssd::ptx {
 
+inline void prefetch(const void *) {}
 inline void copy_async(uint32_t to, const void * from, bool valid) { emulator::start_copy(to, valid ? from : nullptr); }
 inline void copy_commit() { emulator::commit_copies(); }
 template <int PENDING> void copy_wait() { emulator::finish_copies(PENDING); }
