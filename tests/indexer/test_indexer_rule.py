@@ -180,6 +180,12 @@ def test_the_setting_at_0(child):
     assert_left_to_the_host(Child(child.host, child.variant, GGML_SSD_INDEXER="0"), "GGML_SSD_INDEXER", draw())
 
 
+def test_by_default_only_a_large_chain_is_taken(child):
+    default = Child(child.host, child.variant)
+    assert_left_to_the_host(default, "so few keys", draw(128, 8, 4))
+    check(default, draw(128, 128, 4))
+
+
 def test_a_real_cpu_keeps_the_chain(host):
     stock, ours = Child(host, CPU, GGML_SSD_INDEXER="1")(graphs.run, draw(), USUAL)
     assert not ours.counts.paths

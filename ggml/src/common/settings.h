@@ -13,12 +13,12 @@ struct Settings {
     bool enabled;
     bool log;
     bool mixer;
-    bool indexer;
     int min_tokens; // a sequence must be longer
     std::string_view scan;
     std::string_view precision;
     std::string_view projection;
     std::string_view decode_attention;
+    std::string_view indexer;
     std::string_view cpu;
     std::string stats_file;
 

@@ -9,6 +9,7 @@ namespace ssd::rules {
 namespace {
 
 constexpr int FEW_TOKENS = 64;
+constexpr int64_t LEAST_PRODUCTS = 1 << 22; // the host takes 40 microseconds over these on an H100, as we do
 constexpr int PAGE_KEYS = GGML_SSD_PAGE_KEYS;
 constexpr int32_t PAGE_MAXIMA[] = {0, PAGE_KEYS, 1, PAGE_KEYS, 1, 0, 0}; // POOL_2D's kind, window, stride and padding
 
@@ -82,13 +83,18 @@ bool starts_indexer(const Nodes & nodes, int position) {
 }
 
 const char * indexer_obstacle(const Nodes & nodes, int position) {
-    if (!settings().indexer) {
+    if (settings().indexer == "0") {
         return "GGML_SSD_INDEXER is off";
     }
     if (nodes[position].src[0]->type != host::F16) {
         return "its keys are not F16";
     }
-    return Chain(nodes, position)[Chain::SUM].ne[2] <= FEW_TOKENS ? "it has 64 tokens or fewer" : nullptr;
+    const Tensor & products = *Chain(nodes, position).node[Chain::SUM];
+    if (products.ne[2] <= FEW_TOKENS) {
+        return "it has 64 tokens or fewer";
+    }
+    return settings().indexer == "auto" && products.n_element() < LEAST_PRODUCTS ? "the host is faster for so few keys"
+                                                                                 : nullptr;
 }
 
 // The memory that the host has set aside for the intermediates serves us instead of scratch. The keys are gathered

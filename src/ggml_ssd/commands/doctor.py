@@ -94,7 +94,7 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
                 scope = "even at a loss" if attention == "on" else "where this card is known to gain"
                 lines.append(("", f"decode attention, {scope} (GGML_SSD_DECODE_ATTENTION={attention})"))
             if settings["indexer"]:
-                lines.append(("", "MiniMax-M3's page indexer in prefill (GGML_SSD_INDEXER=1)"))
+                lines.append(("", "MiniMax-M3's page indexer in prefill"))
     else:
         lines.append(("self-check", "failed" if host["problem"] and settings["enabled"] else "not run"))
         lines.append(("takes", "nothing"))
