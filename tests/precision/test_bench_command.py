@@ -1,10 +1,14 @@
 """`ggml-ssd bench`: what it runs, checks and reports. No test judges a speed."""
 
+import gc
+from unittest.mock import MagicMock
+
 import pytest
 
-from ggml_ssd.bench import timing
+from ggml_ssd.bench import replay, timing
 from ggml_ssd.bench.workload import Job, moved_bytes
 from ggml_ssd.ops import Shape
+from ggml_ssd.ops.frameworks import CuPy, Torch
 from ggml_ssd.precision import bounds
 from ggml_ssd.precision.problems import draw
 
@@ -111,3 +115,10 @@ def test_clock_waits_for_queued_work_and_counts_calls(monkeypatch):
         n_call=4,
     )
     assert timing.sample({"job": job}, 3)["job"] == pytest.approx([1e-4] * 3)
+
+
+@pytest.mark.parametrize("kind", [CuPy, Torch])
+def test_nothing_is_collected_during_a_capture(kind):
+    framework, collecting = MagicMock(spec=kind, module=MagicMock()), []
+    replay.record(framework, lambda: collecting.append(gc.isenabled()), 1)
+    assert (collecting, gc.isenabled()) == ([False], True)

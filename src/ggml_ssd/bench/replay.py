@@ -1,6 +1,8 @@
 """What a benchmark needs of a framework beyond the scan: copies, poison, and replay from a CUDA graph."""
 
-from collections.abc import Callable
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
 
 from ggml_ssd.bench.workload import Job
 from ggml_ssd.ops.frameworks import Array, CuPy, Framework, NumPy, Torch
@@ -35,17 +37,30 @@ def poison(framework: Framework, array: Array) -> None:
         array[...] = float("nan")
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Freeing an old CUDA graph would spoil a capture, and the collector may do that at any time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def record(framework: Framework, work: Callable[[], object], n_call: int) -> Job:
     """On a GPU, `work` is captured and not run. A replay has none of Python's overhead."""
     if isinstance(framework, NumPy):
         return Job(work, lambda: None, n_call)
     cuda = framework.module.cuda
     if isinstance(framework, Torch):
-        with cuda.graph(graph := cuda.CUDAGraph()):
+        with _without_collection(), cuda.graph(graph := cuda.CUDAGraph()):
             work()
         return Job(graph.replay, cuda.synchronize, n_call)
     cuda.runtime.deviceSynchronize()
-    with cuda.Stream() as stream:  # a blocking stream: it keeps its order with the copies on the default one
+    # A blocking stream: it keeps its order with the copies on the default one.
+    with _without_collection(), cuda.Stream() as stream:
         stream.begin_capture()
         try:
             work()
