@@ -1,5 +1,7 @@
 """Each environment variable, with good and bad values, in a real tool."""
 
+import json
+
 import pytest
 from tool_runner import N_MAMBA_LAYER, PERPLEXITY_TOLERANCE, SHORT
 
@@ -72,6 +74,13 @@ def test_stats_hold_the_counters(cpu):
     assert counters["taken"] == {"scan": 2 * N_MAMBA_LAYER, "mixer": 2 * N_MAMBA_LAYER}
     assert list(counters["declined"]["scan"].values()) == [N_MAMBA_LAYER]
     assert counters["scratch_bytes"] > 0
+
+
+def test_stats_replace_a_longer_file(cpu, tmp_path):
+    path = tmp_path / "stats.json"
+    path.write_text("x" * 10_000)
+    cpu.perplexity(*SHORT, "-ub", 100, GGML_SSD_STATS=path)
+    assert json.loads(path.read_text())["taken"]["scan"] == 2 * N_MAMBA_LAYER
 
 
 def test_stats_file_that_cannot_be_written_is_named_once(cpu, tmp_path):
