@@ -295,3 +295,10 @@ def test_saved_files_as_they_may_come_back(sweep):
 )
 def test_errors_name_the_cause(cli, arguments, cause):
     assert cause in cli.error("sweep", *arguments)
+
+
+def test_the_manuals_sweep_opens_and_prints_as_shown(cli):
+    docs = Path(__file__).parents[2] / "docs"
+    printed = cli("sweep", "--show", docs / "nano-9b-sweep", "--format", "markdown").stdout
+    quoted = [line[2:] for line in (docs / "sweep.md").read_text().splitlines() if line.startswith(">")]
+    assert printed.splitlines() == quoted

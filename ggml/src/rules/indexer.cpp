@@ -9,7 +9,7 @@ namespace ssd::rules {
 namespace {
 
 constexpr int FEW_TOKENS = 64;
-constexpr int64_t LEAST_PRODUCTS = 1 << 22; // the host takes 40 microseconds over these on an H100, as we do
+constexpr int64_t LEAST_PRODUCTS = 1 << 22; // on an H100 these gain 20%, and half as many lose
 constexpr int PAGE_KEYS = GGML_SSD_PAGE_KEYS;
 constexpr int32_t PAGE_MAXIMA[] = {0, PAGE_KEYS, 1, PAGE_KEYS, 1, 0, 0}; // POOL_2D's kind, window, stride and padding
 
