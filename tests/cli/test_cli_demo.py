@@ -2,9 +2,11 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from ggml_ssd.commands import demo
 from ggml_ssd.hosts import cache
 
 
@@ -27,6 +29,12 @@ def test_demo_prints_each_part(cli, host, path, measured):
     labels = [line.split()[0] for line in text.splitlines()[2:] if line[:1].isalpha()]
     assert labels == ["stock", "ggml-ssd", "gain", "paths", "logits", "prompt", "stock", "ggml-ssd"]
     assert re.search(rf"paths +(\d+) scans on {path}, \1 of them with the whole mixer[;\n]", text)
+
+
+def test_a_text_that_was_cut_short_is_made_again():
+    outputs = iter([" so full of", " so full of her\n\n"])
+    host = SimpleNamespace(run=lambda *_, environment: next(outputs))
+    assert demo._whole_text(host, "llama-completion", [], {}) == "so full of her"
 
 
 def test_demo_with_no_host_names_the_remedy(cli):

@@ -24,6 +24,7 @@ TEXT = MODEL.with_suffix(".txt")
 _N_PROMPT = 4096
 _PROMPT_LETTERS = 11_500  # about that many tokens
 _N_GENERATED = 64
+_TEXT_ATTEMPTS = 5
 _SIDES = {"stock": "stock", "ours": "ggml-ssd"}
 
 
@@ -91,6 +92,14 @@ def _agreement(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
     }
 
 
+def _whole_text(host: Host, tool: str, arguments: list[object], environment: dict[str, str]) -> str:
+    """The tool exits without waiting for its logger, so a run that lacks its closing blank line is repeated."""
+    for _ in range(_TEXT_ATTEMPTS):
+        if (text := host.run(tool, *arguments, environment=environment)).endswith("\n\n"):
+            break
+    return text.strip()
+
+
 def _texts(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
     text = TEXT.read_text(encoding="utf-8")
     prompt = text[: text.index(" said", _PROMPT_LETTERS)]
@@ -102,7 +111,7 @@ def _texts(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
         prompt_file.write_text(prompt, encoding="utf-8")
         arguments = ["-m", MODEL, "-f", prompt_file, "-c", 2 * _N_PROMPT, "-ub", ubatch, *flags, *sampling]
         environments = {"stock": host.environment(), "ours": host.backend_environment(stats_file)}
-        texts = {side: host.run(tool, *arguments, environment=each).strip() for side, each in environments.items()}
+        texts = {side: _whole_text(host, tool, arguments, each) for side, each in environments.items()}
         _paths_taken(tool, library.read_stats(stats_file))
     return {"prompt_end": " ".join(prompt.split()[-24:]), "text": texts}
 
