@@ -22,7 +22,7 @@ std::string describe_all() {
                                   {"projection", json::string(std::string(s.projection))},
                                   {"mixer", json::boolean(s.mixer)},
                                   {"decode_attention", json::string(std::string(s.decode_attention))},
-                                  {"indexer", json::boolean(s.indexer != "0")}};
+                                  {"indexer", json::string(std::string(s.indexer))}};
     return json::object({{"version", json::string(SSD_VERSION)},
                          {"cpu", json::string(cpu::instruction_set())},
                          {"cuda", cuda::describe()},

@@ -93,8 +93,8 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
             if (attention := settings["decode_attention"]) != "off":
                 scope = "even at a loss" if attention == "on" else "where this card is known to gain"
                 lines.append(("", f"decode attention, {scope} (GGML_SSD_DECODE_ATTENTION={attention})"))
-            if settings["indexer"]:
-                lines.append(("", "MiniMax-M3's page indexer in prefill"))
+            if settings["indexer"] != "0":
+                lines.append(("", f"MiniMax-M3's page indexer in prefill (GGML_SSD_INDEXER={settings['indexer']})"))
     else:
         lines.append(("self-check", "failed" if host["problem"] and settings["enabled"] else "not run"))
         lines.append(("takes", "nothing"))
@@ -109,7 +109,8 @@ def _device_state(problem: str | None) -> str:
 def _takes_of_projections(setting: str) -> str:
     if setting == "off":
         return "no projection, because of GGML_SSD_PROJECTION=off"
-    scope = "where this card is known to gain" if setting in ("auto", "fp8") else "wherever there is a kernel"
+    scopes = {"auto": "where this card is known to gain", "fp8": "the large ones in FP8, even at a loss"}
+    scope = scopes.get(setting, "wherever there is a kernel")
     return f"projections in prefill, {scope} (GGML_SSD_PROJECTION={setting})"
 
 

@@ -21,12 +21,12 @@ def draw(sweep: Sweep, path: Path) -> None:
     _line(axes, {size: row.ours for size, row in rows.items()}, "ggml-ssd", _BLUE, "o-")
     _line(axes, {size: row.lowered for size, row in rows.items() if row.lowered}, "threshold lowered", _BLUE, "^:")
     for size, row in rows.items():
-        if speeds := [speed for series in row.series().values() if (speed := series.speed)]:
-            top = max(speed.mean + (speed.spread or 0) for speed in speeds)
+        failure = report.speed_cell(row.stock if row.ours.speed else row.ours)
+        if row.lowered and (gain := row.lowered.gain_over(row.stock)):
+            _label(axes, size, [row.stock, row.ours], str(row.gain or failure), above=False)
+            _label(axes, size, list(row.series().values()), f"lowered {gain}")
         else:
-            top = 0
-        label = str(row.gain or report.speed_cell(row.stock if row.ours.speed else row.ours)).replace(" ", "\n")
-        axes.annotate(label, (size, top), xytext=(0, 7), textcoords="offset points", ha="center", fontsize=9)
+            _label(axes, size, list(row.series().values()), str(row.gain or failure))
 
     axes.set_xscale("log", base=2)
     axes.set_xticks(list(rows), [str(size) for size in rows])
@@ -44,6 +44,21 @@ def draw(sweep: Sweep, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a model's name may be in any script
         figure.savefig(path, format="png")
+
+
+def _label(axes: Axes, size: int, beside: list[Series], text: str, *, above: bool = True) -> None:
+    speeds = [speed for series in beside if (speed := series.speed)]
+    edges = [speed.mean + sign * (speed.spread or 0) for speed in speeds for sign in (-1, 1)] or [0]
+    axes.annotate(
+        text.replace(" ", "\n"),
+        (size, max(edges) if above else min(edges)),
+        xytext=(0, 7 if above else -7),
+        textcoords="offset points",
+        ha="center",
+        va="bottom" if above else "top",
+        fontsize=9,
+        bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1},
+    )
 
 
 def _line(axes: Axes, points: dict[int, Series], label: str, color: str, style: str) -> None:

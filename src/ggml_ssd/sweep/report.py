@@ -8,7 +8,15 @@ from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
 from ggml_ssd.sweep.speed import Gain
 from ggml_ssd.sweep.table import Table
 
-_DEFAULT_SETTINGS = {"scan": "auto", "precision": "fast", "mixer": True, "projection": "auto", "min_tokens": 64}
+_DEFAULT_SETTINGS = {
+    "scan": "auto",
+    "precision": "fast",
+    "mixer": True,
+    "projection": "auto",
+    "decode_attention": "auto",
+    "indexer": "auto",
+    "min_tokens": 64,
+}
 
 
 def table(sweep: Sweep) -> Table:
@@ -64,6 +72,8 @@ def command(sweep: Sweep) -> str:
 def _changed_settings(sweep: Sweep) -> list[str]:
     """The backend's settings that were not the default, as a shell sets them."""
     values = {name: sweep.environment.get(name, default) for name, default in _DEFAULT_SETTINGS.items()}
+    if values["indexer"] is True:  # some files say only that it was not 0
+        values["indexer"] = "auto"
     return [
         f"GGML_SSD_{name.upper()}={int(value) if isinstance(value, bool) else value}"
         for name, value in values.items()
