@@ -45,8 +45,9 @@ def tune(host, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
-    def run(names, measure, *flags):
-        cuda = {"gpus": [{"name": name} for name in names], "problem": None if names else "no CUDA driver"}
+    def run(names, measure, *flags, capability=89):
+        gpus = [{"name": name, "compute_capability": capability} for name in names]
+        cuda = {"gpus": gpus, "problem": None if names else "no CUDA driver"}
         monkeypatch.setattr(library, "describe", lambda: {"cuda": cuda})
         if measure:
             monkeypatch.setattr(team, "start_team", lambda *_: contextlib.nullcontext(SimpleNamespace(measure=measure)))
@@ -70,6 +71,12 @@ def test_each_kind_of_card_gets_a_file(tune, tmp_path):
     header, _, *lines = files[0].read_text().splitlines()
     assert header == store.HEADER
     assert lines == [f"{kind.name} {0 if kind == F8_E4M3 else 128}" for kind in WEIGHT_TYPES]
+
+
+def test_hopper_keeps_its_defaults_for_unquantized_types(tune):
+    assert tune(["Card"], rising, capability=90)[0] == 0
+    stored = store.file_of("Card").read_text().splitlines()[2:]
+    assert stored == [f"{kind.name} 128" for kind in WEIGHT_TYPES if kind.is_quantized]
 
 
 def test_the_table_of_a_dry_run(tune, tmp_path):

@@ -10,15 +10,17 @@ examples:
 
 import argparse
 import dataclasses
+from collections.abc import Sequence
 
 from ggml_ssd import library
 from ggml_ssd.commands import add_host_argument, print_json
 from ggml_ssd.commands._scan_study import print_table, use_one_blas_thread
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
-from ggml_ssd.weight_types import WEIGHT_TYPES
+from ggml_ssd.weight_types import WEIGHT_TYPES, WeightType
 
 _SAMPLES = 5
+_HOPPER = 90
 
 
 def _percent(text: str) -> int:
@@ -36,14 +38,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_host_argument(parser)
 
 
-def _cards() -> dict[str, str]:
-    """The host's name for the first device of each kind of card."""
+def _cards() -> dict[str, tuple[str, Sequence[WeightType]]]:
+    """For each kind of card, the host's name for the first such device, and the types to tune."""
     cuda = library.describe()["cuda"]
     if not cuda["gpus"]:
         raise UserError(f"there is nothing to tune, as projections need a GPU: {cuda['problem'] or 'no CUDA device'}")
-    cards: dict[str, str] = {}
+    cards: dict[str, tuple[str, Sequence[WeightType]]] = {}
     for index, gpu in enumerate(cuda["gpus"]):
-        cards.setdefault(gpu["name"], f"CUDA{index}")
+        # Hopper's defaults for the other types count the neighbours that are folded in, which are not timed here.
+        kinds = [kind for kind in WEIGHT_TYPES if kind.is_quantized or gpu["compute_capability"] != _HOPPER]
+        cards.setdefault(gpu["name"], (f"CUDA{index}", kinds))
     return cards
 
 
@@ -61,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
             store.check_writable(store.file_of(card))
 
     documents = []
-    for card, device in cards.items():
+    for card, (device, types) in cards.items():
         with (
-            tqdm(WEIGHT_TYPES, desc=card, unit="type", leave=False, disable=None) as kinds,
+            tqdm(types, desc=card, unit="type", leave=False, disable=None) as kinds,
             start_team(Setup(host, device, _SAMPLES, with_cuts=True), search.COLUMNS) as team,
         ):
             crossovers = [search.find_crossover(kind, team.measure, margin) for kind in kinds]
