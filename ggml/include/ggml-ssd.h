@@ -203,7 +203,7 @@ typedef struct ggml_ssd_attention_plan {
     char text[256];
 } ggml_ssd_attention_plan;
 
-// A pure function of the sizes in `params`, of `causal`, and of the other arguments.
+// A pure function of the sizes in `params`, of `causal` and `window`, and of the other arguments.
 GGML_SSD_API ggml_ssd_status ggml_ssd_plan_attention(const ggml_ssd_attention_params * params,
                                                      const ggml_ssd_attention_options * options,
                                                      const ggml_ssd_device * device, ggml_ssd_attention_plan * plan);

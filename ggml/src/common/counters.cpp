@@ -47,7 +47,7 @@ void save() {
     const std::lock_guard lock(mutex);
     const std::string & path = settings().stats_file;
     const std::string text = json() + "\n";
-    // It is cut to length last: on ext4, emptying a file waits for the disk, which a token must not.
+    // It is cut to length last: on ext4, emptying a file can wait for the disk, which a token must not.
     const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     const bool written = file >= 0 && write(file, text.data(), text.size()) == ssize_t(text.size()) &&
                          (ftruncate(file, text.size()) == 0 || errno == EINVAL);

@@ -1,5 +1,5 @@
 // On a GPU the steps run on a stream of our own, which the host's events order against its stream. A prefill is cut at
-// each step. In a decode a cut costs more than a step gains, so there the steps are queued from waypoints.
+// each step. In a decode a cut costs more than most steps gain, so there the steps are queued from waypoints.
 
 #include "common/counters.h"
 #include "common/error.h"

@@ -1,5 +1,5 @@
-// From how many tokens our projections beat the host's. Those of quantized weights on Hopper are built in. For any
-// card, `ggml-ssd tune` measures them and writes a file, which comes first; docs/commands.md gives its format.
+// From how many tokens our projections beat the host's. Hopper's are built in. For any card, `ggml-ssd tune` measures
+// them and writes a file, which comes first; docs/commands.md gives its format.
 
 #pragma once
 

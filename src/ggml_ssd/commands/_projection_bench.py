@@ -4,6 +4,7 @@ import argparse
 import itertools
 import os
 import re
+import sys
 
 from ggml_ssd.bench.settings import DEFAULT_SAMPLES
 from ggml_ssd.commands import print_json
@@ -49,6 +50,8 @@ def run(args: argparse.Namespace) -> int:
     for case in cases:
         _check_sizes(case.type, case.n_row, case.n_column, case.n_token)
     paths = [path for path in PATHS if device == "cuda" and any(path in kind.paths for kind in kinds)]
+    if device != "cuda" and not args.columns:
+        print("ggml-ssd: our projections need a GPU, so stock alone is timed", file=sys.stderr)
     setup = Setup(
         find_host(args.host),
         "CUDA0" if device == "cuda" else "CPU",
