@@ -14,7 +14,7 @@ def run(host, model, *flags):
 
 
 def test_both_servers_are_timed(host):
-    done = run(host, ROOT / "src/ggml_ssd/data/demo.gguf", "--prompts", "100,70,20,20", "--tokens", "150")
+    done = run(host, ROOT / "src/ggml_ssd/data/demo.gguf", "--prompts", "100,70,20,20", "--tokens", "600")
     speeds = re.findall(r"^(stock|ggml-ssd), prompts of .*: ([\d.]+) t/s$", done.stdout, re.MULTILINE)
     assert [name for name, speed in speeds if float(speed) > 0] == ["stock", "ggml-ssd"], done.stderr
     assert re.search(r"'scan': [1-9]", done.stdout)
