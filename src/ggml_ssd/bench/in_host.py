@@ -22,22 +22,26 @@ class InHost:
     def _ours(self) -> Backend:
         return self._ggml.ours(self._device, self._n_thread)
 
-    def backend(self, column: str) -> Backend:
-        return self.stock if column == "stock" else self._ours
+    def run_counted(self, graph: Graph, column: str, rule: str, n_call: int, if_silent: str) -> tuple[Job, str]:
+        """Computes a graph that has `n_call` matches of `rule`, and shows by the counters who ran them.
+
+        Gives its job, and what ran. `if_silent` stands for the reason where the backend declines without one.
+        """
+        backend = self.stock if column == "stock" else self._ours
+        counts = count_by_rule(lambda: graph.compute(backend))
+        own, scans = counts[rule], counts["scan"]
+        if column == "stock" and (own.paths or scans.paths):
+            raise UserError("the backend ran in the place of stock")
+        if column != "stock" and own.paths.total() != n_call:
+            raise UnsupportedError(f"the backend declined: {', '.join(own.declined or scans.declined) or if_silent}")
+        job = Job(lambda: graph.launch(backend), backend.synchronize, n_call)
+        return job, ", ".join(own.paths) or "the host's own kernels"
 
     def run_once(self, graph: Graph, column: str, rule: str, n_call: int) -> tuple[Job, float, str]:
-        """Computes a graph that has `n_call` matches of `rule`. Gives its job, the limit of its error, and what ran."""
-        backend = self.backend(column)
-        counts = count_by_rule(lambda: graph.compute(backend))
-        job = Job(lambda: graph.launch(backend), backend.synchronize, n_call)
+        """The same for scans and mixers. Gives the job, the limit of its error, and what ran."""
+        job, path = self.run_counted(graph, column, rule, n_call, "it is not attached here")
         if column == "stock":
-            if counts["scan"].paths:
-                raise UserError("the backend ran in the place of stock")
-            return job, PEER_LIMIT, "the host's own kernels"
-        if counts[rule].paths.total() != n_call:
-            reasons = counts[rule].declined or counts["scan"].declined
-            raise UnsupportedError(f"the backend declined: {', '.join(reasons) or 'it is not attached here'}")
-        (path,) = counts[rule].paths
+            return job, PEER_LIMIT, path
         precision = library.describe()["settings"]["precision"]
         return job, bound(path, precision), f"{path}, {precision}"
 

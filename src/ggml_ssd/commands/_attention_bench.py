@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ggml_ssd.bench.settings import DEFAULT_SAMPLES
 from ggml_ssd.commands import print_json
+from ggml_ssd.commands._bench_options import check_columns, count_threads, nothing_to_time
 from ggml_ssd.commands._scan_study import choose_device, print_table
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
@@ -49,7 +50,7 @@ def _open_columns(
     from ggml_ssd.bench.in_host import InHost
     from ggml_ssd.ops.frameworks import framework_for
 
-    n_thread = args.threads or len(os.sched_getaffinity(0))
+    n_thread = count_threads(args)
     sources: dict[str, Source] = {}
     rate, in_host, dropped = None, None, {}
     for column in columns:
@@ -64,7 +65,7 @@ def _open_columns(
         except (UserError, MemoryError) as error:
             dropped[column] = str(error)
     if not sources and not rate:
-        raise UserError(f"nothing to time: {'; '.join(dict.fromkeys(dropped.values()))}")
+        raise nothing_to_time(dropped)
     return sources, rate, dropped
 
 
@@ -80,8 +81,7 @@ def run(args: argparse.Namespace) -> int:
     shapes = [shape for text in args.shapes or DEFAULT_SHAPES for shape in _parse_shapes(text, args.tokens)]
     device, name = choose_device(args.device)
     known = _COLUMNS[device]
-    if unknown := [column for column in args.columns or () if column not in known]:
-        raise UserError(f"there is no column {unknown[0]!r} for attention on {device}: choose from {', '.join(known)}")
+    check_columns(args.columns, known, f"for attention on {device}")
     if args.host:
         find_host(args.host)  # one that was named must exist
     sources, rate, dropped = _open_columns(args, device, args.columns or list(known))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ggml_ssd.bench.indexer.settings import COLUMNS, DEFAULT_SHAPES, DEFAULT_TOKENS, HOST_COLUMNS, OP_COLUMNS, Case
 from ggml_ssd.bench.settings import DEFAULT_SAMPLES
 from ggml_ssd.commands import print_json
+from ggml_ssd.commands._bench_options import check_columns, count_threads, nothing_to_time
 from ggml_ssd.commands._scan_study import choose_device, print_table
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
@@ -35,12 +36,14 @@ def _open_sources(
     args: argparse.Namespace, device: str, columns: list[str]
 ) -> tuple[dict[str, "Source"], dict[str, str]]:
     """The source of each column that can be had, and the reason for each other one."""
+    from ggml_ssd.bench.in_host import InHost
     from ggml_ssd.bench.indexer.direct import Direct
-    from ggml_ssd.bench.indexer.in_host import InHost
+    from ggml_ssd.bench.indexer.in_host import HostSource
     from ggml_ssd.ops.frameworks import framework_for
 
     def in_host() -> "Source":
-        return InHost(find_host(args.host), device, args.threads or len(os.sched_getaffinity(0)))
+        name = "CUDA0" if device == "cuda" else "CPU"
+        return HostSource(InHost(find_host(args.host), name, count_threads(args)), device)
 
     def direct() -> "Source":
         return Direct(framework_for(device))
@@ -54,7 +57,7 @@ def _open_sources(
             except UserError as error:
                 dropped |= dict.fromkeys(names, str(error))
     if not sources:
-        raise UserError(f"nothing to time: {'; '.join(dict.fromkeys(dropped.values()))}")
+        raise nothing_to_time(dropped)
     return sources, dropped
 
 
@@ -67,10 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
     device, name = choose_device(args.device)
     known = COLUMNS[device]
-    if unknown := [column for column in args.columns or () if column not in known]:
-        raise UserError(
-            f"there is no column {unknown[0]!r} for the indexer on {device}: choose from {', '.join(known)}"
-        )
+    check_columns(args.columns, known, f"for the indexer on {device}")
     wanted = itertools.product(args.shapes or DEFAULT_SHAPES, args.tokens or DEFAULT_TOKENS[device])
     cases = list(itertools.starmap(_parse_case, wanted))
     if args.host:

@@ -2,12 +2,12 @@
 
 import argparse
 import itertools
-import os
 import re
 import sys
 
 from ggml_ssd.bench.settings import DEFAULT_SAMPLES
 from ggml_ssd.commands import print_json
+from ggml_ssd.commands._bench_options import check_columns, count_threads
 from ggml_ssd.commands._scan_study import choose_device, print_table
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
@@ -42,8 +42,7 @@ def run(args: argparse.Namespace) -> int:
 
     kinds = [find_weight_type(name) for name in args.types or DEFAULT_TYPES]
     shapes = [_parse_shape(text) for text in args.shapes or DEFAULT_SHAPES]
-    if unknown := [name for name in args.columns or () if name not in _COLUMNS]:
-        raise UserError(f"there is no column {unknown[0]!r} for projections: choose from {', '.join(_COLUMNS)}")
+    check_columns(args.columns, _COLUMNS, "for projections")
     device, name = choose_device(args.device)
     tokens = args.tokens or _DEFAULT_TOKENS[device]
     cases = [Case(kind, rows, columns, n) for kind, (rows, columns), n in itertools.product(kinds, shapes, tokens)]
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         find_host(args.host),
         "CUDA0" if device == "cuda" else "CPU",
         args.samples or DEFAULT_SAMPLES[device],
-        args.threads or len(os.sched_getaffinity(0)),
+        count_threads(args),
     )
 
     with (

@@ -38,7 +38,6 @@ examples:
 
 import argparse
 import dataclasses
-import os
 
 from ggml_ssd.bench.indexer.settings import DEFAULT_SHAPES as INDEXER_SHAPES
 from ggml_ssd.bench.settings import (
@@ -51,6 +50,7 @@ from ggml_ssd.bench.settings import (
     Settings,
 )
 from ggml_ssd.commands import _attention_bench, _indexer_bench, _projection_bench, positive_int, print_json
+from ggml_ssd.commands._bench_options import check_columns, count_threads, nothing_to_time
 from ggml_ssd.commands._scan_study import (
     add_common_arguments,
     choose_device,
@@ -104,8 +104,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _settings(args: argparse.Namespace, device: str) -> Settings:
     known, place = (MIXER_COLUMNS, "for the mixer") if args.mixer else (COLUMNS[device], f"on the {device} device")
     columns = args.columns or [name for name in known if name not in ON_REQUEST]
-    if unknown := [name for name in columns if name not in known]:
-        raise UserError(f"there is no column {unknown[0]!r} {place}: choose from {', '.join(known)}")
+    check_columns(columns, known, place)
     if args.host:
         find_host(args.host)  # one that was named must exist
     return Settings(
@@ -114,7 +113,7 @@ def _settings(args: argparse.Namespace, device: str) -> Settings:
         shapes={text: parse_sizes(text) for text in args.shapes or DEFAULT_SHAPES},
         tokens=args.tokens or list(DEFAULT_TOKENS[device]),
         n_sample=args.samples or DEFAULT_SAMPLES[device],
-        n_thread=args.threads or len(os.sched_getaffinity(0)),
+        n_thread=count_threads(args),
         triton_chunks=args.triton_chunks,
         host=args.host,
     )
@@ -146,7 +145,7 @@ def run(args: argparse.Namespace) -> int:
     with tqdm(desc="starting", total=n_row, unit="row", leave=False, disable=None) as progress:
         columns = Columns(settings)
         if not columns.sources and not columns.copy_rate:
-            raise UserError(f"nothing to time: {'; '.join(dict.fromkeys(columns.dropped.values()))}")
+            raise nothing_to_time(columns.dropped)
         progress.set_description("timing")
         rows = []
         try:

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from ggml_ssd.bench import replay
 from ggml_ssd.bench.in_host import InHost
 from ggml_ssd.bench.workload import Job, SourceOf
-from ggml_ssd.errors import UserError
-from ggml_ssd.ggml import Graph, add_attention, count_by_rule
-from ggml_ssd.ops import UnsupportedError, decode_attention
+from ggml_ssd.ggml import Graph, add_attention
+from ggml_ssd.ops import decode_attention
 from ggml_ssd.ops.frameworks import Framework
 from ggml_ssd.precision.attention_problems import AttentionProblem
 
@@ -56,16 +55,10 @@ class HostSource:
             graph.allocate()
 
             def prepare(column: str) -> Contender:
-                backend = self._in_host.backend(column)
                 graph.poison(last)
-                counts = count_by_rule(lambda: graph.compute(backend))["decode_attention"]
-                if column == "stock" and counts.paths:
-                    raise UserError("the backend ran in the place of stock")
-                if column != "stock" and counts.paths.total() != workload.n_call:
-                    reasons = ", ".join(counts.declined) or "the rule does not apply on this device"
-                    raise UnsupportedError(f"the backend declined: {reasons}")
-                job = Job(lambda: graph.launch(backend), backend.synchronize, workload.n_call)
-                detail = ", ".join(counts.paths) or "the host's own kernels"
+                job, detail = self._in_host.run_counted(
+                    graph, column, "decode_attention", workload.n_call, "the rule does not apply on this device"
+                )
                 return Contender(job, graph.read(last).reshape(problem.q.shape), detail)
 
             yield prepare

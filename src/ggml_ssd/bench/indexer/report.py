@@ -7,6 +7,7 @@ from typing import Any
 
 from ggml_ssd.bench.indexer.settings import Case
 from ggml_ssd.bench.measure import Cell
+from ggml_ssd.bench.report import absences
 from ggml_ssd.sweep.table import Table
 
 Results = Mapping[Case, dict[str, Cell]]
@@ -35,8 +36,6 @@ def table(results: Results, device: str, dropped: dict[str, str]) -> Table:
         for column, cell in cells.items():
             if cell.us is None:
                 untimed[column, cell.detail].append(f"{case.n_key}x{case.n_head} at {case.n_query}")
-    below = [f"{column}, for {', '.join(places)}: {reason}" for (column, reason), places in untimed.items()]
-    for reason in dict.fromkeys(dropped.values()):
-        below.append(f"Left out {', '.join(name for name in dropped if dropped[name] == reason)}: {reason}")
+    below = absences(untimed, dropped)
     title = f"The page indexer on {device}: median µs" + (", and the speed-up over stock" if "stock" in columns else "")
     return Table([title], ["queries", "keys", "heads", *columns], ">" * (3 + len(columns)), lines, below)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ggml_ssd.bench.measure import Cell
 from ggml_ssd.bench.projection.worker import Case
+from ggml_ssd.bench.report import absences
 from ggml_ssd.sweep.table import Table
 
 Results = Mapping[Case, Mapping[str, Cell]]
@@ -48,7 +49,7 @@ def table(results: Results, device: str) -> Table:
                 errors[column].append(cell.nmse)
     worst = ", ".join(f"{column} {max(values):.1e}" for column, values in errors.items())
     below = [f"Worst NMSE against float64: {worst}."] if worst else []
-    below += [f"{column}, for {', '.join(places)}: {reason}" for (column, reason), places in untimed.items()]
+    below += absences(untimed, {})
     columns = list(next(iter(results.values())))
     title = f"One product on {device}, with the conversion of its operands: median µs (TFLOP/s)"
     return Table([title], ["type", "rows x columns", "tokens", *columns], "<>>" + ">" * len(columns), lines, below)
