@@ -51,20 +51,23 @@ def quantized_cache(graph, problem):
     return [add_attention(graph, problem, k=cache, v=cache)]
 
 
+def _compute(backend, graph, nodes, problem, n_run):
+    def work():
+        for _ in range(n_run):
+            graph.reset()
+            graph.compute(backend)
+
+    n_uncut = library.stats()["uncut_graphs"]
+    counts = count_by_rule(work)["decode_attention"]
+    outs = [graph.read(node).reshape(problem.q.shape) for node in nodes]
+    return Run(outs, counts, library.stats()["uncut_graphs"] - n_uncut)
+
+
 def _run(backend, problem, form, n_run):
     with Graph(backend) as graph:
         nodes = [graph.output(node) for node in form(graph, problem)]
         graph.allocate()
-
-        def work():
-            for _ in range(n_run):
-                graph.reset()
-                graph.compute(backend)
-
-        n_uncut = library.stats()["uncut_graphs"]
-        counts = count_by_rule(work)["decode_attention"]
-        outs = [graph.read(node).reshape(problem.q.shape) for node in nodes]
-        return Run(outs, counts, library.stats()["uncut_graphs"] - n_uncut)
+        return _compute(backend, graph, nodes, problem, n_run)
 
 
 def ours(device, problem, form=plain, n_run=1):
@@ -79,16 +82,14 @@ def in_turn(device, problems, n_run):
 
 
 def around(device, problem, other, n_run):
-    """Runs one graph until the host replays it, then another, and then the first again. Gives its last output."""
+    """Runs one graph until the host replays it, then another, and then the first again. Gives the last two runs."""
     with device.ours() as backend, Graph(backend) as graph:
         node = graph.output(between_host_nodes(graph, problem)[0])
         graph.allocate()
         for _ in range(n_run):
             graph.compute(backend)
-        _run(backend, other, plain, 1)
-        graph.reset()
-        graph.compute(backend)
-        return graph.read(node).reshape(problem.q.shape)
+        between = _run(backend, other, plain, 1)
+        return between, _compute(backend, graph, [node], problem, 1)
 
 
 def stock(device, problem, form=plain):

@@ -95,8 +95,11 @@ def test_the_host_does_not_replay_another_nodes_work(host, variant):
 @each_variant
 def test_a_replay_survives_the_growth_of_scratch(host, variant):
     problem = usual(n_key=1024)
-    out = child(host, variant)(graphs.around, problem, usual(32, 2, 2048, 2), 3)
-    refuse(attention_reference(problem).mismatch(out))
+    larger, again = child(host, variant)(graphs.around, problem, usual(32, 2, 2048, 2), 3)
+    for run in (larger, again):
+        assert_taken(run, 1)
+        assert run.n_uncut == 1
+    refuse(attention_reference(problem).mismatch(again.outs[0]))
 
 
 def assert_left(caller, reason, problem, form=graphs.plain):
