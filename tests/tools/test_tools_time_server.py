@@ -1,25 +1,65 @@
-"""tools/time-server, on the demo model. No test judges a speed."""
+"""tools/time-server. No test judges a speed, or depends on when the server receives a request."""
 
 import re
+import runpy
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import pytest
+from tool_runner import N_MAMBA_LAYER, TIMEOUT
+
 from ggml_ssd.commands.demo import MODEL
+from ggml_ssd.errors import UserError
 
 TOOL = Path(__file__).parents[2] / "tools/time-server"
 
 
 def run(host, model, *flags):
     command = [sys.executable, TOOL, model, "--host", host.bin_dir, *flags]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+
+
+def speed_of(*slots):
+    """The tool's speed for a server whose slots each give their tokens at these times, once all have been asked."""
+    all_asked = threading.Barrier(len(slots), timeout=TIMEOUT)
+
+    def arrivals(port, prompt, n_token):
+        all_asked.wait()
+        return [(when, count) for count, when in enumerate(slots[len(prompt) - 1], 1)]
+
+    speed = runpy.run_path(str(TOOL))["speed"]
+    speed.__globals__["arrivals"] = arrivals
+    return speed(0, list(range(1, len(slots) + 1)), max(map(len, slots)))
 
 
 def test_both_servers_are_timed(host):
-    done = run(host, MODEL, "--prompts", "100,70,20,20", "--tokens", "600")
-    speeds = re.findall(r"^(stock|ggml-ssd), prompts of .*: ([\d.]+) t/s$", done.stdout, re.MULTILINE)
-    assert [name for name, speed in speeds if float(speed) > 0] == ["stock", "ggml-ssd"], done.stderr
-    assert re.search(r"'scan': [1-9]", done.stdout)
+    # One prompt a round: the host cuts prompts that arrive together to equal lengths, which may be too short to take.
+    done = run(host, MODEL, "--prompts", "100", "200", "--tokens", "20")
+    assert done.returncode == 0, done.stderr
+    rounds = re.findall(r"^(\S+), prompts of \[(\d+)\]: [\d.]+ t/s$", done.stdout, re.MULTILINE)
+    assert rounds == [("stock", "100"), ("stock", "200"), ("ggml-ssd", "100"), ("ggml-ssd", "200")]
+    assert int(re.search(r"'scan': (\d+)", done.stdout)[1]) >= 2 * N_MAMBA_LAYER
+
+
+def test_slots_are_timed_only_while_all_are_generating():
+    early = [*range(100), *range(100, 200, 4)]  # fast while it is alone
+    late = [*range(100, 200, 2), *range(200, 300)]
+    assert speed_of(early, late) == pytest.approx(1 / 4 + 1 / 2)
+
+
+def test_the_warm_up_is_not_timed():
+    assert speed_of([0, 50, *range(100, 140, 2)]) == pytest.approx(1 / 2)
+
+
+@pytest.mark.parametrize(
+    ("slots", "cause"),
+    [([range(20), range(20, 40)], "never all generating"), ([range(20), range(5)], "ended early")],
+)
+def test_slots_that_cannot_be_timed_are_refused(slots, cause):
+    with pytest.raises(UserError, match=cause):
+        speed_of(*slots)
 
 
 def test_a_missing_model_is_named(host, tmp_path):
