@@ -38,8 +38,9 @@ def test_both_servers_are_timed(host):
     # One prompt a round: the host cuts prompts that arrive together to equal lengths, which may be too short to take.
     done = run(host, MODEL, "--prompts", "100", "200", "--tokens", "20")
     assert done.returncode == 0, done.stderr
-    rounds = re.findall(r"^(\S+), prompts of \[(\d+)\]: [\d.]+ t/s$", done.stdout, re.MULTILINE)
-    assert rounds == [("stock", "100"), ("stock", "200"), ("ggml-ssd", "100"), ("ggml-ssd", "200")]
+    rounds = re.findall(r"^(\S+), prompts of \[(\d+)\]: ([\d.]+) t/s$", done.stdout, re.MULTILINE)
+    timed = [(name, length) for name, length, speed in rounds if float(speed) > 0]
+    assert timed == [("stock", "100"), ("stock", "200"), ("ggml-ssd", "100"), ("ggml-ssd", "200")]
     assert int(re.search(r"'scan': (\d+)", done.stdout)[1]) >= 2 * N_MAMBA_LAYER
 
 
