@@ -186,6 +186,7 @@ typedef struct ggml_ssd_attention_costs {
     double combine_wave;  // for each split, a wave of the combining kernel
     double combine_floor; // for each split, the least that combining costs
     int32_t least_tiles;  // of 128 keys, that a split must leave each block; 0 means 2
+    int32_t any_split;    // not only the powers of two; a block then needs 64 keys, whatever least_tiles says
 } ggml_ssd_attention_costs;
 
 typedef struct ggml_ssd_attention_options {

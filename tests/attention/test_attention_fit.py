@@ -17,7 +17,7 @@ from ggml_ssd.ops import AttentionCosts, AttentionShape, Device, plan_attention
 
 TOOL = Path(__file__).parents[2] / "tools/fit-attention"
 H100 = Device(90, 132, 227 * 1024)
-TRUTH = AttentionCosts(block=3, combine_wave=0.02, combine_floor=0.05, least_tiles=1)
+TRUTH = AttentionCosts(block=3, combine_wave=0.02, combine_floor=0.05, any_split=True)
 
 
 def modelled(noise=0.0, count=45):
@@ -60,17 +60,23 @@ def test_held_out_shapes_do_not_sway_the_fit():
 
 
 def test_regret_is_against_the_best_tried_and_the_best_planned():
-    times = ShapeTimes(AttentionShape(4, 1, 1024), True, {1: 12.0, 2: 10.0, 3: 8.0, 4: 11.0, 8: 13.0})
-    assert astuple(judge(times, H100, AttentionCosts(0, 9, 9))) == (1, 3, 0.5, pytest.approx(0.2))
-    with pytest.raises(UserError, match="lack split 8"):
+    times = ShapeTimes(AttentionShape(4, 1, 192), True, {1: 12.0, 2: 10.0, 3: 11.0, 4: 8.0, 6: 13.0})
+    assert astuple(judge(times, H100, AttentionCosts(0, 9, 9))) == (1, 4, 0.5, pytest.approx(0.2))
+    with pytest.raises(UserError, match="lack split 3"):
         judge(replace(times, us={1: 1.0, 2: 1.0}), H100, TRUTH)
 
 
-@pytest.mark.parametrize("n_sm", [8, 128, 132])
+def test_every_way_to_share_the_keys_is_tried_up_to_two_waves():
+    assert tried_splits(AttentionShape(32, 8, 1 << 17), H100) == list(range(1, 34))
+    assert tried_splits(AttentionShape(32, 8, 1 << 17, n_seq=16), H100) == list(range(1, 13))
+    assert tried_splits(AttentionShape(4, 1, 256), H100) == [1, 2, 3, 4, 6, 8]  # 5 and 7 would leave a block idle
+
+
+@pytest.mark.parametrize("n_sm", [68, 128, 132])
 def test_the_planned_splits_are_the_planners(n_sm):
     device = replace(H100, n_processor=n_sm)
     for shape, _ in choose_shapes(100):
-        assert plan_attention(shape, device, costs=AttentionCosts(0, 0, 0, 1)).n_split in planned_splits(shape, device)
+        assert plan_attention(shape, device, costs=TRUTH).n_split in planned_splits(shape, device)
 
 
 def test_the_table(tmp_path):
@@ -89,7 +95,7 @@ def test_a_bad_file(tmp_path, text, cause):
 
 
 def test_each_split_is_run_and_timed(emulated_target):
-    shape = AttentionShape(4, 1, 512)
+    shape = AttentionShape(4, 1, 128)
     times = SplitTimer(emulated_target.framework, [shape], calls=(2, 2)).time(shape, 1)
     assert list(times) == [1, 2, 3, 4]
     assert min(times.values()) > 0

@@ -82,6 +82,30 @@ def test_the_choice_is_the_cheapest_by_the_model():
         assert (chosen.n_split, chosen.cost) == (min(cost, key=cost.get), pytest.approx(min(cost.values()))), chosen
 
 
+def test_with_any_split_the_choice_is_the_cheapest_of_all():
+    costs = AttentionCosts(3, 0.01, 0.02, any_split=True)
+    chosen_splits = set()
+    for n_seq, n_query, n_key, n_sm in itertools.product((1, 3, 40), (1, 2, 5), (100, 5000, 1 << 18), (8, 68, 132)):
+        chosen = plan(24, 2, n_key, n_query, n_seq, n_sm=n_sm, costs=costs)
+        step, combine = chosen.tile_rows, max(0.01 * math.ceil(n_seq * n_query * 24 / n_sm), 0.02)
+        cost = {
+            s: math.ceil(2 * n_seq * s / n_sm) * (math.ceil(n_key / s / step) * step / 128 + 3)
+            + (s > 1) * (s if s <= 64 else math.ceil(s / 64) * 64) * combine
+            for s in range(1, min(max(n_key // 64, 1), 2 * n_sm - 1) + 1)
+        }
+        assert (chosen.n_split, chosen.cost) == (min(cost, key=cost.get), pytest.approx(min(cost.values()))), chosen
+        chosen_splits.add(chosen.n_split)
+    assert any(split & (split - 1) for split in chosen_splits)
+
+
+def test_the_librarys_constants_fill_the_card_with_a_batch_of_three():
+    assert plan(32, 8, 32768, 1, 3, costs=None).n_split in (5, 11)  # one wave or two; 4 would idle 36 SMs
+
+
+def test_two_more_blocks_are_not_worth_a_second_pass_of_the_combine():
+    assert plan(32, 2, 1 << 17, costs=None).n_split == 64
+
+
 def test_a_window_is_planned_as_the_keys_that_it_holds():
     assert plan(16, 2, 1 << 17, causal=True, window=1024).cost == plan(16, 2, 1024, causal=True).cost
 
@@ -135,6 +159,7 @@ def test_later_cards_split_a_long_decode_with_the_librarys_constants(device):
         ("block", lambda: AttentionCosts(-1, 0, 0)),
         ("combine_floor", lambda: AttentionCosts(1, 0, math.nan)),
         ("least_tiles", lambda: AttentionCosts(1, 0, 0, 0)),
+        ("any_split", lambda: AttentionCosts(1, 0, 0, any_split="yes")),
         ("device", lambda: plan(8, 2, 128, n_sm=0)),
     ],
 )

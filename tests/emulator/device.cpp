@@ -45,7 +45,7 @@ ggml_ssd_device device_facts(int ordinal) {
                         : ggml_ssd_device{89, SM_COUNT, 99 * 1024};
 }
 
-void allow_shared_memory(const void *) {}
+void allow_shared_memory(const void *, bool) {}
 std::unique_ptr<Queue> Queue::on_current_device() { return std::make_unique<EmulatedQueue>(); }
 
 } // namespace ssd::cuda

@@ -74,7 +74,7 @@ ggml_ssd_device device_facts(int ordinal) {
     return found != known.end() ? found->second : known.emplace(ordinal, read_facts(ordinal)).first->second;
 }
 
-void allow_shared_memory(const void * kernel) {
+void allow_shared_memory(const void * kernel, bool shares_sms) {
     static auto & allowed = *new std::set<std::pair<int, const void *>>;
     static std::mutex mutex;
     int ordinal = 0;
@@ -84,6 +84,11 @@ void allow_shared_memory(const void * kernel) {
         check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    int(device_facts(ordinal).shared_bytes)),
               "asking for shared memory");
+        if (shares_sms) {
+            check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                       cudaSharedmemCarveoutMaxShared),
+                  "asking for shared memory");
+        }
         allowed.insert({ordinal, kernel});
     }
 }

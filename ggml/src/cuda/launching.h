@@ -45,21 +45,23 @@ class OnDevice {
 // Throws why not, where there is no driver or no card.
 int current_device();
 
-// Lets a kernel use all the shared memory of the current device.
-void allow_shared_memory(const void * kernel);
+// Lets a kernel use all the shared memory of the current device. With `shares_sms`, an SM that runs it sets all of that
+// aside, so that another kernel's blocks can have the rest.
+void allow_shared_memory(const void * kernel, bool shares_sms);
 
 struct Grid {
     dim3 blocks;
     int n_thread;
     int shared_bytes;
     cudaStream_t stream;
-    bool overlap = false; // may start before the previous launch has ended; see ptx::await_previous_launch()
-    int cluster = 1;      // blocks, along x
+    bool overlap = false;    // may start before the previous launch has ended; see ptx::await_previous_launch()
+    int cluster = 1;         // blocks, along x
+    bool shares_sms = false; // with the launches before and after it
 
     template <class... Parameters, class... Arguments>
     void run(void (*kernel)(Parameters...), const Arguments &... arguments) const {
-        if (shared_bytes > 48 * 1024) {
-            allow_shared_memory(reinterpret_cast<const void *>(kernel));
+        if (shared_bytes > 48 * 1024 || shares_sms) {
+            allow_shared_memory(reinterpret_cast<const void *>(kernel), shares_sms);
         }
         cudaLaunchAttribute attributes[2] = {};
         cudaLaunchConfig_t config{blocks, dim3(n_thread), size_t(shared_bytes), stream, attributes, 0};

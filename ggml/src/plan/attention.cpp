@@ -9,9 +9,10 @@ namespace ssd::attention {
 namespace {
 
 // Fitted on an H100 by tools/fit-attention.
-constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {2.4, 1.66e-5, 0.0185, 1};
+constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {3.41, 1.66e-5, 0.0139, 0, true};
 
 constexpr int MAX_SPLIT = 1024;
+constexpr int FEWEST_KEYS = 64; // for a block, where any split is weighed
 constexpr int MAX_OUTPUT_ROWS = 1 << 20;
 constexpr int NATURAL_ORDER_ROWS = 512;
 
@@ -39,24 +40,48 @@ void check(const AttentionProblem & p, const ggml_ssd_attention_options & option
 
 struct Model {
     ggml_ssd_attention_costs costs;
-    int n_unit, n_key_tile, n_output_row, n_processor;
+    int n_unit, tile_rows, n_key, n_output_row, n_processor;
+
+    // A team of warps takes as many keys at a time as its tile has rows. A slot with idle teams takes less time.
+    double tiles_a_block(int n_split) const {
+        const int step = costs.any_split ? tile_rows : ring::SLOT_ROWS;
+        return double(ceil_div(ceil_div(n_key, step), n_split)) * step / ring::SLOT_ROWS;
+    }
 
     double cost(int n_split) const {
         const int n_wave = ceil_div(n_unit * n_split, n_processor);
         const double combine = greater(costs.combine_wave * ceil_div(n_output_row, n_processor), costs.combine_floor);
-        return n_wave * (ceil_div(n_key_tile, n_split) + costs.block) + (n_split > 1 ? n_split * combine : 0);
+        const int n_combined = costs.any_split && n_split > COMBINE_PASS ? round_up(n_split, COMBINE_PASS) : n_split;
+        return n_wave * (tiles_a_block(n_split) + costs.block) + (n_split > 1 ? n_combined * combine : 0);
+    }
+
+    int most_splits() const {
+        const int by_keys = costs.any_split
+                                ? n_key / FEWEST_KEYS
+                                : ceil_div(n_key, ring::SLOT_ROWS) / (costs.least_tiles ? costs.least_tiles : 2);
+        return lesser(by_keys, MAX_SPLIT);
     }
 
     int best_split() const {
         int best = 1;
-        for (int s = 2;
-             s <= n_key_tile / (costs.least_tiles ? costs.least_tiles : 2) && s / 2 < n_processor && s <= MAX_SPLIT;
-             s *= 2) {
-            best = cost(s) < cost(best) ? s : best;
+        double least = cost(1);
+        for (int s = 2; s <= most_splits() && s / 2 < n_processor; s = costs.any_split ? s + 1 : 2 * s) {
+            if (const double time = cost(s); time < least) {
+                best = s;
+                least = time;
+            }
         }
         return best;
     }
 };
+
+// Combining blocks that start early would all be put on the few SMs that are idle then, and take microseconds longer.
+// So each asks for so much that only its fair number fit beside an attending block.
+int combine_bytes(const AttentionProblem & p, const ring::Shape & ring, const ggml_ssd_device & device) {
+    constexpr int NEEDED = MAX_COMBINE_WARPS * SHARE_FLOATS * 4, RESERVED = 1024, GRAIN = 128;
+    const int64_t each = (device.shared_bytes - ring.shared_bytes) / ceil_div(p.output_rows(), device.n_processor);
+    return ring.overlap ? greater(int(each / GRAIN * GRAIN - RESERVED), NEEDED) : NEEDED;
+}
 
 } // namespace
 
@@ -74,11 +99,16 @@ Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options
 
     const int n_read =
         p.causal && p.window > 0 ? int(lesser<int64_t>(p.n_key, int64_t(p.window) + p.n_query - 1)) : p.n_key;
-    const Model model{options.costs ? *options.costs : DEFAULT_COSTS, plan.n_unit, ceil_div(n_read, ring::SLOT_ROWS),
-                      p.output_rows(), device.n_processor};
+    const Model model{options.costs ? *options.costs : DEFAULT_COSTS,
+                      plan.n_unit,
+                      plan.tile_rows,
+                      n_read,
+                      p.output_rows(),
+                      device.n_processor};
     plan.n_split = options.n_split ? options.n_split : model.best_split();
     plan.cost = model.cost(plan.n_split);
     if (plan.n_split > 1) {
+        plan.combine_bytes = combine_bytes(p, plan.ring, device);
         plan.scratch_bytes = int64_t(p.output_rows()) * plan.n_split * SHARE_FLOATS * 4 + SCRATCH_ALIGNMENT;
     }
     return plan;

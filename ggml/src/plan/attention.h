@@ -14,6 +14,9 @@ constexpr int SLOTS = ring::FEW_SLOTS; // issuing copies blocks a warp, so filli
 // The padding keeps the rows of a tile in different banks of shared memory.
 constexpr int SHARE_FLOATS = ring::DIM + 8;
 
+// The combining kernel's warps each load a batch of shares at once. More splits than that take further passes.
+constexpr int MAX_COMBINE_WARPS = 8, COMBINE_BATCH = 8, COMBINE_PASS = MAX_COMBINE_WARPS * COMBINE_BATCH;
+
 struct Plan {
     int tile_rows;
     int n_tile; // for each sequence and KV head
@@ -22,6 +25,7 @@ struct Plan {
     bool longest_first;
     double cost;
     ring::Shape ring;
+    int combine_bytes;     // of shared memory, for a block of the combining kernel
     int64_t scratch_bytes; // a share for each output row and split
 };
 

@@ -76,11 +76,14 @@ class AttentionCosts:
     combine_wave: float  # for each split, a wave of the combining kernel
     combine_floor: float  # for each split, the least that combining costs
     least_tiles: int = 2  # of 128 keys, that a split must leave each block
+    any_split: bool = False  # not only the powers of two; a block then needs 64 keys, whatever least_tiles says
 
     def __post_init__(self) -> None:
         for name in ("block", "combine_wave", "combine_floor"):
             check_number(name, getattr(self, name))
         check_count("least_tiles", self.least_tiles)
+        if not isinstance(self.any_split, bool):
+            raise ArgumentError(f"any_split: expected True or False, got {self.any_split!r}")
 
 
 @dataclass(frozen=True)

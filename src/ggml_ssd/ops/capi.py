@@ -80,7 +80,10 @@ class AttentionParams(ctypes.Structure):
 
 
 class AttentionCosts(ctypes.Structure):
-    _fields_ = (("block", c_double), ("combine_wave", c_double), ("combine_floor", c_double), ("least_tiles", c_int32))
+    _fields_ = (
+        *((name, c_double) for name in ("block", "combine_wave", "combine_floor")),
+        *((name, c_int32) for name in ("least_tiles", "any_split")),
+    )
 
 
 class AttentionOptions(ctypes.Structure):

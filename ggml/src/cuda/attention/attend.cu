@@ -9,8 +9,6 @@ namespace ssd::cuda {
 namespace attention {
 namespace {
 
-constexpr int MAX_COMBINE_WARPS = 8, COMBINE_BATCH = 8; // shares that a warp loads at once
-
 static_assert(ring::WARPS * TILE * SHARE_FLOATS * 4 <= SLOTS * Slot<GGML_SSD_F16>::BYTES);
 
 // Merges the teams' shares of each row, and writes the output or the split's share.
@@ -106,7 +104,7 @@ __global__ void __launch_bounds__(RING_THREADS, 1) attend_kernel([[maybe_unused]
 
 // A block for each output row.
 __global__ void __launch_bounds__(MAX_COMBINE_WARPS * WARP, 1) combine_kernel(const __grid_constant__ Job p) {
-    __shared__ __align__(16) float of_warps[MAX_COMBINE_WARPS * SHARE_FLOATS];
+    float * const of_warps = reinterpret_cast<float *>(ring_memory());
     const int own = warp(), n_warp = blockDim.x / WARP, row = blockIdx.x, n_split = p.plan.n_split;
     ptx::release_next_launch();
     ptx::await_previous_launch();
@@ -132,14 +130,16 @@ template <int TYPE> auto kernel_for(int tile_rows) {
 
 void launch(const Job & p, cudaStream_t stream) {
     const Plan & plan = p.plan;
-    const Grid tiles{dim3(plan.n_unit * plan.n_split), RING_THREADS, plan.ring.shared_bytes, stream, plan.ring.overlap};
-    tiles.run(p.k.type == GGML_SSD_F16 ? kernel_for<GGML_SSD_F16>(plan.tile_rows)
-                                       : kernel_for<GGML_SSD_BF16>(plan.tile_rows),
-              p);
+    const auto run = [&](auto kernel, int n_block, int n_thread, int shared_bytes) {
+        Grid grid{dim3(n_block), n_thread, shared_bytes, stream, plan.ring.overlap};
+        grid.shares_sms = plan.ring.overlap;
+        grid.run(kernel, p);
+    };
+    run(p.k.type == GGML_SSD_F16 ? kernel_for<GGML_SSD_F16>(plan.tile_rows) : kernel_for<GGML_SSD_BF16>(plan.tile_rows),
+        plan.n_unit * plan.n_split, RING_THREADS, plan.ring.shared_bytes);
     if (plan.n_split > 1) {
         const int n_warp = lesser(ceil_div(plan.n_split, COMBINE_BATCH), MAX_COMBINE_WARPS);
-        const Grid rows{dim3(p.output_rows()), n_warp * WARP, 0, stream, plan.ring.overlap};
-        rows.run(combine_kernel, p);
+        run(combine_kernel, p.output_rows(), n_warp * WARP, plan.combine_bytes);
     }
 }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.bench.attention.splits import LEAST_TILES, ShapeTimes, planned_splits
+from ggml_ssd.bench.attention.splits import ShapeTimes, planned_splits
 from ggml_ssd.errors import UserError
 from ggml_ssd.ops import AttentionCosts, Device, plan_attention
 
@@ -30,7 +30,7 @@ class _Curve:
             raise UserError(f"the timings lack split {missing[0]} of {times.shape}")
 
         def costs(block: float, wave: float, floor: float) -> Floats:
-            chosen = AttentionCosts(block, wave, floor)
+            chosen = AttentionCosts(block, wave, floor, any_split=True)
             return np.array([plan_attention(times.shape, device, n_split=each, costs=chosen).cost for each in splits])
 
         # With one constant at 1 and the others at 0, the library itself gives that constant's factor.
@@ -63,7 +63,7 @@ def fit_costs(shapes: Sequence[ShapeTimes], device: Device) -> AttentionCosts:
         best = grid[loss.argmin()]
         centre, reach = np.log(best), reach / _ZOOM
     block, wave, floor = (float(f"{value:.3g}") for value in best)
-    return AttentionCosts(block, wave, floor, LEAST_TILES)
+    return AttentionCosts(block, wave, floor, any_split=True)
 
 
 @dataclass(frozen=True)

@@ -16,16 +16,23 @@ from ggml_ssd.bench import replay, timing
 from ggml_ssd.bench.workload import Job
 from ggml_ssd.errors import UserError
 from ggml_ssd.ops import AttentionShape, Device, decode_attention, plan_attention
-from ggml_ssd.ops.attention_planning import MOST_SPLITS, TILE_KEYS
+from ggml_ssd.ops.attention_planning import MOST_SPLITS
 from ggml_ssd.ops.frameworks import Framework
 from ggml_ssd.precision.attention import PEER_ATTENTION
 from ggml_ssd.precision.compare import nmse
 
-LEAST_TILES = 1  # with 2, a short cache leaves half of a large card idle
 _FORMAT = "ggml-ssd-attention-splits 1"
 _HEADS = ((16, 2), (32, 2), (32, 8), (40, 8), (48, 4), (64, 4))
-_BATCHES = ((1, 1), (1, 2), (1, 4), (1, 8), (1, 16), (2, 1), (4, 1), (4, 4), (8, 1), (16, 1))  # sequences, queries
-_KEYS = (2048, 4096, 8192, 12288, 16384, 32768, 65536, 131072)
+_BATCHES = (  # sequences, queries
+    *((n_seq, 1) for n_seq in (1, 2, 3, 4, 5, 6, 8, 12, 16)),
+    *((1, n_query) for n_query in (2, 3, 4, 8, 16)),
+    (3, 2),
+    (4, 4),
+)
+_KEYS = (1024, 2048, 3072, 4096, 8192, 12288, 20480, 32768, 65536, 131072)
+_KEY_GRAIN = 16  # the kernel gives each block a multiple of this
+_FEWEST_KEYS_TRIED, _FEWEST_KEYS_PLANNED = 32, 64  # for a block
+_SPLITS_ALWAYS_TRIED = 12
 _LARGEST_CACHE = 256 << 20
 _ROTATED_BYTES = 256 << 20  # several times any card's L2
 _CALLS = (4, 64)  # in one launch, at least and at most
@@ -79,22 +86,18 @@ def choose_shapes(count: int) -> list[tuple[AttentionShape, bool]]:
     return [(shape, index % 3 == 2) for index, shape in enumerate(shapes[:count])]
 
 
-def planned_splits(shape: AttentionShape, device: Device) -> list[int]:
-    """Those that the planner chooses among."""
-    most = min(math.ceil(shape.n_key / TILE_KEYS) // LEAST_TILES, 2 * device.n_processor - 1, MOST_SPLITS)
-    return [1 << power for power in range(max(most.bit_length(), 1))]
-
-
 def tried_splits(shape: AttentionShape, device: Device) -> list[int]:
-    """Also the next power of two, those halfway between, and those that just fill one wave or two."""
-    planned, n_unit = planned_splits(shape, device), plan_attention(shape, device).n_unit
-    others = [
-        2 * planned[-1],
-        *(3 * split // 2 for split in planned),
-        *(n * device.n_processor // n_unit for n in (1, 2)),
-    ]
-    most = min(math.ceil(shape.n_key / TILE_KEYS), MOST_SPLITS)
-    return sorted({*planned, *(split for split in others if 1 <= split <= most)})
+    """All up to two waves of blocks, or a dozen. Of those that give a block the same keys, it is the least."""
+    two_waves = 2 * device.n_processor // plan_attention(shape, device).n_unit
+    most = min(max(two_waves, _SPLITS_ALWAYS_TRIED), shape.n_key // _FEWEST_KEYS_TRIED, MOST_SPLITS)
+    by_keys = {math.ceil(shape.n_key / split / _KEY_GRAIN): split for split in range(max(most, 1), 0, -1)}
+    return sorted(by_keys.values())
+
+
+def planned_splits(shape: AttentionShape, device: Device) -> list[int]:
+    """Those of them that the planner may choose."""
+    most = min(max(shape.n_key // _FEWEST_KEYS_PLANNED, 1), 2 * device.n_processor - 1)
+    return [split for split in tried_splits(shape, device) if split <= most]
 
 
 class SplitTimer:
