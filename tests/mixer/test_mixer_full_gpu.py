@@ -2,7 +2,7 @@
 
 import pytest
 from host_process import Variant
-from mixer_harness import GPU_VARIANTS, usual
+from mixer_harness import GPU_VARIANTS, MixerChild, usual
 
 from ggml_ssd.ops import Device, plan
 from ggml_ssd.precision.mixer import draw_mixer
@@ -18,6 +18,18 @@ def variant(request):
 
 def full(n_token, **sizes):
     return usual(n_token, **{"n_head": 96} | sizes)
+
+
+@pytest.mark.gpu
+def test_hoppers_own_forms_run(host, capfd):
+    """This child starts here, so its log is this test's."""
+    if Device.cuda().compute_capability != 90:
+        pytest.skip("other cards have one form")
+    child = MixerChild(host, Variant("auto"), GGML_SSD_LOG="1")
+    for head_dim, form in ((64, "warps in pairs"), (80, "x and y by TMA")):
+        for n_token, n_seq in ((2, 1), (330, 1), (129, 2)):
+            child.check(draw_mixer(full(n_token, n_head=128, head_dim=head_dim, n_seq=n_seq)))
+            assert form in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("sizes", [(32, 128), (48, 128), (64, 64), (64, 96), (128, 256)], ids=str)

@@ -194,6 +194,7 @@ class Call:
         settings = {"path": self.runner.option, "precision": self.runner.precision, "n_thread": self.n_thread}
         result = scan(**arrays, **settings, n_snapshot=self.problem.n_snapshot)
         assert result.plan.path == self.runner.path
+        self.plan = result.plan  # which has seen the strides
         return self
 
     def results(self):

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from scan_harness import FUSED_D_STATES, Placement, exact, full
+from scan_harness import FUSED_D_STATES, Call, Placement, Runner, exact, full
 
 from ggml_ssd.ops import Device, Shape, plan
 from ggml_ssd.precision.problems import ROW_INPUTS, VALUE_RANGES, draw
@@ -62,3 +62,41 @@ def test_ragged_batch_with_snapshots(gpu_runner, head_dim):
 def test_unaligned_rows(gpu_runner, head_dim):
     placements = dict.fromkeys((*ROW_INPUTS, "out"), Placement(offset=1, token_gap=3, seq_gap=1))
     check(gpu_runner, draw(full(129, head_dim=head_dim, n_seq=2)), placements=placements)
+
+
+@pytest.fixture
+def on_hopper():
+    if Device.cuda().compute_capability != 90:
+        pytest.skip("only Hopper moves x and y by TMA")
+    return Runner("fused", "fast")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n_token", [2, 63, 64, 65, 330])
+@pytest.mark.parametrize(
+    ("placement", "is_by_tma"),
+    [
+        (Placement(), True),
+        (Placement(offset=4, token_gap=4, seq_gap=8), True),
+        (Placement(token_major=True), True),
+        (Placement(token_gap=2), False),
+    ],
+    ids=["dense", "gaps", "token-major", "8-byte"],
+)
+def test_tma_keeps_to_each_sequence(on_hopper, placement, is_by_tma, n_token):
+    problem = draw(full(n_token, n_head=40, n_seq=3))
+    call = Call(on_hopper, problem, dict.fromkeys(("x", "out"), placement)).launch()
+    assert ("x and y by TMA" in call.plan.text) == is_by_tma
+    on_hopper.compare(call.results(), exact(problem))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("axis", [0, 1], ids=["sequences", "tokens"])
+def test_a_broadcast_x_is_left_to_the_lanes(on_hopper, axis):
+    problem = draw(full(70, n_head=8, n_seq=2))
+    problem.x[...] = problem.x.take([0], axis)
+    call = Call(on_hopper, problem)
+    x = call.inputs["x"].array
+    call.launch(x=on_hopper.memory.cupy.broadcast_to(x[:, :1] if axis else x[:1], x.shape))
+    assert "x and y by TMA" not in call.plan.text
+    on_hopper.compare(call.results(), exact(problem))

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -55,6 +56,19 @@ def test_fused_mma_is_the_form_of_other_cards():
     assert "TMA" in native.text
     assert "mma.sync, cp.async" in portable.text
     assert plan(nano(2048), CARDS["A100"], path="fused-mma") == plan(nano(2048), CARDS["A100"])
+
+
+def test_tma_moves_x_and_y_on_hopper_where_every_chunk_but_the_last_is_whole():
+    def is_by_tma(shape, card=H100, **options):
+        return "x and y by TMA" in plan(shape, card, **options).text
+
+    assert is_by_tma(nano(2000))
+    assert is_by_tma(replace(nano(100), n_seq=3))
+    assert not is_by_tma(replace(nano(2000), n_snapshot=2))
+    assert not is_by_tma(replace(nano(2000), ragged=True))
+    assert not is_by_tma(nano(2000), precision="strict")
+    assert not is_by_tma(nano(2000), path="fused-mma")
+    assert not is_by_tma(nano(2000), Device(120, 170, 99 * KIB))
 
 
 def test_strict_takes_gemm_at_the_widest_state():

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "common/scan_problem.h"
+#include "plan/scan.h"
 
 namespace ssd {
 
@@ -41,7 +41,7 @@ namespace fused {
 constexpr int CHUNK = 64;
 constexpr int MAX_COMPUTE_WARPS = 5; // a head of 80 channels; with the helpers, each thread still gets 255 registers
 constexpr int HELPER_WARPS = 3;
-constexpr int WGMMA_WARPS = 4;
+constexpr int GROUP_WARPS = 4; // that issue a wgmma together
 constexpr int MAX_STAGES = 3;
 
 // Strict precision and wgmma both hold more operands in registers than a larger state leaves room for.
@@ -49,6 +49,13 @@ constexpr bool has_strict(int d_state) { return d_state <= 128; }
 
 // Of a relay's chunks, the first block runs this many.
 SSD_ANYWHERE constexpr int first_leg(int n_chunk) { return (2 * n_chunk + 2) / 3; }
+SSD_ANYWHERE constexpr int legs(FusedForm form) { return form == FusedForm::RELAY ? 2 : 1; }
+
+// Code for what a form never meets would crowd its loops out of the instruction cache.
+SSD_ANYWHERE constexpr bool needs_plain_rows(FusedForm form) { return form != FusedForm::LANES; }
+SSD_ANYWHERE constexpr bool allows_preparers(FusedForm form) {
+    return form != FusedForm::RELAY && form != FusedForm::PAIRS;
+}
 
 // The preparing kernel's items are pieces of a mixer's history, with a channel for each thread, and then the records.
 constexpr int PREPARE_THREADS = 256;
@@ -58,6 +65,36 @@ inline int history_items(const ScanProblem & p) {
 }
 inline int64_t flag_bytes(const ScanProblem & p, int n_chunk) {
     return 4 * (history_items(p) + int64_t(n_chunk) * p.n_group);
+}
+
+// What 16 channels need of shared memory, besides the stages. It starts with a mixer's constants.
+constexpr int CONSTANT_BYTES = 384;
+
+// A chunk of x or z, as lanes copy it.
+constexpr int FOUR_ROWS_BYTES = 4 * TILE * 4 + 32;
+constexpr int INPUT_BYTES = (1 + CHUNK / 4) * FOUR_ROWS_BYTES;
+
+// What the first warp of a pair gives the second for a chunk: its part of y, v in F16, and four factors for each lane.
+constexpr int HANDOVER_BYTES = CHUNK * TILE * (4 + 2) + 32 * 16, HANDOVERS = 2;
+
+// As TMA moves them: slots of x, with z in a mixer, and then one box of y.
+struct Boxes {
+    static constexpr int ROW_BYTES = TILE * 4, BYTES = CHUNK * ROW_BYTES;
+    static constexpr int ALIGNMENT = 512; // the period of TMA's permutation
+
+    bool is_mixer;
+
+    SSD_ANYWHERE constexpr int n_slot() const { return is_mixer ? 2 : 3; }
+    SSD_ANYWHERE constexpr int lead() const { return is_mixer ? CONV_WIDTH : 0; } // rows of x before the chunk
+    SSD_ANYWHERE constexpr int x_bytes() const { return BYTES + (is_mixer ? ALIGNMENT : 0); }
+    SSD_ANYWHERE constexpr int slot_bytes() const { return x_bytes() + (is_mixer ? BYTES : 0); }
+};
+
+SSD_ANYWHERE constexpr int channel_bytes(FusedForm form, bool is_mixer) {
+    const Boxes boxes{is_mixer};
+    return form == FusedForm::BOXES   ? Boxes::ALIGNMENT + boxes.n_slot() * boxes.slot_bytes() + Boxes::BYTES
+           : form == FusedForm::PAIRS ? CONSTANT_BYTES + 3 * INPUT_BYTES + HANDOVERS * HANDOVER_BYTES
+                                      : CONSTANT_BYTES + 2 * INPUT_BYTES;
 }
 
 // `n_term` is the number of F16 values whose sum is an operand: 1, or 2 in strict precision.
@@ -72,17 +109,14 @@ struct Layout {
     SSD_ANYWHERE constexpr int scales_offset() const { return gram_offset() + causal_tiles(CHUNK) * TILE_SIZE * 4; }
     SSD_ANYWHERE constexpr int record_bytes() const { return scales_offset() + 2 * CHUNK * 4; }
 
-    // Shared memory holds stages of B, C, one head's masked matrix, factors and log-decays; each compute warp's
-    // two input buffers; and the barriers.
+    // Shared memory holds the barriers; stages of B, C, one head's masked matrix, factors and log-decays; and the
+    // channels' bytes.
     SSD_ANYWHERE constexpr int masked_bytes() const { return causal_tiles(CHUNK) * TILE_SIZE * 2; }
     SSD_ANYWHERE constexpr int factors_offset() const { return operand_bytes() + n_term * masked_bytes(); }
     SSD_ANYWHERE constexpr int stage_bytes() const { return factors_offset() + 6 * CHUNK * 4; }
-    static constexpr int FOUR_ROWS_BYTES = 4 * TILE * 4 + 32;
-    SSD_ANYWHERE static constexpr int input_bytes() { return (1 + CHUNK / 4) * FOUR_ROWS_BYTES; }
     SSD_ANYWHERE static constexpr int control_bytes() { return 128; }
-
-    SSD_ANYWHERE constexpr int shared_bytes(int n_stage, int n_warp) const {
-        return control_bytes() + n_stage * stage_bytes() + n_warp * 2 * input_bytes();
+    SSD_ANYWHERE constexpr int channels_offset(int n_stage) const {
+        return round_up(control_bytes() + n_stage * stage_bytes(), Boxes::ALIGNMENT);
     }
 };
 

@@ -8,13 +8,21 @@
 
 namespace ssd {
 
+// How a block runs each 16 channels. All but the first are Hopper's.
+enum class FusedForm {
+    LANES, // one warp on mma.sync, whose lanes move x, z and y
+    BOXES, // the same, but TMA moves them
+    WGMMA, // a scan alone: one warp of a group of four, on wgmma
+    RELAY, // the same, but two blocks share a sequence
+    PAIRS, // a mixer: two warps, each of a group of four, on wgmma
+};
+
 struct FusedShape {
-    int n_warp;     // compute warps in a block, of 16 channels each
+    FusedForm form;
+    int n_warp;     // compute warps or pairs in a block, of 16 channels each
     int n_part;     // blocks that share a head's channels
-    int n_leg;      // blocks that share a sequence: 1, or 2 in a relay
     int n_stage;    // chunks of B and C in shared memory
     bool bulk_copy; // B and C arrive by TMA, not cp.async
-    bool wgmma;     // the four compute warps use wgmma, not mma.sync
     int shared_bytes;
     int n_preparer; // blocks that prepare B and C beside the main kernel, on SMs that it leaves idle; 0 prepares first
 };

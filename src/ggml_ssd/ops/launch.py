@@ -10,7 +10,7 @@ from ggml_ssd.ops import capi
 from ggml_ssd.ops.arguments import Arguments, Axes, rows
 from ggml_ssd.ops.capi import ArgumentError
 from ggml_ssd.ops.frameworks import Array, Layout
-from ggml_ssd.ops.planning import Device, Plan, Shape, plan
+from ggml_ssd.ops.planning import Device, Plan, Shape, plan_params
 
 _F32, _I32 = ("float32",), ("int32",)
 
@@ -82,22 +82,23 @@ def scan(
     shape, params = _read_inputs(arguments, x, dt, A, B, C, cu_seqlens, 1 if n_snapshot is None else n_snapshot)
     _read_first_state(arguments, shape, params, state, ids)
 
-    device = Device.cpu(n_thread) if ordinal is None else Device.cuda(ordinal)
-    chosen = plan(shape, device, path=path, precision=precision)
-
     y_axes = _token_axes(shape) | {"n_head": shape.n_head, "head_dim": shape.head_dim}
     y_dtypes = capi.TYPES if out is not None else (capi.TYPES[params.x.type],)
     y = arguments.write("out", out, y_axes, y_dtypes, len(shape.token_axes))
     snapshots: Axes = {} if n_snapshot is None else {"n_snapshot": n_snapshot}
     final = arguments.write("state_out", state_out, snapshots | {"n_seq": shape.n_seq} | _state_axes(shape), _F32)
+    params.y, params.state_out = rows(y, shape.ragged), final.pointer
+
+    device = Device.cpu(n_thread) if ordinal is None else Device.cuda(ordinal)
+    options = capi.options(path, precision)
+    chosen = plan_params(params, options, device)
     space = arguments.scratch(scratch, chosen.scratch_bytes)
     arguments.check_overlaps()
-    params.y, params.state_out = rows(y, shape.ragged), final.pointer
 
     if ordinal is None:
         _run_on_threads(params, space, device.n_processor)
     else:
-        options, stream = capi.options(path, precision), arguments.framework.stream()
+        stream = arguments.framework.stream()
         capi.library().ggml_ssd_scan_cuda(params, options, space.pointer, space.shape[0], ordinal, stream)
     return ScanResult(y.array, final.array, chosen, space.array)
 

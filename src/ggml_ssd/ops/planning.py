@@ -99,6 +99,11 @@ class Plan:
 
 def plan(shape: Shape, device: Device, *, path: str = "auto", precision: str = "fast") -> Plan:
     """Plans a scan of `shape` on `device`, or raises UnsupportedError with the reason why `path` cannot run it."""
+    return plan_params(shape.params(), capi.options(path, precision), device)
+
+
+def plan_params(params: capi.ScanParams, options: capi.ScanOptions, device: Device) -> Plan:
+    """The tensors' types and strides can change the kernel, but not the path or the scratch."""
     chosen = capi.ScanPlan()
-    capi.library().ggml_ssd_scan_plan(shape.params(), capi.options(path, precision), device.facts(), chosen)
+    capi.library().ggml_ssd_scan_plan(params, options, device.facts(), chosen)
     return Plan(capi.PATHS[chosen.path], chosen.scratch_bytes, chosen.text.decode())

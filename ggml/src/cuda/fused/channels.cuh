@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include "cuda/fused/convolution.cuh"
 #include "cuda/fused/readiness.cuh"
 #include "cuda/ptx/copy.cuh"
 
@@ -35,87 +36,33 @@ class Column {
     int stride;
 };
 
-// Streams a warp's inputs through two buffers of its own: x for each chunk, or in a mixer x and then z.
-template <bool MIXER> class InputStream {
-  public:
-    SSD_DEVICE InputStream(const Launch & launch, const Work & work, int column, char * buffers)
-        : launch(launch), p(launch.problem), work(work), is_plain(MIXER || launch.plain_x), column(column),
-          x_column(p.x, work.seq, lane_row(), column + lane_column()),
-          written(buffers + place(lane_row() + 4) + lane_column() * 4),
-          read(buffers + place(lane_column() + 4) + lane_row() * 8), buffers(buffers) {
-        fetch_x(work.begin, 0);
-        if constexpr (MIXER) {
-            fetch_z(work.begin);
-            if (lane() < TILE) {
-                Quad::at(p.conv.weights + (column + lane()) * CONV_WIDTH).store(weights(lane()));
-                *bias(lane()) = p.conv.bias[column + lane()];
-            } else if (lane() == TILE) {
-                *skip_factor() = p.D[work.head];
-            }
-        } else {
-            fetch_x(work.begin + 1, 1);
-        }
-    }
-
-    SSD_DEVICE void take_x(Tile (&x)[CHUNK_TILES], int c) {
-        const int buffer = MIXER ? 0 : (c - work.begin) & 1;
-        await_oldest();
-        SSD_UNROLL
-        for (int i = 0; i < CHUNK_TILES; ++i) {
-            x[i] = make_tile([&](int r, int j) { return MIXER ? convolve(i, r, j) : value(buffer, i, r, j); });
-        }
-        fetch_x(c + (MIXER ? 1 : 2), buffer);
-    }
-
-    // y = (y + D x) silu(z)
-    SSD_DEVICE void gate(Tile (&y)[CHUNK_TILES], const Tile (&x)[CHUNK_TILES], int c) {
-        await_oldest();
-        const float D = *skip_factor();
-        SSD_UNROLL
-        for (int i = 0; i < CHUNK_TILES; ++i) {
-            y[i] = make_tile([&](int r, int j) { return fmaf(D, x[i](r, j), y[i](r, j)) * silu(value(1, i, r, j)); });
-        }
-        fetch_z(c + 1);
-    }
-
-  private:
-    static constexpr int BUFFER_BYTES = Layout::input_bytes();
+// A warp's buffers for chunks of x or z. Each fetch commits one group of copies, even past the last chunk, so that the
+// groups can be counted.
+class InputBuffers {
+  protected:
+    SSD_DEVICE InputBuffers(const Launch & launch, const Work & work, int column, char * memory)
+        : p(launch.problem), work(work), x_column(p.x, work.seq, lane_row(), column + lane_column()),
+          written(memory + place(lane_row() + 4) + lane_column() * 4),
+          read(memory + place(lane_column() + 4) + lane_row() * 8) {}
 
     // Row 4 is the chunk's first token. Each four rows are followed by a gap, so that a tile's loads hit every bank.
-    SSD_DEVICE static constexpr int place(int row) { return row / 4 * Layout::FOUR_ROWS_BYTES + row % 4 * TILE * 4; }
-
-    // A mixer has no registers for its constants, so they lie in rows that the buffers leave free.
-    SSD_DEVICE float * bias(int channel) const { return reinterpret_cast<float *>(buffers) + channel; }
-    SSD_DEVICE float * weights(int channel) const {
-        return reinterpret_cast<float *>(buffers + BUFFER_BYTES) + channel * CONV_WIDTH;
-    }
-    SSD_DEVICE float * skip_factor() const { return weights(TILE); }
+    SSD_DEVICE static constexpr int place(int row) { return row / 4 * FOUR_ROWS_BYTES + row % 4 * TILE * 4; }
 
     // Column j of a tile may be as low as -3.
     SSD_DEVICE float value(int buffer, int tile, int r, int j) const {
         const float2 pair =
-            *reinterpret_cast<const float2 *>(read + buffer * BUFFER_BYTES + place(tile * TILE + j + 4) - place(4));
+            *reinterpret_cast<const float2 *>(read + buffer * INPUT_BYTES + place(tile * TILE + j + 4) - place(4));
         return r ? pair.y : pair.x;
     }
 
-    SSD_DEVICE float convolve(int tile, int r, int j) const {
-        const Quad taps = Quad::at(weights(2 * lane_row() + r));
-        float sum = *bias(2 * lane_row() + r);
-        SSD_UNROLL
-        for (int tap = 0; tap < CONV_WIDTH; ++tap) {
-            sum = fmaf(taps[tap], value(0, tile, r, j + tap - CONV_HISTORY), sum);
-        }
-        return silu(sum);
-    }
-
-    SSD_DEVICE static void await_oldest() {
-        ptx::copy_wait<1>();
+    template <int LATER_FETCHES> SSD_DEVICE static void await() {
+        ptx::copy_wait<LATER_FETCHES>();
         __syncwarp();
     }
 
     SSD_DEVICE void copy_chunk(const Chunk & chunk, int buffer, int64_t bytes_from_x = 0) const {
         char * from = x_column.chunk_start(chunk) + bytes_from_x;
-        const uint32_t to = ptx::shared_address(written) + buffer * BUFFER_BYTES;
+        const uint32_t to = ptx::shared_address(written) + buffer * INPUT_BYTES;
         const int n_token = chunk.n_token - lane_row();
         SSD_UNROLL
         for (int token = 0; token < CHUNK; token += 8) {
@@ -124,8 +71,45 @@ template <bool MIXER> class InputStream {
         }
     }
 
-    // Each fetch commits one group of copies, even past the last chunk, so the older of two is always the next to read.
-    SSD_DEVICE void fetch_x(int c, int buffer) const {
+    const ScanProblem & p;
+    const Work & work;
+    const Column x_column;
+    char * const written; // this lane's first place in buffer 0
+    const char * const read;
+};
+
+// Streams x through N_BUFFER buffers, and in a mixer through the convolution. With one buffer, the warp must fetch
+// something else once a chunk.
+template <FusedForm FORM, bool MIXER, int N_BUFFER> class XStream : InputBuffers {
+  public:
+    SSD_DEVICE XStream(const Launch & launch, const Work & work, int column, char * memory)
+        : InputBuffers(launch, work, column, memory + CONSTANT_BYTES), launch(launch),
+          is_plain(MIXER || needs_plain_rows(FORM) || launch.plain_x), column(column),
+          constants(*reinterpret_cast<ChannelConstants *>(memory)) {
+        SSD_UNROLL
+        for (int buffer = 0; buffer < N_BUFFER; ++buffer) {
+            fetch(work.begin + buffer, buffer);
+        }
+        if constexpr (MIXER) {
+            constants.load(p, work.head, column);
+        }
+    }
+
+    SSD_DEVICE void take(Tile (&x)[CHUNK_TILES], int c) const {
+        const int buffer = (c - work.begin) & (N_BUFFER - 1);
+        await<1>();
+        SSD_UNROLL
+        for (int i = 0; i < CHUNK_TILES; ++i) {
+            const auto raw = [&](int r, int j) { return value(buffer, i, r, j); };
+            x[i] = MIXER ? constants.convolve(raw) : make_tile(raw);
+        }
+        fetch(c + N_BUFFER, buffer);
+    }
+
+    SSD_DEVICE float skip_factor() const { return constants.skip_factor(); }
+
+  private:
+    SSD_DEVICE void fetch(int c, int buffer) const {
         __syncwarp();
         if (c < work.end) {
             const Chunk chunk = work.seq.chunk(c);
@@ -136,55 +120,67 @@ template <bool MIXER> class InputStream {
                 for (int token = 0; token < CHUNK; token += 8) {
                     const bool is_real = token + lane_row() < chunk.n_token;
                     const Quad values = is_real ? load_values(p.x, x_column.offset(chunk.start + token)) : Quad{};
-                    values.store(reinterpret_cast<float *>(written + buffer * BUFFER_BYTES + place(token)));
+                    values.store(reinterpret_cast<float *>(written + buffer * INPUT_BYTES + place(token)));
                 }
             }
             if constexpr (MIXER) {
-                fetch_earlier_tokens(chunk);
+                fetch_earlier_tokens(chunk, buffer);
             }
-        }
-        ptx::copy_commit();
-    }
-
-    SSD_DEVICE void fetch_z(int c) const {
-        __syncwarp();
-        if (c < work.end) {
-            copy_chunk(work.seq.chunk(c), 1, intptr_t(p.z.data) - intptr_t(p.x.data));
         }
         ptx::copy_commit();
     }
 
     // The lanes of the last three rows go on to the tokens before the chunk.
-    SSD_DEVICE void fetch_earlier_tokens(const Chunk & chunk) const {
+    SSD_DEVICE void fetch_earlier_tokens(const Chunk & chunk, int buffer) const {
         const int token = chunk.start + lane_row() - 8;
         const bool is_mine = lane_row() >= 8 - CONV_HISTORY;
-        char * const to = written - place(8);
+        char * const to = written + buffer * INPUT_BYTES - place(8);
         if (is_mine && token >= 0) {
             ptx::copy_async(ptx::shared_address(to), x_column.after(x_column.chunk_start(chunk), -8));
         }
         if (__builtin_expect(chunk.start < CONV_HISTORY, false)) {
-            await_history(launch);
+            await_history<FORM>(launch);
             __syncwarp();
             if (is_mine && token < 0) {
-                Quad values;
-                SSD_UNROLL
-                for (int j = 0; j < 4; ++j) {
-                    values.v[j] = p.conv.before_start(work.seq.index, token, column + lane_column() + j);
-                }
-                values.store(reinterpret_cast<float *>(to));
+                history_values(p, work.seq.index, token, column + lane_column()).store(reinterpret_cast<float *>(to));
             }
         }
     }
 
     const Launch & launch;
-    const ScanProblem & p;
-    const Work & work;
     const bool is_plain;
     const int column; // of the warp's first channel in a row
-    const Column x_column;
-    char * const written; // this lane's first place in buffer 0
-    const char * const read;
-    char * const buffers;
+    ChannelConstants & constants;
+};
+
+// Streams a mixer's z through one buffer.
+template <bool MIXER> class ZStream : InputBuffers {
+  public:
+    SSD_DEVICE ZStream(const Launch & launch, const Work & work, int column, char * buffer)
+        : InputBuffers(launch, work, column, buffer) {
+        if constexpr (MIXER) {
+            fetch(work.begin);
+        }
+    }
+
+    // y = y silu(z)
+    template <int LATER_FETCHES> SSD_DEVICE void gate(Tile (&y)[CHUNK_TILES], int c) const {
+        await<LATER_FETCHES>();
+        SSD_UNROLL
+        for (int i = 0; i < CHUNK_TILES; ++i) {
+            y[i] = make_tile([&](int r, int j) { return y[i](r, j) * silu(value(0, i, r, j)); });
+        }
+        fetch(c + 1);
+    }
+
+  private:
+    SSD_DEVICE void fetch(int c) const {
+        __syncwarp();
+        if (c < work.end) {
+            copy_chunk(work.seq.chunk(c), 0, intptr_t(p.z.data) - intptr_t(p.x.data));
+        }
+        ptx::copy_commit();
+    }
 };
 
 class OutputStream {
@@ -222,6 +218,39 @@ class OutputStream {
 
     const Column to;
     const bool is_plain;
+};
+
+// All the streams of a warp that works alone.
+template <FusedForm FORM, bool MIXER> class LaneStreams {
+  public:
+    static constexpr bool HAS_SNAPSHOTS = true;
+
+    SSD_DEVICE LaneStreams(const Launch & launch, const Work & work, int column, char * memory)
+        : seq(work.seq), xs(launch, work, column, memory),
+          zs(launch, work, column, memory + CONSTANT_BYTES + INPUT_BYTES),
+          ys(launch.problem.y, MIXER || needs_plain_rows(FORM) || launch.plain_y, seq, column) {}
+
+    SSD_DEVICE void take(Tile (&x)[CHUNK_TILES], int c) const { xs.take(x, c); }
+
+    SSD_DEVICE void store(Tile (&y)[CHUNK_TILES], const Tile (&x)[CHUNK_TILES], int c) const {
+        if constexpr (MIXER) {
+            SSD_UNROLL
+            for (int i = 0; i < CHUNK_TILES; ++i) {
+                y[i] = add_skip(y[i], xs.skip_factor(), x[i]);
+            }
+            zs.template gate<1>(y, c);
+        }
+        ys.store(y, seq.chunk(c));
+    }
+
+    SSD_DEVICE void start(const Launch &) const {}
+    SSD_DEVICE void finish() const {}
+
+  private:
+    const Sequence & seq;
+    const XStream<FORM, MIXER, MIXER ? 1 : 2> xs;
+    const ZStream<MIXER> zs;
+    const OutputStream ys;
 };
 
 } // namespace ssd::cuda::fused

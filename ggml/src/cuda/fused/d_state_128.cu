@@ -4,6 +4,6 @@
 namespace ssd::cuda::fused {
 
 template void prepare<128>(const Launch &, int, float *, cudaStream_t);
-template void advance<128>(const Launch &, int, cudaStream_t);
+template void advance<128>(const Launch &, const Maps &, int, cudaStream_t);
 
 } // namespace ssd::cuda::fused

@@ -119,11 +119,20 @@ template <int D_STATE> class WgmmaEngine {
 
     SSD_DEVICE void update(Tile (&state)[STATE_TILES], const float (&factor)[2], Left (&v)[CHUNK_TILES],
                            const Operands & stage) {
+        scale(state, factor);
+        add(state, v, stage);
+    }
+
+    // The two steps of an update. The first may overlap a read.
+    SSD_DEVICE void scale(Tile (&state)[STATE_TILES], const float (&factor)[2]) {
         SSD_UNROLL
         for (int n = 0; n < STATE_TILES; ++n) {
             state[n] = scale_rows(state[n], factor);
         }
         pin(state);
+    }
+
+    SSD_DEVICE void add(Tile (&state)[STATE_TILES], Left (&v)[CHUNK_TILES], const Operands & stage) {
         const uint64_t B = start(v, stage.B);
         SSD_UNROLL
         for (int k = 0; k < CHUNK_TILES; ++k) {

@@ -45,7 +45,9 @@ template <bool MIXER> class StepStream {
     const int64_t first;
 };
 
-template <int D_STATE, int TERMS, bool RELAY> class Helper {
+template <int D_STATE, int TERMS, FusedForm FORM> class Helper {
+    static constexpr bool RELAY = FORM == FusedForm::RELAY, PAIRS = FORM == FusedForm::PAIRS;
+
   public:
     SSD_DEVICE Helper(const Launch & launch, const Work & work, Pipeline<D_STATE, TERMS> pipeline, int number)
         : launch(launch), work(work), pipeline(pipeline), number(number),
@@ -64,7 +66,7 @@ template <int D_STATE, int TERMS, bool RELAY> class Helper {
 
         Decays<CHUNK> decays(dt.load(work.begin), work.seq.chunk(work.begin).n_token, A, dt_bias);
         auto steps = dt.load(work.begin + 1);
-        Readiness readiness(launch, work);
+        Readiness<FORM> readiness(launch, work);
         readiness.await_record(work.begin);
         Quad scales = load_scales(record);
         for (int c = work.begin; c < work.end; ++c, record += record_stride) {
@@ -87,7 +89,7 @@ template <int D_STATE, int TERMS, bool RELAY> class Helper {
 
     SSD_DEVICE void make_masks() {
         Tile gram[OWN_TILES];
-        Readiness readiness(launch, work);
+        Readiness<FORM> readiness(launch, work);
         int c = work.begin;
         for (; RELAY && c < work.first_output; ++c, record += record_stride) {
             pipeline.await_decayed();
@@ -140,7 +142,7 @@ template <int D_STATE, int TERMS, bool RELAY> class Helper {
     SSD_DEVICE void fetch_operands(bool is_leader, int c) const {
         constexpr int BYTES = Layout{D_STATE, TERMS}.operand_bytes();
         const uint32_t to = ptx::shared_address(pipeline.stage().B);
-        if (!launch.shape.bulk_copy) {
+        if (FORM == FusedForm::LANES && !launch.shape.bulk_copy) {
 #pragma unroll 2
             for (int byte = (number * WARP + lane()) * 16; byte < BYTES; byte += HELPER_THREADS * 16) {
                 ptx::copy_async(to + byte, record + byte);
@@ -148,9 +150,13 @@ template <int D_STATE, int TERMS, bool RELAY> class Helper {
             ptx::copy_commit();
         } else if (is_leader && lane() == 0) {
             // Carrying the state needs only B.
-            ptx::copy_bulk(to, record, RELAY && c < work.first_output ? BYTES / 2 : BYTES, pipeline.full_barrier());
+            ptx::copy_bulk(to, record, RELAY && c < work.first_output ? BYTES / 2 : BYTES,
+                           PAIRS ? pipeline.fetched_barrier() : pipeline.full_barrier());
+            if constexpr (PAIRS) {
+                ptx::barrier_arrive(pipeline.fetched_barrier());
+            }
             // A long sequence's records have left L2 by now. Heads take turns to fetch them back.
-            if (RELAY && (work.head ^ c) % 8 == 0 && c + RECORDS_AHEAD < work.end) {
+            if ((RELAY || PAIRS) && (work.head ^ c) % 8 == 0 && c + RECORDS_AHEAD < work.end) {
                 ptx::prefetch_bulk(record + RECORDS_AHEAD * record_stride, Layout{D_STATE, TERMS}.record_bytes());
             }
         }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/chunks.h"
+#include "cuda/fused/maps.h"
 #include "plan/layouts.h"
 #include "plan/scan.h"
 
@@ -31,6 +32,6 @@ struct Launch {
 
 // Each is compiled in a file of its own for each d_state. The history's items go to `staged_history`.
 template <int D_STATE> void prepare(const Launch & launch, int n_term, float * staged_history, cudaStream_t stream);
-template <int D_STATE> void advance(const Launch & launch, int n_term, cudaStream_t stream);
+template <int D_STATE> void advance(const Launch & launch, const Maps & maps, int n_term, cudaStream_t stream);
 
 } // namespace ssd::cuda::fused

@@ -14,6 +14,9 @@ struct alignas(128) Control {
     uint64_t decayed[MAX_STAGES];
     uint64_t full[MAX_STAGES];
     uint64_t empty[MAX_STAGES];
+    // Only pairs of warps use the rest.
+    uint64_t fetched[MAX_STAGES]; // B and C, which the stage is full without
+    uint64_t given[HANDOVERS], taken[HANDOVERS];
 };
 
 template <int D_STATE, int TERMS> struct alignas(128) Stage {
@@ -34,6 +37,10 @@ struct Work {
     int first_output; // before this chunk the block only carries the state
     int head;
     int first_channel;
+
+    // Where compute warp `warp` starts in a row of x, and in a state.
+    SSD_DEVICE int column(const ScanProblem & p, int warp) const { return head * p.head_dim + channel(warp); }
+    SSD_DEVICE int channel(int warp) const { return first_channel + warp * TILE; }
 };
 
 // A warp's place in the ring. A stage goes from empty to decayed to full. Marking it full or empty moves the warp on.
@@ -49,20 +56,34 @@ template <int D_STATE, int TERMS> class Pipeline {
             ptx::barrier_init(ptx::shared_address(&control().decayed[i]), WARP);
             ptx::barrier_init(ptx::shared_address(&control().full[i]), HELPER_THREADS);
             ptx::barrier_init(ptx::shared_address(&control().empty[i]), n_consumer);
+            ptx::barrier_init(ptx::shared_address(&control().fetched[i]), 1);
+        }
+        for (int i = 0; i < HANDOVERS; ++i) {
+            ptx::barrier_init(ptx::shared_address(&control().given[i]), n_consumer);
+            ptx::barrier_init(ptx::shared_address(&control().taken[i]), n_consumer);
         }
     }
 
     SSD_DEVICE Control & control() const { return *reinterpret_cast<Control *>(shared); }
     SSD_DEVICE Contents & stage() const { return stages()[index]; }
-    SSD_DEVICE char * after_stages() const { return reinterpret_cast<char *>(stages() + n_stage); }
+    SSD_DEVICE char * after_stages() const { return shared + Layout{D_STATE, TERMS}.channels_offset(n_stage); }
     SSD_DEVICE uint32_t full_barrier() const { return ptx::shared_address(&control().full[index]); }
+    SSD_DEVICE uint32_t fetched_barrier() const { return ptx::shared_address(&control().fetched[index]); }
 
     SSD_DEVICE void await_empty() const { ptx::barrier_wait(empty_barrier(), parity ^ 1); }
     SSD_DEVICE void await_decayed() const { ptx::barrier_wait(decayed_barrier(), parity); }
     SSD_DEVICE void await_full() const { ptx::barrier_wait(full_barrier(), parity); }
+    SSD_DEVICE void await_fetched() const { ptx::barrier_wait(fetched_barrier(), parity); }
     SSD_DEVICE void mark_decayed() const { ptx::barrier_arrive(decayed_barrier()); }
     SSD_DEVICE void mark_full() { leave(full_barrier()); }
     SSD_DEVICE void mark_empty() { leave(empty_barrier()); }
+
+    SSD_DEVICE void move_on() {
+        if (++index == n_stage) {
+            index = 0;
+            parity ^= 1;
+        }
+    }
 
   private:
     SSD_DEVICE Contents * stages() const { return reinterpret_cast<Contents *>(shared + sizeof(Control)); }
@@ -71,10 +92,7 @@ template <int D_STATE, int TERMS> class Pipeline {
 
     SSD_DEVICE void leave(uint32_t barrier) {
         ptx::barrier_arrive(barrier);
-        if (++index == n_stage) {
-            index = 0;
-            parity ^= 1;
-        }
+        move_on();
     }
 
     char * shared;

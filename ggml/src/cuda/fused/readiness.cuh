@@ -11,8 +11,8 @@
 namespace ssd::cuda::fused {
 
 // Returns once the history is staged, and nothing reads the original: the first results may overwrite it.
-SSD_DEVICE void await_history(const Launch & launch) {
-    if (launch.shape.n_preparer == 0) {
+template <FusedForm FORM> SSD_DEVICE void await_history(const Launch & launch) {
+    if (!allows_preparers(FORM) || launch.shape.n_preparer == 0) {
         ptx::await_previous_launch();
         return;
     }
@@ -23,10 +23,10 @@ SSD_DEVICE void await_history(const Launch & launch) {
 }
 
 // One warp's view of its group's records.
-class Readiness {
+template <FusedForm FORM> class Readiness {
   public:
     SSD_DEVICE Readiness(const Launch & launch, const Work & work) : launch(launch), work(work), known(work.begin) {
-        if (launch.shape.n_preparer == 0) {
+        if (!allows_preparers(FORM) || launch.shape.n_preparer == 0) {
             ptx::await_previous_launch();
             known = work.end;
         }
@@ -34,7 +34,7 @@ class Readiness {
 
     // The lanes look at the next 32 flags at once, so that the warp seldom has to look.
     SSD_DEVICE void await_record(int c) {
-        while (__builtin_expect(known <= c && known < work.end, false)) {
+        while (allows_preparers(FORM) && __builtin_expect(known <= c && known < work.end, false)) {
             const ScanProblem & p = launch.problem;
             const int record =
                 (lesser(known + lane(), work.end - 1) - work.begin) * p.n_group + work.head / p.heads_per_group();

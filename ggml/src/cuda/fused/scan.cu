@@ -8,6 +8,7 @@ namespace {
 template <int D_STATE>
 void run_segments(const ScanProblem & problem, const ScanPlan & plan, char * scratch, cudaStream_t stream) {
     const Chunking chunking(problem, CHUNK);
+    const Maps maps = plan.fused.form == FusedForm::BOXES ? make_maps(problem) : Maps{};
     char * const flags = scratch + history_bytes(problem);
     for (int begin = 0; begin < chunking.n_number(); begin += plan.segment_chunks) {
         Launch launch{problem,
@@ -26,7 +27,7 @@ void run_segments(const ScanProblem & problem, const ScanPlan & plan, char * scr
         if (begin > 0) {
             prepare<D_STATE>(launch, plan.n_term, nullptr, stream);
         }
-        advance<D_STATE>(launch, plan.n_term, stream);
+        advance<D_STATE>(launch, maps, plan.n_term, stream);
     }
 }
 

@@ -2,20 +2,46 @@
 
 #pragma once
 
+#include "cuda/fused/factors.cuh"
 #include "cuda/fused/pipeline.cuh"
-#include "cuda/scales.cuh"
 
 namespace ssd::cuda::fused {
 
-// `rows` points at the warp's first channel. Without ALIGNED it may be aligned to less than 16 bytes.
-template <class Engine, bool ALIGNED> class State {
-    static constexpr int N = Engine::STATE_TILES;
+// Bounds the magnitudes in each of this lane's rows, from the inputs alone.
+class StateBound {
+  public:
+    float bound[2];
+    Scale scale[2];
+
+    SSD_DEVICE void set(int r, float magnitude) { scale[r] = Scale(bound[r] = magnitude); }
+
+    // Moves on by a chunk. The next state is `factor` state + `v` B, in the units of the new scale.
+    template <int TERMS>
+    SSD_DEVICE void advance(Fragment<TERMS> (&v)[CHUNK_TILES], float (&factor)[2], const Tile (&x)[CHUNK_TILES],
+                            const Factors & factors, float decay) {
+        Tile exact[CHUNK_TILES];
+        factors.apply(exact, x);
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            const float before = scale[r].value();
+            set(r, next_bound(bound[r], decay, sum_of_magnitudes(exact, r)));
+            factor[r] = decay * before * scale[r].inverse();
+        }
+        round_rows(v, exact, scale, V_RANGE);
+    }
+};
+
+// Without ALIGNED a state in memory may be aligned to less than 16 bytes.
+template <int D_STATE, bool ALIGNED> class State : public StateBound {
+    static constexpr int N = D_STATE / TILE;
 
   public:
     Tile tiles[N];
 
-    // NULL stands for zeros.
-    SSD_DEVICE explicit State(const float * rows) {
+    SSD_DEVICE State(const ScanProblem & p, const Work & work, int warp)
+        : p(p), work(work), start(work.channel(warp) * D_STATE) {
+        const float * rows =
+            work.begin > 0 ? p.snapshot(0, work.seq.index, work.head) : p.first_state(work.seq.index, work.head);
         if (!rows) {
             SSD_UNROLL
             for (Tile & tile : tiles) {
@@ -34,7 +60,7 @@ template <class Engine, bool ALIGNED> class State {
         }
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
-            scale[r] = Scale(bound[r] = max_magnitude(tiles, r));
+            set(r, max_magnitude(tiles, r));
         }
         const float factor[2] = {scale[0].inverse() * STATE_RANGE, scale[1].inverse() * STATE_RANGE};
         SSD_UNROLL
@@ -45,10 +71,11 @@ template <class Engine, bool ALIGNED> class State {
 
     SSD_DEVICE float scale_of(int r) const { return scale[r].value(); }
 
-    SSD_DEVICE void store(float * rows) const {
+    // Snapshot 0 is the last state, or the one that the next segment starts from.
+    SSD_DEVICE void store(int snapshot) const {
         const float unit[2] = {scale_of(0) * (1 / STATE_RANGE), scale_of(1) * (1 / STATE_RANGE)};
-        float * const to = rows + own();
-        if (ALIGNED || __builtin_expect(is_aligned(rows, 16), true)) {
+        float * const to = p.snapshot(snapshot, work.seq.index, work.head) + own();
+        if (ALIGNED || __builtin_expect(is_aligned(to, 16), true)) {
             SSD_UNROLL
             for (int i = 0; i < 2 * N; ++i) {
                 scale_rows(tiles[i % N], unit).row(i / N).store(to + i * TILE);
@@ -62,35 +89,33 @@ template <class Engine, bool ALIGNED> class State {
         }
     }
 
-    SSD_DEVICE void update(Engine & engine, const Tile (&x)[CHUNK_TILES], const typename Engine::Operands & stage) {
-        Tile v[CHUNK_TILES];
-        SSD_UNROLL
-        for (int i = 0; i < CHUNK_TILES; ++i) {
-            v[i] = scale_columns(x[i], stage.factors.v + i * TILE);
-        }
-        const float decay = stage.factors.chunk_decay();
-        float factor[2];
+    // The running bound loosens over a long sequence, until a second term of v would be subnormal.
+    SSD_DEVICE void tighten_bound() {
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
-            if constexpr (sizeof(typename Engine::Left) > sizeof(Fragment<1>)) {
-                // The running bound loosens over a long sequence, until the low term of v would be subnormal.
-                bound[r] = max_magnitude(tiles, r) * (1 / STATE_RANGE) * scale_of(r);
-            }
-            bound[r] = next_bound(bound[r], decay, sum_of_magnitudes(v, r));
-            const Scale next(bound[r]);
-            factor[r] = decay * scale_of(r) * next.inverse();
-            scale[r] = next;
+            bound[r] = max_magnitude(tiles, r) * (1 / STATE_RANGE) * scale_of(r);
         }
-        typename Engine::Left rounded[CHUNK_TILES];
-        round_rows(rounded, v, scale, V_RANGE);
-        engine.update(tiles, factor, rounded, stage);
+    }
+
+    // Calls run(c) for each chunk from `c` on, and stores all snapshots but 0. That code stays out of the inner loop.
+    template <bool HAS_SNAPSHOTS, class F> SSD_DEVICE void for_each_chunk(int c, F run) const {
+        while (c < work.end) {
+            const int stop = HAS_SNAPSHOTS ? lesser(greater(c + 1, work.seq.n_body_chunk), work.end) : work.end;
+            do {
+                run(c);
+            } while (++c < stop);
+            if (const int snapshot = work.seq.chunk(c - 1).snapshot; HAS_SNAPSHOTS && snapshot > 0) {
+                store(snapshot);
+            }
+        }
     }
 
   private:
-    SSD_DEVICE static int own() { return 2 * lane_row() * N * TILE + lane_column(); }
+    SSD_DEVICE int own() const { return start + 2 * lane_row() * D_STATE + lane_column(); }
 
-    float bound[2]; // on the magnitudes in each of this lane's rows
-    Scale scale[2];
+    const ScanProblem & p;
+    const Work & work;
+    const int start;
 };
 
 } // namespace ssd::cuda::fused
