@@ -72,7 +72,7 @@ def test_every_way_to_share_the_keys_is_tried_up_to_two_waves():
     assert tried_splits(AttentionShape(4, 1, 256), H100) == [1, 2, 3, 4, 6, 8]  # 5 and 7 would leave a block idle
 
 
-@pytest.mark.parametrize("n_sm", [68, 128, 132])
+@pytest.mark.parametrize("n_sm", [8, 128, 132])
 def test_the_planned_splits_are_the_planners(n_sm):
     device = replace(H100, n_processor=n_sm)
     for shape, _ in choose_shapes(100):
