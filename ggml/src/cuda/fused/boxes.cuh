@@ -8,6 +8,7 @@
 #include "cuda/fused/convolution.cuh"
 #include "cuda/fused/readiness.cuh"
 #include "cuda/ptx/box.cuh"
+#include "cuda/ptx/cluster.cuh"
 
 namespace ssd::cuda::fused {
 
@@ -107,7 +108,7 @@ template <bool MIXER> class BoxStreams {
 
     SSD_DEVICE void fetch(int c, int to) const {
         if (c < work.end && ptx::is_elected()) {
-            ptx::arrive_expecting(barrier(to), LEAD * Boxes::ROW_BYTES + (MIXER ? 2 : 1) * Boxes::BYTES);
+            ptx::arrive_and_expect(barrier(to), LEAD * Boxes::ROW_BYTES + (MIXER ? 2 : 1) * Boxes::BYTES);
             ptx::load_box(ptx::shared_address(x_box(to)), &maps.x, corner(c * CHUNK - LEAD), barrier(to));
             if constexpr (MIXER) {
                 ptx::load_box(ptx::shared_address(z_box(to)), &maps.z, corner(c * CHUNK), barrier(to));

@@ -19,13 +19,6 @@ __device__ __forceinline__ bool is_elected() {
     return elected;
 }
 
-// An arrival, after which the barrier's phase also waits for these bytes.
-__device__ __forceinline__ void arrive_expecting([[maybe_unused]] uint32_t barrier, [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
-#endif
-}
-
 // What lies outside the tensor arrives as zeros.
 __device__ __forceinline__ void load_box([[maybe_unused]] uint32_t to, [[maybe_unused]] const void * map,
                                          [[maybe_unused]] Corner at, [[maybe_unused]] uint32_t barrier) {
