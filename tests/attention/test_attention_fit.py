@@ -79,6 +79,12 @@ def test_the_planned_splits_are_the_planners(n_sm):
         assert plan_attention(shape, device, costs=TRUTH).n_split in planned_splits(shape, device)
 
 
+@pytest.mark.parametrize("n_key", [64, 192, 1024, 4096])
+def test_the_largest_planned_split_is_the_planners_limit(n_key):
+    shape, free = AttentionShape(4, 1, n_key), AttentionCosts(0, 0, 0, any_split=True)
+    assert plan_attention(shape, H100, costs=free).n_split == planned_splits(shape, H100)[-1]
+
+
 def test_the_table(tmp_path):
     Timings("a card", H100, modelled(count=6)).save(tmp_path / "timings.json")
     done = run_tool("--refit", tmp_path / "timings.json")
