@@ -1,9 +1,9 @@
 #include "plan/attention_gain.h"
 
+#include "plan/cards.h"
+
 namespace ssd::attention {
 namespace {
-
-constexpr int HOPPER = 90;
 
 // Times are in microseconds on an H100, from `ggml-ssd bench --attention`. The lines give up small gains, so that they
 // predict one for no shape that lost.

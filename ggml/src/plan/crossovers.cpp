@@ -2,6 +2,7 @@
 
 #include "common/error.h"
 #include "common/log.h"
+#include "plan/cards.h"
 
 #include <algorithm>
 #include <cctype>
@@ -13,7 +14,6 @@
 namespace ssd::projection {
 namespace {
 
-constexpr int HOPPER = 90;
 constexpr const char * HEADER = "ggml-ssd-tune 1";
 
 // By `ggml-ssd tune` on an H100, quantized products gain 38% or more from 128 tokens on. The host's 16-bit and FP8

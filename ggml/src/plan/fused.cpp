@@ -1,13 +1,11 @@
 #include "plan/fused.h"
 
 #include "common/error.h"
+#include "plan/cards.h"
 #include "plan/layouts.h"
 
 namespace ssd::fused {
 namespace {
-
-constexpr int AMPERE = 80;
-constexpr int HOPPER = 90;
 
 // The wave-cost model, in microseconds on an H100 at d_state 128. A block has an SM to itself and takes its chunks in
 // order. Splitting a head's channels over more blocks needs no combine step, but each block fetches all of B and C.

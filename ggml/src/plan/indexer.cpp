@@ -1,12 +1,12 @@
 #include "plan/indexer.h"
 
+#include "plan/cards.h"
 #include "plan/layouts.h"
 #include "plan/sizes.h"
 
 namespace ssd::indexer {
 namespace {
 
-constexpr int FP8_CAPABILITY = 89;
 constexpr int TASK_PAGES = TILE_ROWS / ring::SLOT_ROWS; // a task's Q takes the ring as long as this many pages
 
 Instruction instruction_for(int type, const ggml_ssd_device & device) {
@@ -16,7 +16,7 @@ Instruction instruction_for(int type, const ggml_ssd_device & device) {
     if (type != GGML_SSD_E4M3) {
         throw Error(GGML_SSD_INVALID, format("type: %d is neither GGML_SSD_E4M3 nor GGML_SSD_F16", type));
     }
-    if (device.compute_capability < FP8_CAPABILITY) {
+    if (device.compute_capability < ADA) {
         throw Error(GGML_SSD_UNSUPPORTED, "E4M3 keys need an Ada card or a later one");
     }
     return Instruction::MMA_E4M3;

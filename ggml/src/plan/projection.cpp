@@ -1,12 +1,12 @@
 #include "plan/projection.h"
 
 #include "common/error.h"
+#include "plan/cards.h"
 #include "plan/layouts.h"
 
 namespace ssd::projection {
 namespace {
 
-constexpr int TURING = 75, ADA = 89, HOPPER = 90;
 constexpr int64_t SCRATCH_LIMIT = 255'000'000;
 constexpr int64_t ACTIVATION_LIMIT = 136'000'000; // leaves the rest of scratch for a useful slab of weights
 constexpr int MAX_ROWS = 1 << 24;                 // so that the bytes of a token's results are an int

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "plan/cards.h"
 
 namespace ssd::ring {
 
@@ -11,7 +12,6 @@ constexpr int SLOT_ROWS = 128; // each of a block's warps loads 16
 constexpr int WARPS = 8;
 constexpr int FEW_SLOTS = 3, MANY_SLOTS = 6;
 constexpr int EXTRA_BYTES = 1024; // after the slots, for the kernel's own use
-constexpr int FIRST_CAPABILITY = 80, OVERLAP_CAPABILITY = 90;
 
 struct Shape {
     int n_slot;
@@ -21,7 +21,7 @@ struct Shape {
 
 // Throws an Error that is UNSUPPORTED where the device cannot run `op`.
 inline Shape plan(const char * op, int value_bytes, int most_slots, const ggml_ssd_device & device) {
-    if (device.compute_capability < FIRST_CAPABILITY) {
+    if (device.compute_capability < AMPERE) {
         throw Error(GGML_SSD_UNSUPPORTED, format("%s needs an Ampere card or a later one", op));
     }
     if (device.n_processor < 1) {
@@ -29,7 +29,7 @@ inline Shape plan(const char * op, int value_bytes, int most_slots, const ggml_s
     }
     for (const int n_slot : {most_slots, FEW_SLOTS}) {
         if (const int bytes = n_slot * SLOT_ROWS * DIM * value_bytes + EXTRA_BYTES; bytes <= device.shared_bytes) {
-            return {n_slot, bytes, device.compute_capability >= OVERLAP_CAPABILITY};
+            return {n_slot, bytes, device.compute_capability >= HOPPER};
         }
     }
     throw Error(GGML_SSD_UNSUPPORTED, format("the card has too little shared memory for %s", op));

@@ -2,6 +2,7 @@
 
 #include "common/chunks.h"
 #include "common/error.h"
+#include "plan/cards.h"
 #include "plan/fused.h"
 #include "plan/layouts.h"
 #include "plan/sizes.h"
@@ -11,7 +12,6 @@
 namespace ssd {
 namespace {
 
-constexpr int TURING = 75;
 constexpr int64_t SCRATCH_LIMIT = 54'000'000; // under the 55 MB that the host's own path takes for Nemotron-Nano-9B
 constexpr int MAX_SEGMENT_CHUNKS = 4096;      // keeps grids and cuBLAS batches small
 constexpr int MAX_ROW = 1 << 24;              // elements of one token, so that an offset within a row is an int
