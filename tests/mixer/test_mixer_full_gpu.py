@@ -53,12 +53,22 @@ def test_sequences_and_snapshots(child, n_token, head_dim):
     child.check(draw_mixer(full(n_token, head_dim=head_dim, n_seq=2, n_snapshot=2), ids=(3, 0)))
 
 
-@each_engine
-def test_prepared_beside_the_scan(child, head_dim):
-    shape = full(1100, n_head=72, head_dim=head_dim, n_group=8)
-    assert "prepared on" in plan(shape, Device(90, 132, 227 << 10)).text
-    child.check(draw_mixer(shape))
-    child.check_repeats(draw_mixer(shape, ids=[1], n_cell=2), 1000)
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("path", "precision", "with_preparers"),
+    [("fused", "fast", [80]), ("fused", "strict", [64, 80]), ("fused-mma", "fast", [])],
+    ids=["fast", "strict", "mma"],
+)
+def test_prepared_beside_the_scan(host, capfd, path, precision, with_preparers):
+    """Each case starts its own child, to read its log. Preparers need TMA, and pairs of warps have none."""
+    is_h100 = (Device.cuda().compute_capability, Device.cuda().n_processor) == (90, 132)
+    child = MixerChild(host, Variant(path, precision), GGML_SSD_LOG="1")
+    for head_dim in (64, 80):
+        shape = full(1100, n_head=72, head_dim=head_dim, n_group=8)
+        child.check(draw_mixer(shape))
+        if is_h100:
+            assert ("prepared on" in capfd.readouterr().err) == (head_dim in with_preparers)
+        child.check_repeats(draw_mixer(shape, ids=[1], n_cell=2), 1000)
 
 
 @each_engine
