@@ -56,6 +56,15 @@ def test_wide_tiles_go_round_the_ring(target, n_query):
     check(target, draw(16, 1, target.size(900, 5000), n_query), 1)
 
 
+@pytest.mark.parametrize("n_query", [1, 8], ids=["16-rows", "128-rows"])
+@pytest.mark.parametrize("n_key", [1280, 1190], ids=["whole-tiles", "a-part-tile"])
+def test_a_block_starts_in_the_middle_of_its_keys(target, n_key, n_query):
+    """The second of two blocks does, unless each has a power of two of them."""
+    problem = with_mask(draw(16, 1, n_key, n_query, causal=True))
+    check(target, problem, 2)
+    check(target, in_pages(replace(problem, window=n_key - 50), 48), 2)
+
+
 @pytest.mark.parametrize("n_query", [1, 2, 4, 9])
 def test_a_card_with_little_shared_memory(small_card, n_query):
     problem = with_sinks(with_mask(draw(16, 1, 700, n_query, 2, causal=True, lengths=[700, 130])))

@@ -75,12 +75,12 @@ template <int TYPE, int TEAM_WARPS> SSD_DEVICE void attend_tile(const Job & p) {
     if (OWN_ROWS) {
         __syncthreads(); // Q's slot is about to be filled
     }
-    for (int tile = 0, key = work.keys.begin; key < work.keys.end; ++tile, key += ring::SLOT_ROWS) {
+    for (int tile = 0; work.has_tile(tile); ++tile) {
         const Slot<TYPE> keys = ring.template next<OWN_ROWS>();
         const KeyBits * bits = notes.keys[tile % Notes::TILES] + first_group;
         const bool has_work = __any_sync(ALL_LANES, first_row < work.n_row && bits[lane() % TEAM_WARPS].is_loaded);
         if (has_work) {
-            rows.weigh(keys, first_group * TILE, key + first_group * TILE, bits);
+            rows.weigh(keys, first_group * TILE, work.first_key(tile) + first_group * TILE, bits);
         }
         const Slot<TYPE> values = ring.template next<OWN_ROWS>();
         if (has_work) {

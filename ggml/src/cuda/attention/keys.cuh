@@ -31,7 +31,7 @@ struct Place {
 
     SSD_DEVICE explicit Place(int page = -1) : page(page) {}
     SSD_DEVICE Place(const Job & p, const Work & work, int key) {
-        if (key < work.keys.end) {
+        if (key < work.end) {
             page =
                 p.page_table ? __ldcg(p.page_table + int64_t(work.seq) * p.table_pitch + key / p.page_keys) : work.seq;
             token = p.page_table ? key % p.page_keys : key;
@@ -49,7 +49,7 @@ struct Place {
 // table or the cache, which can only waste the effort.
 SSD_DEVICE void prefetch_keys(const Job & p, const Work & work) {
     constexpr int LINE_KEYS = 64; // of the mask
-    const int key = work.keys.begin + threadIdx.x % ring::SLOT_ROWS;
+    const int key = work.start + threadIdx.x % ring::SLOT_ROWS;
     if (const Place place(p, work, key); place.exists(p)) {
         const char * row = threadIdx.x < ring::SLOT_ROWS ? place.in(p.k, work) : place.in(p.v, work);
         ptx::prefetch(row);
@@ -70,7 +70,7 @@ template <int TYPE> class KeyLoader {
 
     SSD_DEVICE void load(Slot<TYPE> slot) {
         const int tile = item / 2;
-        if (work.keys.begin + tile * ring::SLOT_ROWS >= work.keys.end) {
+        if (!work.has_tile(tile)) {
             return;
         }
         uintptr_t own = value;
@@ -87,14 +87,12 @@ template <int TYPE> class KeyLoader {
   private:
     static constexpr int MASK_BATCH = 4; // queries that a lane reads at once
 
-    SSD_DEVICE int own_key(int tile) const {
-        return work.keys.begin + tile * ring::SLOT_ROWS + threadIdx.x / WARP * TILE + lane() % TILE;
-    }
+    SSD_DEVICE int own_key(int tile) const { return work.first_key(tile) + threadIdx.x / WARP * TILE + lane() % TILE; }
 
     SSD_DEVICE bool has_shared_mask() const { return p.mask.data && p.mask.n_head == 1; }
 
     SSD_DEVICE void read_mask(int key, int first_query) {
-        const uint16_t * column = work.mask_row(p, 0, 0) + lesser(key, work.keys.end - 1);
+        const uint16_t * column = work.mask_row(p, 0, 0) + lesser(key, work.end - 1);
         SSD_UNROLL
         for (int i = 0; i < MASK_BATCH; ++i) {
             masks[i] = column[lesser(first_query + lane() / TILE + 2 * i, work.last_query) * p.mask.stride_query];
@@ -104,7 +102,7 @@ template <int TYPE> class KeyLoader {
     // Only starts the loads.
     SSD_DEVICE void look_up(int tile) {
         place = Place(p, work, own_key(tile));
-        if (has_shared_mask() && work.keys.begin < work.keys.end) {
+        if (has_shared_mask() && work.has_tile(0)) {
             read_mask(own_key(tile), work.first_query);
         }
     }

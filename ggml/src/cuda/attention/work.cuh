@@ -54,7 +54,8 @@ struct Work {
     int first_row, n_row; // of the packed rows
     int first_query, last_query;
     int length;
-    Span keys;
+    int start, end; // the block takes the keys from `start` to `end`, and then those before `start`
+    int extent;     // of all of them, in whole tiles
 
     SSD_DEVICE explicit Work(const Job & p) {
         // Under a causal mask a later tile of queries has more keys.
@@ -74,9 +75,25 @@ struct Work {
     // The length is read past L1, as a block may look at it before the previous launch has written it.
     SSD_DEVICE void find_keys(const Job & p) {
         length = p.lengths ? lesser(greater(__ldcg(p.lengths + seq), 0), p.n_key) : p.n_key;
-        const int begin = seen_by(p, first_query).begin, end = seen_by(p, last_query).end;
-        const int each = round_up((end - begin + p.plan.n_split - 1) / p.splits, TILE);
-        keys = {lesser(begin + split * each, end), lesser(begin + (split + 1) * each, end)};
+        const Span all{seen_by(p, first_query).begin, seen_by(p, last_query).end};
+        const int each = round_up((all.end - all.begin + p.plan.n_split - 1) / p.splits, TILE);
+        const int begin = lesser(all.begin + split * each, all.end);
+        end = lesser(begin + each, all.end);
+        extent = round_up(unsigned(end - begin), ring::SLOT_ROWS);
+        start = begin + first_tile(each, unsigned(end - begin) / ring::SLOT_ROWS) * ring::SLOT_ROWS;
+    }
+
+    // Blocks move in step, `apart` keys from each other. A power of two spreads them evenly over the memory's channels,
+    // but a multiple of 640 costs an H100 up to 7%. So any other distance has its starts scattered by the golden ratio.
+    SSD_DEVICE int first_tile(int apart, unsigned n_whole_tile) const {
+        constexpr uint32_t GOLDEN_FRACTION = 0x9e3779b9;
+        return apart & (apart - 1) ? int(uint64_t(split * GOLDEN_FRACTION) * n_whole_tile >> 32) : 0;
+    }
+
+    SSD_DEVICE bool has_tile(int tile) const { return tile * ring::SLOT_ROWS < extent; }
+    SSD_DEVICE int first_key(int tile) const {
+        const int key = start + tile * ring::SLOT_ROWS;
+        return key < end ? key : key - extent;
     }
 
     SSD_DEVICE int query(const Job & p, int row) const { return (first_row + row) / p.group_heads; }
