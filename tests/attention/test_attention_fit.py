@@ -90,6 +90,13 @@ def test_the_table(tmp_path):
     done = run_tool("--refit", tmp_path / "timings.json")
     assert "Fitted on 4 shapes on a card: block " in done.stdout, done.stderr
     assert done.stdout.count(" heads, ") == 2
+    assert "With the library's, on all 6 shapes: mean " in done.stdout
+
+
+def test_other_lengths_of_cache(tmp_path):
+    assert {shape.n_key for shape, _ in choose_shapes(20, [100, 777])} == {100, 777}
+    done = run_tool(tmp_path / "timings.json", "--keys", 1 << 20)
+    assert (done.returncode, "--keys: too few" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
 @pytest.mark.parametrize(("text", "cause"), [(None, "No such file"), ("[", "no timings"), ('{"format": 1}', "format")])
@@ -109,9 +116,9 @@ def test_each_split_is_run_and_timed(emulated_target):
 
 @pytest.mark.gpu
 def test_the_tool_times_a_gpu(tmp_path):
-    done = run_tool(tmp_path / "timings.json", "--shapes", 3, "--samples", 1)
+    done = run_tool(tmp_path / "timings.json", "--shapes", 3, "--keys", 1500, "--samples", 1)
     assert done.returncode == 0, done.stderr
     timings = Timings.load(tmp_path / "timings.json")
     assert [list(times.us) for times in timings.shapes] == [
-        tried_splits(shape, timings.device) for shape, _ in choose_shapes(3)
+        tried_splits(shape, timings.device) for shape, _ in choose_shapes(3, [1500])
     ]

@@ -29,7 +29,7 @@ _BATCHES = (  # sequences, queries
     (3, 2),
     (4, 4),
 )
-_KEYS = (1024, 2048, 3072, 4096, 8192, 12288, 20480, 32768, 65536, 131072)
+KEYS = (1024, 2048, 3072, 4096, 8192, 12288, 20480, 32768, 65536, 131072)
 _KEY_GRAIN = 16  # the kernel gives each block a multiple of this
 _FEWEST_KEYS_TRIED, _FEWEST_KEYS_PLANNED = 32, 64  # for a block
 _SPLITS_ALWAYS_TRIED = 12
@@ -77,9 +77,9 @@ def _cache_bytes(shape: AttentionShape) -> int:
     return 4 * math.prod(shape.cache_axes)
 
 
-def choose_shapes(count: int) -> list[tuple[AttentionShape, bool]]:
+def choose_shapes(count: int, keys: Sequence[int] = KEYS) -> list[tuple[AttentionShape, bool]]:
     """The same sample of decodes every time, each with whether it is held out, as every third is."""
-    combinations = itertools.product(_HEADS, _BATCHES, _KEYS)
+    combinations = itertools.product(_HEADS, _BATCHES, keys)
     shapes = [AttentionShape(*heads, n_key, n_query, n_seq) for heads, (n_seq, n_query), n_key in combinations]
     shapes = [shape for shape in shapes if _cache_bytes(shape) <= _LARGEST_CACHE]
     random.Random(0).shuffle(shapes)
