@@ -90,7 +90,7 @@ def test_with_any_split_the_choice_is_the_cheapest_of_all():
         step, combine = chosen.tile_rows, max(0.01 * math.ceil(n_seq * n_query * 24 / n_sm), 0.02)
         cost = {
             s: math.ceil(2 * n_seq * s / n_sm) * (math.ceil(n_key / s / step) * step / 128 + 3)
-            + (s > 1) * (s if s <= 64 else math.ceil(s / 64) * 64) * combine
+            + (s > 1) * ((s if s <= 64 else math.ceil(s / 64) * 64) + 8 * (s > 8)) * combine
             for s in range(1, min(max(n_key // 64, 1), 2 * n_sm - 1) + 1)
         }
         assert (chosen.n_split, chosen.cost) == (min(cost, key=cost.get), pytest.approx(min(cost.values()))), chosen
@@ -104,6 +104,10 @@ def test_the_librarys_constants_fill_the_card_with_a_batch_of_three():
 
 def test_two_more_blocks_are_not_worth_a_second_pass_of_the_combine():
     assert plan(32, 2, 1 << 17, costs=None).n_split == 64
+
+
+def test_a_few_more_blocks_are_not_worth_a_second_warp_of_the_combine():
+    assert plan(48, 4, 1536, 2, 3, costs=None).n_split == 8
 
 
 def test_a_window_is_planned_as_the_keys_that_it_holds():

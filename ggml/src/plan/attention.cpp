@@ -9,7 +9,7 @@ namespace ssd::attention {
 namespace {
 
 // Fitted on an H100 by tools/fit-attention.
-constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {3.41, 1.66e-5, 0.0139, 0, true};
+constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {4.6, 0.00834, 0.0157, 0, true};
 
 constexpr int MAX_SPLIT = 1024;
 constexpr int FEWEST_KEYS = 64; // for a block, where any split is weighed
@@ -48,11 +48,18 @@ struct Model {
         return double(ceil_div(ceil_div(n_key, step), n_split)) * step / ring::SLOT_ROWS;
     }
 
+    // One warp combines a batch of shares. Several warps work in passes, and their own shares are one more batch.
+    int combined(int n_split) const {
+        if (!costs.any_split || n_split <= COMBINE_BATCH) {
+            return n_split;
+        }
+        return (n_split > COMBINE_PASS ? round_up(n_split, COMBINE_PASS) : n_split) + COMBINE_BATCH;
+    }
+
     double cost(int n_split) const {
         const int n_wave = ceil_div(n_unit * n_split, n_processor);
         const double combine = greater(costs.combine_wave * ceil_div(n_output_row, n_processor), costs.combine_floor);
-        const int n_combined = costs.any_split && n_split > COMBINE_PASS ? round_up(n_split, COMBINE_PASS) : n_split;
-        return n_wave * (tiles_a_block(n_split) + costs.block) + (n_split > 1 ? n_combined * combine : 0);
+        return n_wave * (tiles_a_block(n_split) + costs.block) + (n_split > 1 ? combined(n_split) * combine : 0);
     }
 
     int most_splits() const {
