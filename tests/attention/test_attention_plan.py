@@ -88,11 +88,11 @@ def test_with_any_split_the_choice_is_the_cheapest_of_all():
     for n_seq, n_query, n_key, n_sm in itertools.product((1, 3, 40), (1, 2, 5), (100, 5000, 1 << 18), (8, 68, 132)):
         chosen = plan(24, 2, n_key, n_query, n_seq, n_sm=n_sm, costs=costs)
         step, combine = chosen.tile_rows, max(0.01 * math.ceil(n_seq * n_query * 24 / n_sm), 0.02)
-        cost = {
-            s: math.ceil(2 * n_seq * s / n_sm) * (math.ceil(n_key / s / step) * step / 128 + 3)
-            + (s > 1) * ((s if s <= 64 else math.ceil(s / 64) * 64) + 8 * (s > 8)) * combine
-            for s in range(1, min(max(n_key // 64, 1), 2 * n_sm - 1) + 1)
-        }
+        cost = {}
+        for s in range(1, min(max(n_key // 64, 1), 2 * n_sm - 1) + 1):
+            waves, used = 2 * n_seq * s / n_sm, math.ceil(n_key / s / step) * step / 128
+            tiles = (used + math.ceil(used)) / 2 * (1 + (step <= 32) * (waves / math.ceil(waves)) ** 4 / 4)
+            cost[s] = math.ceil(waves) * (tiles + 3) + (s > 1) * (s if s <= 64 else math.ceil(s / 64) * 64) * combine
         assert (chosen.n_split, chosen.cost) == (min(cost, key=cost.get), pytest.approx(min(cost.values()))), chosen
         chosen_splits.add(chosen.n_split)
     assert any(split & (split - 1) for split in chosen_splits)
@@ -106,8 +106,8 @@ def test_two_more_blocks_are_not_worth_a_second_pass_of_the_combine():
     assert plan(32, 2, 1 << 17, costs=None).n_split == 64
 
 
-def test_a_few_more_blocks_are_not_worth_a_second_warp_of_the_combine():
-    assert plan(48, 4, 1536, 2, 3, costs=None).n_split == 8
+def test_narrow_tiles_leave_some_sms_idle_to_fill_their_slots():
+    assert plan(32, 8, 7168, costs=None).n_split == 14  # 512 keys each; 16 blocks would have 448
 
 
 def test_a_window_is_planned_as_the_keys_that_it_holds():

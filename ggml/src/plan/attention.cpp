@@ -9,8 +9,9 @@ namespace ssd::attention {
 namespace {
 
 // Fitted on an H100 by tools/fit-attention.
-constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {4.6, 0.00834, 0.0157, 0, true};
+constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {3.6, 1.66e-5, 0.00529, 0, true};
 
+constexpr double FULL_WAVE_SLOWING = 0.25;
 constexpr int MAX_SPLIT = 1024;
 constexpr int FEWEST_KEYS = 64; // for a block, where any split is weighed
 constexpr int MAX_OUTPUT_ROWS = 1 << 20;
@@ -42,24 +43,25 @@ struct Model {
     ggml_ssd_attention_costs costs;
     int n_unit, tile_rows, n_key, n_output_row, n_processor;
 
-    // A team of warps takes as many keys at a time as its tile has rows. A slot with idle teams takes less time.
+    // A team of warps takes as many keys at a time as its tile has rows. An idle team saves half of its share of a
+    // slot.
     double tiles_a_block(int n_split) const {
         const int step = costs.any_split ? tile_rows : ring::SLOT_ROWS;
-        return double(ceil_div(ceil_div(n_key, step), n_split)) * step / ring::SLOT_ROWS;
+        const double used = double(ceil_div(ceil_div(n_key, step), n_split)) * step / ring::SLOT_ROWS;
+        return (used + std::ceil(used)) / 2;
     }
 
-    // One warp combines a batch of shares. Several warps work in passes, and their own shares are one more batch.
-    int combined(int n_split) const {
-        if (!costs.any_split || n_split <= COMBINE_BATCH) {
-            return n_split;
-        }
-        return (n_split > COMBINE_PASS ? round_up(n_split, COMBINE_PASS) : n_split) + COMBINE_BATCH;
+    // Narrow tiles wait for memory, so the last blocks of a wave slow the others.
+    double crowding(double fill) const {
+        return costs.any_split && tile_rows <= 2 * NARROWEST_TILE ? 1 + FULL_WAVE_SLOWING * std::pow(fill, 4) : 1;
     }
 
     double cost(int n_split) const {
-        const int n_wave = ceil_div(n_unit * n_split, n_processor);
+        const int n_block = n_unit * n_split, n_wave = ceil_div(n_block, n_processor);
+        const double tiles = tiles_a_block(n_split) * crowding(double(n_block) / n_wave / n_processor);
         const double combine = greater(costs.combine_wave * ceil_div(n_output_row, n_processor), costs.combine_floor);
-        return n_wave * (tiles_a_block(n_split) + costs.block) + (n_split > 1 ? combined(n_split) * combine : 0);
+        const int n_combined = costs.any_split && n_split > COMBINE_PASS ? round_up(n_split, COMBINE_PASS) : n_split;
+        return n_wave * (tiles + costs.block) + (n_split > 1 ? n_combined * combine : 0);
     }
 
     int most_splits() const {
