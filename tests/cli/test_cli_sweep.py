@@ -305,3 +305,13 @@ def test_the_manuals_sweep_opens_and_prints_as_shown(cli):
     printed = cli("sweep", "--show", docs / "nano-9b-sweep", "--format", "markdown").stdout
     quoted = [line[2:] for line in (docs / "sweep.md").read_text().splitlines() if line.startswith(">")]
     assert printed.splitlines() == quoted
+
+
+def test_a_sweep_that_saved_the_indexer_as_a_boolean_prints_the_same(cli, tmp_path):
+    manuals = Path(__file__).parents[2] / "docs" / "nano-9b-sweep"
+    saved = json.loads((manuals / "sweep.json").read_text())
+    saved["environment"]["indexer"] = True
+    (tmp_path / "sweep.json").write_text(json.dumps(saved))
+    older, current = (cli("sweep", "--show", folder, "--format", "markdown").stdout for folder in (tmp_path, manuals))
+    assert older == current
+    assert "with its default settings" in older
