@@ -43,8 +43,7 @@ struct Model {
     ggml_ssd_attention_costs costs;
     int n_unit, tile_rows, n_key, n_output_row, n_processor;
 
-    // A team of warps takes as many keys at a time as its tile has rows. An idle team saves half of its share of a
-    // slot.
+    // A team of warps takes as many keys at a time as its tile has rows. An idle team saves half of its time.
     double tiles_a_block(int n_split) const {
         const int step = costs.any_split ? tile_rows : ring::SLOT_ROWS;
         const double used = double(ceil_div(ceil_div(n_key, step), n_split)) * step / ring::SLOT_ROWS;
