@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "cuda/cuda.h"
 #include "cuda/launching.h"
+#include "plan/cards.h"
 
 #include <map>
 #include <mutex>
@@ -53,7 +54,7 @@ ggml_ssd_device read_facts(int ordinal) {
     }
     ggml_ssd_device facts{compute_capability(ordinal), attribute(cudaDevAttrMultiProcessorCount, ordinal),
                           attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal)};
-    if (facts.compute_capability >= 75) {
+    if (facts.compute_capability >= TURING) {
         const OnDevice device(ordinal);
         cudaFuncAttributes code{};
         check(cudaFuncGetAttributes(&code, probe_kernel), "this build has no code for the card", GGML_SSD_UNAVAILABLE);

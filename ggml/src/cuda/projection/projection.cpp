@@ -4,6 +4,7 @@
 #include "cuda/cuda.h"
 #include "cuda/launching.h"
 #include "cuda/projection/kernels.h"
+#include "plan/cards.h"
 #include "plan/layouts.h"
 
 namespace ssd::cuda {
@@ -15,7 +16,7 @@ using namespace cuda::projection;
 template <class Each>
 void for_each_slab(const Activations & a, const Product & p, const Plan & plan, char * scratch, int ordinal,
                    Each each) {
-    const bool overlap = device_facts(ordinal).compute_capability >= 90;
+    const bool overlap = device_facts(ordinal).compute_capability >= HOPPER;
     for (int token = 0; token < a.n_token; token += plan.slab_tokens) {
         for (int row = 0; row < p.n_row; row += plan.slab_rows) {
             const int64_t offset = int64_t(token) * p.n_row + row;
