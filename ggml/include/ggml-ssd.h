@@ -123,6 +123,19 @@ GGML_SSD_API ggml_ssd_status ggml_ssd_scan_cuda(const ggml_ssd_scan_params * par
                                                 const ggml_ssd_scan_options * options, void * scratch,
                                                 int64_t scratch_bytes, int ordinal, void * stream);
 
+// What a BF16 layer adds to a scan: d = softplus(dt + dt_bias), and y becomes (y + D x) silu(z). Any data may be NULL.
+typedef struct ggml_ssd_scan_gate {
+    ggml_ssd_rows dt_bias, D; // [n_head], of any type; their strides are unused
+    ggml_ssd_rows z;          // as x
+} ggml_ssd_scan_gate;
+
+// ggml_ssd_scan_cuda() with a gate, and the same scratch. It returns UNSUPPORTED unless the plan is the fused path in
+// fast precision, d_state is 128, and x, B, C, y and z are BF16 with rows that are aligned to 16 bytes.
+GGML_SSD_API ggml_ssd_status ggml_ssd_gated_scan_cuda(const ggml_ssd_scan_params * params,
+                                                      const ggml_ssd_scan_gate * gate,
+                                                      const ggml_ssd_scan_options * options, void * scratch,
+                                                      int64_t scratch_bytes, int ordinal, void * stream);
+
 // Computes share `thread` of `n_thread` on the calling thread. The scan is complete when every share has returned; the
 // shares may run at once or in any order. All get the same `scratch`, sized by a plan for n_thread processors.
 GGML_SSD_API ggml_ssd_status ggml_ssd_scan_cpu(const ggml_ssd_scan_params * params, void * scratch,

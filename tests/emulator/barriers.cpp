@@ -48,6 +48,8 @@ void arrive(uint32_t barrier, int expected_bytes) {
     b.end_phase_if_complete();
 }
 
+void expect_bytes(uint32_t barrier, int bytes) { barrier_at(barrier).missing_bytes += bytes; }
+
 void await_phase(uint32_t barrier, int parity) {
     await([&b = barrier_at(barrier), parity] {
         while (b.phase % 2 == parity && !b.transfers.empty()) {

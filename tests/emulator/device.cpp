@@ -1,5 +1,6 @@
 // The emulated card, as the library sees it.
 
+#include "runtime/chain.h"
 #include "runtime/cuda/launching.h"
 #include "runtime/gpu.h"
 
@@ -16,7 +17,8 @@ class EmulatedQueue : public Queue {
     const std::string & device_name() const override { return name; }
     void * stream() const override { return nullptr; }
     void * scratch() const override { return memory.get(); }
-    unsigned * ticket() const override { return nullptr; }
+    unsigned * ticket() const override { return tickets; }
+    mutable unsigned tickets[N_TICKET] = {};
     void wait_for(void *) override {}
     void record(void *) override {}
 

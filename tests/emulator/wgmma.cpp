@@ -37,7 +37,7 @@ void multiply(WarpgroupProduct * const * lanes) {
     const auto decode = p.is_bf16 ? BF16::decode : F16::decode;
     float right[K][MOST_COLUMNS];
     for (int i = 0; i < K * p.n; ++i) {
-        right[i % K][i / K] = decode(operand(p.b_descriptor, p.a, i / K, i % K));
+        right[i % K][i / K] = decode(operand(p.b_descriptor, p.is_transposed, i / K, i % K));
     }
     for (int row = 0; row < 16; ++row) {
         double sums[MOST_COLUMNS] = {};

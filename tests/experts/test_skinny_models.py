@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -74,8 +75,11 @@ def play(player, files_of, variant, measured):
         assert nmse(ours, exact) <= nmse(stock, exact)
         measured(f"NMSE against F32 {nmse(ours, exact):.1e}, stock {nmse(stock, exact):.1e}")
         n_product = sum(tensor.role in EXPERT_ROLES for tensor in tensors_of(quantized.spec))
-        assert playback.paths("skinny_experts") == {"mma": N_UBATCH * n_product}
-        assert playback.paths("skinny")["mma"] > 2 * N_UBATCH * quantized.n_mixer
+        decoding = "matvec" if n_seq == 1 else "mma"
+        assert playback.paths("skinny_experts") == Counter({"mma": n_product}) + Counter(
+            {decoding: (N_UBATCH - 1) * n_product}
+        )
+        assert playback.paths("skinny")[decoding] > 2 * (N_UBATCH - 1) * quantized.n_mixer
         return playback
 
     return play

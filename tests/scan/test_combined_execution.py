@@ -34,7 +34,7 @@ def compiled(**options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_opcheck(torch_device, kind):
     arguments = call_of(kind, torch_device)
-    tensors = map(arguments.get, ("x", "dt", "A", "B", "C", "dt_bias", "initial_states", "seq_idx", "cu_seqlens"))
+    tensors = map(arguments.get, ("x", "dt", "A", "B", "C", *OPTIONAL, "seq_idx", "cu_seqlens"))
     report = torch.library.opcheck(torch.ops.ggml_ssd.chunk_scan.default, (*tensors, True, 0.1, 0.3))
     assert set(report.values()) == {"SUCCESS"}
 

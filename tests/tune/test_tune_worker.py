@@ -22,7 +22,9 @@ from ggml_ssd.tune.worker import Setup, worst_nmse
 
 CASES = ("", "q4_K", "32/2", "64/q8_0")
 TRIALS = {trial.rule: trial for trial in registry.trials(Card("", 90)) if trial.case in CASES}
-SKINNY = Trial("skinny", [graphs.small_product], (1, 2), Rank.OPT_IN, "q8_0", {"GGML_SSD_SKINNY": "on"}, has_most=True)
+SKINNY = Trial(
+    "skinny", [graphs.small_product], (1, 2), Rank.COMMON_FEW_TOKENS, "q8_0", {"GGML_SSD_SKINNY": "on"}, has_most=True
+)
 
 
 @pytest.fixture
@@ -41,7 +43,7 @@ def examine(host, monkeypatch):
 def test_each_rule_takes_its_trial(host, rule):
     settings = {}
     for trial in TRIALS.values():
-        settings |= trial.settings if (trial.rank == Rank.OPT_IN) == (TRIALS[rule].rank == Rank.OPT_IN) else {}
+        settings |= trial.settings if trial.rank.has_few_tokens == TRIALS[rule].rank.has_few_tokens else {}
     child = Child(
         host, CPU, GGML_SSD_EXPLAIN=str(CARDS["h100" if rule == "prefill_attention" else "rtx-3090"]), **settings
     )

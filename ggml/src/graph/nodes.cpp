@@ -94,24 +94,25 @@ bool Nodes::is_seen_from_outside(const Tensor & tensor) const {
            (graph.is_part() && (&tensor == &last || std::count(std::begin(last.src), std::end(last.src), &tensor)));
 }
 
-bool Nodes::is_private(const Tensor & node, const std::vector<const Tensor *> & members) const {
-    // Each edge from a member towards `node`. A view's own edge counts once, however many read the view.
+bool Nodes::are_private(const std::vector<const Tensor *> & hidden, const std::vector<const Tensor *> & members) const {
+    // Where each edge from a member towards one of those ends. A view's own edge counts once, however many read the
+    // view.
     std::vector<const Tensor *> targets;
+    targets.reserve(4 * members.size());
+    const auto count = [](const auto & all, const Tensor * one) { return std::count(all.begin(), all.end(), one); };
     for (const Tensor * member : members) {
         for (const Tensor * source : member->src) {
-            if (!source || &base(*source) != &node) {
-                continue;
-            }
-            for (bool is_new = true; is_new; source = source->src[0]) {
-                is_new = source != &node && !std::count(targets.begin(), targets.end(), source);
+            const Tensor * const node = source ? &base(*source) : nullptr;
+            for (bool is_new = node && count(hidden, node); is_new; source = source->src[0]) {
+                is_new = source != node && !count(targets, source);
                 targets.push_back(source);
             }
         }
     }
-    return !targets.empty() && std::all_of(targets.begin(), targets.end(), [&](const Tensor * target) {
-        return !is_seen_from_outside(*target) &&
-               graph.use_count(target) == std::count(targets.begin(), targets.end(), target);
-    });
+    return std::all_of(hidden.begin(), hidden.end(), [&](const Tensor * node) { return count(targets, node); }) &&
+           std::all_of(targets.begin(), targets.end(), [&](const Tensor * target) {
+               return !is_seen_from_outside(*target) && graph.use_count(target) == count(targets, target);
+           });
 }
 
 } // namespace ssd::graph

@@ -89,9 +89,12 @@ class Nodes {
     // The first later node of this op that reads the node at `position`, through any views, as its operand `operand`.
     const Tensor * reader(int position, std::string_view op, int operand) const;
 
-    // Whether `members` are the only readers of `node` and of its views, and nobody outside the graph can see any of
-    // those.
-    bool is_private(const Tensor & node, const std::vector<const Tensor *> & members) const;
+    // Whether `members` are the only readers of those nodes and of their views, and nobody outside the graph can see
+    // any.
+    bool are_private(const std::vector<const Tensor *> & hidden, const std::vector<const Tensor *> & members) const;
+    bool is_private(const Tensor & node, const std::vector<const Tensor *> & members) const {
+        return are_private({&node}, members);
+    }
 
   private:
     bool is_seen_from_outside(const Tensor & tensor) const;

@@ -22,14 +22,16 @@ bool clashes_with_itself(const Claim & claim) {
 }
 
 bool hides_a_result(const Nodes & nodes, const Claim & claim) {
-    std::vector<const Tensor *> members;
-    for (const std::vector<int> * readers : {&claim.positions, &claim.left_to_host}) {
-        for (const int position : *readers) {
-            members.push_back(&nodes[position]);
+    const auto tensors = [&](const std::vector<int> & positions, const std::vector<int> & more) {
+        std::vector<const Tensor *> found;
+        found.reserve(positions.size() + more.size());
+        for (const std::vector<int> * each : {&positions, &more}) {
+            std::transform(each->begin(), each->end(), std::back_inserter(found), [&](int i) { return &nodes[i]; });
         }
-    }
-    return std::any_of(claim.unwritten.begin(), claim.unwritten.end(),
-                       [&](int position) { return !nodes.is_private(nodes[position], members); });
+        return found;
+    };
+    return !claim.unwritten.empty() &&
+           !nodes.are_private(tensors(claim.unwritten, {}), tensors(claim.positions, claim.left_to_host));
 }
 
 } // namespace
@@ -44,13 +46,16 @@ bool Selection::is_disturbed(const Nodes & nodes, const Claim & claim, const Acc
             return true;
         }
     }
-    return std::any_of(all.begin(), all.end(), [&](const Take & take) {
-        const std::vector<Access> & others = take.claim.accesses;
-        return take.claim.span().meets(access.positions) &&
-               std::any_of(others.begin(), others.end(), [&](const Access & other) {
-                   return other.positions.meets(access.positions) && clash(other, access);
-               });
-    });
+    for (int i = int(all.size()) - 1; i >= 0 && reach[i] >= access.positions.first; --i) {
+        const std::vector<Access> & others = all[i].claim.accesses;
+        if (all[i].claim.span().meets(access.positions) &&
+            std::any_of(others.begin(), others.end(), [&](const Access & other) {
+                return other.positions.meets(access.positions) && clash(other, access);
+            })) {
+            return true;
+        }
+    }
+    return false;
 }
 
 const char * Selection::obstacle(const Nodes & nodes, const Claim & claim) const {
@@ -74,6 +79,10 @@ const char * Selection::obstacle(const Nodes & nodes, const Claim & claim) const
 void Selection::add(const Nodes & nodes, Take take) {
     const char * reason = obstacle(nodes, take.claim);
     expect(!reason, reason);
+    reach.push_back(std::max(take.claim.span().last, reach.empty() ? 0 : reach.back()));
+    for (const Step & step : take.steps) {
+        reach.back() = std::max(reach.back(), step.position);
+    }
     for (const int position : all.emplace_back(std::move(take)).claim.positions) {
         claimed[position] = true;
     }
@@ -85,10 +94,10 @@ bool Selection::is_replayable() const {
 
 const Step * Selection::last_step_before(int position, bool needs_digest) const {
     const Step * last = nullptr;
-    for (const Take & take : all) {
-        for (const Step & step : take.steps) {
-            const bool counts = step.position < position && !(needs_digest && step.digest.form.empty());
-            last = counts && (!last || step.position >= last->position) ? &step : last;
+    for (int i = int(all.size()) - 1; i >= 0 && (!last || reach[i] > last->position); --i) {
+        for (auto step = all[i].steps.rbegin(); step != all[i].steps.rend(); ++step) {
+            const bool counts = step->position < position && !(needs_digest && step->digest.form.empty());
+            last = counts && (!last || step->position > last->position) ? &*step : last;
         }
     }
     return last;
@@ -136,6 +145,21 @@ size_t signature_of(const Nodes & nodes, const Take & take) {
         hash = mix(hash, nodes[position]);
         for (const Tensor * source : nodes[position].src) {
             hash = source ? mix(hash, *source) : hash;
+        }
+    }
+    return hash;
+}
+
+size_t signature_of(const Graph & graph) {
+    const auto mix_tensor = [](size_t hash, const Tensor & t) {
+        const std::string_view before_name(reinterpret_cast<const char *>(&t), offsetof(Tensor, name));
+        return mix(hash, std::array<size_t, 2>{std::hash<std::string_view>()(before_name), uintptr_t(&t)});
+    };
+    size_t hash = graph.is_part();
+    for (int i = 0; i < graph.n_node; ++i) {
+        hash = mix_tensor(hash + graph.use_count(graph.nodes[i]), *graph.nodes[i]);
+        for (const Tensor * source : graph.nodes[i]->src) {
+            hash = source && (i == 0 || source != graph.nodes[i - 1]) ? mix_tensor(hash, *source) : hash;
         }
     }
     return hash;

@@ -43,11 +43,15 @@ class Selection {
     const Step * last_step_before(int position, bool needs_digest) const;
 
     std::vector<Take> all;
+    std::vector<int> reach; // the last position of any take up to this one, so that a search can stop early
     std::vector<bool> claimed;
 };
 
 // It changes with any node or operand of the take, their addresses included.
 size_t signature_of(const Nodes & nodes, const Take & take);
+
+// The same for all that the rules can see of a graph. It stands in for the uid of a host that has none.
+size_t signature_of(const Graph & graph);
 
 template <class T> size_t mix(size_t hash, const T & value) {
     return hash * 0x9e3779b97f4a7c15 +

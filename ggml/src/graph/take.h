@@ -11,8 +11,8 @@ namespace ssd::graph {
 
 struct Resources {
     void * scratch; // all takes share it, so it lasts only until another's step
-    // A counter from which a launch's blocks can draw numbers in the order in which they start. Between launches it is
-    // 0.
+    // N_TICKET counters from which a launch's blocks can draw numbers in the order in which they come. Between launches
+    // each is 0.
     unsigned * ticket;
     int ordinal; // -1 on the CPU
     void * stream;

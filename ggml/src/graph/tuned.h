@@ -28,10 +28,15 @@ inline bool is_found_slower(Target & target, const std::string & rule, int64_t s
     return found && !found->is_wrong && !found->covers(size);
 }
 
-// For a rule that is off until it is found to win. NULL where it has been.
+// For a rule that is off until it is found to win, which on Hopper it has been. NULL where it has.
 inline const char * why_not_faster(Target & target, const std::string & rule, const std::string & which, int64_t size) {
     const Finding * found = finding_for(target, rule, which);
-    return is_found_wrong(target, rule) ? FOUND_WRONG : !found ? UNTUNED : found->covers(size) ? nullptr : FOUND_SLOWER;
+    if (is_found_wrong(target, rule)) {
+        return FOUND_WRONG;
+    }
+    return found                                ? (found->covers(size) ? nullptr : FOUND_SLOWER)
+           : target.card().has_built_in_costs() ? nullptr
+                                                : UNTUNED;
 }
 
 } // namespace ssd::graph

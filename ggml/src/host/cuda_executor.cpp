@@ -134,7 +134,9 @@ class CudaExecutor : public Executor {
                 signature = setting;
             }
             signature = mix(signature, stretch.signature);
-            nodes.back() = waypoints->node(visited.size() - 1, signature);
+            if (const Stretch & next = (&stretch)[1]; !next.step || !next.nodes.empty()) {
+                nodes.back() = waypoints->node(visited.size() - 1, signature);
+            }
             of_all = mix(of_all, signature);
         }
         Graph rewritten = graph.with_nodes(nodes.data(), nodes.size());

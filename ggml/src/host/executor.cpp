@@ -77,6 +77,7 @@ int Executor::compute(Graph & graph) {
 }
 
 // In generation the GPU idles while the rules read a graph. The host gives a graph a new uid whenever it changes it.
+// For older hosts a signature is far quicker than the rules.
 Route * Executor::route_for(const Graph & graph) noexcept try {
     if (refused_bytes != INT64_MAX && std::chrono::steady_clock::now() > refused_at + REFUSAL_LASTS) {
         refused_bytes = INT64_MAX;
@@ -86,7 +87,8 @@ Route * Executor::route_for(const Graph & graph) noexcept try {
         routes.clear();
     }
     Route & route = routes[graph.n_node > 0 ? graph.nodes[0] : nullptr];
-    const uint64_t uid = stock.abi.graphs_have_uid ? graph.uid : 0;
+    const bool has_uid = stock.abi.graphs_have_uid && graph.uid != 0;
+    const uint64_t uid = has_uid ? graph.uid : is_gpu() ? signature_of(graph) : 0;
     if (uid == 0 || route.uid != uid) {
         const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
         route = Route(graph, nodes, select(nodes, *this));

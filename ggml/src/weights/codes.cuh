@@ -28,7 +28,8 @@ template <class T> SSD_DEVICE T rounded(__half value) {
     }
 }
 
-// Weight i is (byte i of `words` - zero) scale[i / 16] - minimum[i / 16]. T is __half or __nv_bfloat16.
+// Weight i is (byte i of `words` - zero) scale[i / 16] - minimum[i / 16]. T is __half or __nv_bfloat16, or float
+// where pair() is not used.
 template <class T> struct Codes {
     uint32_t words[8];
     int zero; // 128 where a code takes all 8 bits

@@ -44,17 +44,34 @@ constexpr bool holds(bool (WeightFormat::*property)() const, const WeightFormat 
     return (format.*property)();
 }
 
+template <int I> using FormatAt = decltype(format_of<WEIGHT_FORMATS[I].type>());
+template <int I> constexpr WeightType TYPE_AT = WEIGHT_FORMATS[I].type;
+template <bool (WeightFormat::*WANTED)() const, int I> constexpr bool IS_WANTED = holds(WANTED, WEIGHT_FORMATS[I]);
+constexpr int N_FORMAT = std::size(WEIGHT_FORMATS);
+
 // Calls use(format) with an object of the type's format. Only the types for which WANTED holds are compiled.
 template <bool (WeightFormat::*WANTED)() const, int I = 0, class Use> void with_format(WeightType type, Use use) {
-    if constexpr (I < std::size(WEIGHT_FORMATS)) {
-        if constexpr (holds(WANTED, WEIGHT_FORMATS[I])) {
-            if (type == WEIGHT_FORMATS[I].type) {
-                using Format = decltype(format_of<WEIGHT_FORMATS[I].type>());
-                static_assert(first_unit<Format>(Format::N_PIECE) == WEIGHT_FORMATS[I].staged_units);
-                return use(Format());
+    if constexpr (I < N_FORMAT) {
+        if constexpr (IS_WANTED<WANTED, I>) {
+            if (type == TYPE_AT<I>) {
+                static_assert(first_unit<FormatAt<I>>(FormatAt<I>::N_PIECE) == WEIGHT_FORMATS[I].staged_units);
+                return use(FormatAt<I>());
             }
         }
         with_format<WANTED, I + 1>(type, use);
+    }
+}
+
+// The same in a kernel.
+template <bool (WeightFormat::*WANTED)() const, int I = 0, class Use>
+SSD_DEVICE void with_device_format(WeightType type, Use use) {
+    if constexpr (I < N_FORMAT) {
+        if constexpr (IS_WANTED<WANTED, I>) {
+            if (type == TYPE_AT<I>) {
+                return use(FormatAt<I>());
+            }
+        }
+        with_device_format<WANTED, I + 1>(type, use);
     }
 }
 

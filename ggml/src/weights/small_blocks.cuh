@@ -14,22 +14,37 @@ template <int QUARTER_BYTES, int ALIGNED> struct OnePiece {
 
 // Q4_0, IQ4_NL, Q5_0 and Q8_0: an F16 scale, then N_WORD words.
 template <WeightType TYPE, int N_WORD> struct SmallBlocks : OnePiece<2 + 4 * N_WORD, 2> {
-    template <class T> SSD_DEVICE static Codes<T> decode(const char * const * pieces, Place place) {
-        const char * block = pieces[0] + place.quarter * (2 + 4 * N_WORD);
-        const int shift = uintptr_t(block) & 2;
-        return decode_words<T>(reinterpret_cast<const uint32_t *>(block - shift), shift);
-    }
-
-    // The block begins `shift` bytes, 0 or 2, into the first word.
-    template <class T> SSD_DEVICE static Codes<T> decode_words(const uint32_t * aligned, int shift) {
-        uint32_t payload[N_WORD];
-        SSD_UNROLL
-        for (int i = 0; i < N_WORD; ++i) {
-            payload[i] = __funnelshift_rc(aligned[i], aligned[i + 1], 16 + 8 * shift);
+    struct Block {
+        // It begins `shift` bytes, 0 or 2, into the first word.
+        SSD_DEVICE Block(const uint32_t * aligned, int shift) : scale(half_of(aligned[0] >> 8 * shift)) {
+            SSD_UNROLL
+            for (int i = 0; i < N_WORD; ++i) {
+                payload[i] = __funnelshift_rc(aligned[i], aligned[i + 1], 16 + 8 * shift);
+            }
         }
 
+        __half scale;
+        uint32_t payload[N_WORD];
+    };
+
+    SSD_DEVICE static Block block_at(const char * blocks, int number) {
+        const char * block = blocks + number * (2 + 4 * N_WORD);
+        const int shift = uintptr_t(block) & 2;
+        return {reinterpret_cast<const uint32_t *>(block - shift), shift};
+    }
+
+    template <class T> SSD_DEVICE static Codes<T> decode(const char * const * pieces, Place place) {
+        return codes_of<T>(block_at(pieces[0], place.quarter));
+    }
+
+    template <class T> SSD_DEVICE static Codes<T> decode_words(const uint32_t * aligned, int shift) {
+        return codes_of<T>({aligned, shift});
+    }
+
+    template <class T> SSD_DEVICE static Codes<T> codes_of(const Block & block) {
+        const uint32_t * const payload = block.payload;
         Codes<T> codes{};
-        codes.set_scale(rounded<T>(half_of(aligned[0] >> 8 * shift)));
+        codes.set_scale(rounded<T>(block.scale));
         if constexpr (TYPE == WeightType::Q4_0) {
             codes.zero = 8;
             split_nibbles(codes.words, payload);

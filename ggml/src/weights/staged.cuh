@@ -25,6 +25,11 @@ template <class Format> struct StagedRow {
 
         // From the row's start, and before it is rounded down to a whole unit.
         SSD_DEVICE int offset(int step) const { return Format::piece(piece, step).offset + within * 16; }
+
+        // A piece's last unit may hold none of it. `address` has the low bits of where offset() points.
+        SSD_DEVICE bool is_needed(uint32_t address) const {
+            return Format::ALIGNMENT == 16 || int(address % 16) > within * 16 - Format::piece(piece, 0).bytes;
+        }
     };
 
     // `address` has the low bits of the row's own. Weights past its end are zero.

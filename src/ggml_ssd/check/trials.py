@@ -14,9 +14,15 @@ STOCK_TOLERANCE = 1e-2
 class Rank(IntEnum):
     """Trials run in this order, which counts when there is not time for them all."""
 
-    COMMON = 0
-    OTHER = 1
-    OPT_IN = 2  # its rule is off by default, and would take the others' nodes
+    COMMON_FEW_TOKENS = 0
+    COMMON = 1
+    OTHER = 2
+    OTHER_FEW_TOKENS = 3
+
+    @property
+    def has_few_tokens(self) -> bool:
+        """Its rule would take nodes of the others' trials, so it needs another process."""
+        return self in (Rank.COMMON_FEW_TOKENS, Rank.OTHER_FEW_TOKENS)
 
 
 class Work(NamedTuple):

@@ -16,12 +16,12 @@ _DEFAULT_SETTINGS = {
     "projection": "auto",
     "experts": "auto",
     "decode_attention": "auto",
-    "prefill_attention": "off",
+    "prefill_attention": "auto",
     "indexer": "auto",
-    "short_mixer": "off",
-    "router": "off",
-    "skinny": "off",
-    "skinny_experts": "off",
+    "short_mixer": "auto",
+    "router": "auto",
+    "skinny": "auto",
+    "skinny_experts": "auto",
     "min_tokens": 64,
 }
 

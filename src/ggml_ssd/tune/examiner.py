@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from ggml_ssd.bench.team import Team, start_members
 from ggml_ssd.check.launcher import KEPT_SETTINGS
-from ggml_ssd.check.trials import Rank, Trial
+from ggml_ssd.check.trials import Trial
 from ggml_ssd.errors import UserError
 from ggml_ssd.tune.worker import Outcome, Point, Setup
 
@@ -21,15 +21,15 @@ class Examiner(ExitStack):
 
     def _team_for(self, trial: Trial) -> Team:
         """Starting CUDA takes seconds, so trials share a process. It has neither the shell's settings nor a record."""
-        is_opt_in = trial.rank == Rank.OPT_IN
-        if not self._worker or self._worker[0] != is_opt_in:
+        has_few_tokens = trial.rank.has_few_tokens
+        if not self._worker or self._worker[0] != has_few_tokens:
             self._stop()
             settings = {name: "" for name in os.environ if name.startswith("GGML_SSD") and name not in KEPT_SETTINGS}
             settings |= {"GGML_SSD_LOG": "quiet", "XDG_CACHE_HOME": os.devnull}
             for each in self._trials:
-                settings |= each.settings if (each.rank == Rank.OPT_IN) == is_opt_in else {}
+                settings |= each.settings if each.rank.has_few_tokens == has_few_tokens else {}
             team = self.enter_context(start_members(str(__package__), self._setup, {_NAME: settings}))
-            self._worker = is_opt_in, team
+            self._worker = has_few_tokens, team
         return self._worker[1]
 
     def _stop(self) -> None:

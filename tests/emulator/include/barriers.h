@@ -9,6 +9,7 @@ namespace emulator {
 
 void init_barrier(uint32_t barrier, int n_arrival);
 void arrive(uint32_t barrier, int expected_bytes);
+void expect_bytes(uint32_t barrier, int bytes);
 void await_phase(uint32_t barrier, int parity);
 
 // A copy by TMA. It is made as late as can be: once a thread waits for its barrier.

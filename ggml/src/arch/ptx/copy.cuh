@@ -102,6 +102,19 @@ __device__ __forceinline__ void copy_bulk([[maybe_unused]] uint32_t to, [[maybe_
 #endif
 }
 
+// The same for bytes that are read once: they are the first that the L2 cache gives up.
+__device__ __forceinline__ void stream_bulk([[maybe_unused]] uint32_t to, [[maybe_unused]] const void * from,
+                                            [[maybe_unused]] int bytes, [[maybe_unused]] uint32_t barrier) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;\n"
+                 "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;\n"
+                 "cp.async.bulk." SSD_OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+                 "[%3], policy; }" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+#endif
+}
+
 // A proxy fence: it makes this thread's writes to shared memory visible to TMA and wgmma.
 __device__ __forceinline__ void proxy_fence_shared() {
 #if __CUDA_ARCH__ >= 900

@@ -18,6 +18,24 @@ __device__ __forceinline__ float reciprocal(float x) {
     return y;
 }
 
+// NaN if either is (Ampere and later).
+__device__ __forceinline__ float max_or_nan(float a, float b) {
+    float most;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(most) : "f"(a), "f"(b));
+    return most;
+}
+
+// c + the products of two signed 16-bit integers with the low or the high two of four unsigned bytes.
+__device__ __forceinline__ int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
+    asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(pair), "r"(bytes));
+    return c;
+}
+
+__device__ __forceinline__ int dot_high_bytes(uint32_t pair, uint32_t bytes, int c) {
+    asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(pair), "r"(bytes));
+    return c;
+}
+
 // a b + c, on pairs of BF16 values (Ampere and later).
 __device__ __forceinline__ uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t d;

@@ -118,6 +118,15 @@ SSD_WGMMA_BF16(128, "%64,%65,%66,%67", "%68")
         SSD_WGMMA_OF(n, "f16", operands, __VA_ARGS__);                                                                 \
     }
 
+// d[64 x n] += a[64 x 16] b[16 x n], where n is 32 or 64.
+__device__ __forceinline__ void wgmma(float (&d)[16], const uint32_t (&a)[4], uint64_t b) {
+    SSD_WGMMA_OF(32, "f16", "{%16,%17,%18,%19}, %20, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
+__device__ __forceinline__ void wgmma(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+    SSD_WGMMA_OF(64, "f16", "{%32,%33,%34,%35}, %36, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
 // d[64 x n] = a[64 x 16] b[16 x n], plus d if ADD, with both operands in shared memory. n is 64 or 128.
 template <bool BF16, bool ADD> __device__ __forceinline__ void wgmma_shared(float (&d)[32], uint64_t a, uint64_t b) {
     SSD_WGMMA_EITHER(64, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)))

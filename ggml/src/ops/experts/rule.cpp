@@ -2,11 +2,12 @@
 //
 // What passes from one launch to the next lies in the memory that the host has set aside for those nodes' F32 results.
 
-#include "ops/projection/rule.h"
+#include "ops/experts/rule.h"
 
 #include "graph/tuned.h"
 #include "ops/experts/kernels.h"
 #include "ops/experts/pattern.h"
+#include "ops/projection/rule.h"
 #include "runtime/settings.h"
 #include "weights/codebooks.h"
 
@@ -252,6 +253,10 @@ Verdict examine(const Survey & survey, int position) {
 }
 
 } // namespace
+
+bool leaves_to_skinny(int64_t n_token) {
+    return setting() == "auto" || (setting() != "off" && n_token <= DECODE_TOKENS);
+}
 
 extern const Rule RULE{
     "experts",

@@ -7,6 +7,7 @@
 #include "graph/tuned.h"
 #include "ops/mixer/kernels.h"
 #include "ops/mixer/pattern.h"
+#include "ops/mixer/rule.h"
 #include "ops/scan/rule.h"
 #include "runtime/settings.h"
 
@@ -15,7 +16,7 @@
 namespace ssd::mixer {
 namespace {
 
-bool is_on() {
+bool is_wanted() {
     static const bool on = read_choice("GGML_SSD_MIXER", {"1", "0"}) == "1";
     return on;
 }
@@ -192,7 +193,7 @@ Verdict examine(const Survey & survey, int position) {
     if (scan::obstacle(survey.nodes[position])) {
         return {};
     }
-    if (!is_on()) {
+    if (!is_wanted()) {
         return "GGML_SSD_MIXER is 0";
     }
     if (scan::is_slower(survey.target, "mixer", survey.nodes[position])) {
@@ -205,13 +206,15 @@ Verdict examine(const Survey & survey, int position) {
 
 } // namespace
 
+bool is_on() { return is_wanted() && scan::is_on(); }
+
 extern const Rule RULE{
     "mixer",
     true,
     {"SSM_SCAN", "SSM_CONV", "CONCAT", "CONT", "CPY", "ADD", "MUL", "UNARY", "GLU"},
     examine,
-    [] { return json::Members{{"mixer", json::boolean(is_on())}}; },
-    [] { return is_on() && scan::is_on(); },
+    [] { return json::Members{{"mixer", json::boolean(is_wanted())}}; },
+    is_on,
 };
 
 } // namespace ssd::mixer

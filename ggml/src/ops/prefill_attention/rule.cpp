@@ -17,7 +17,7 @@ constexpr WeightType TYPES[] = {WeightType::F16, WeightType::BF16, WeightType::Q
 constexpr int MOST_REPLAYED_QUERIES = 127; // as for the other rules of a short step
 
 std::string_view setting() {
-    static const auto read = read_choice("GGML_SSD_PREFILL_ATTENTION", {"off", "auto", "on"});
+    static const auto read = read_choice("GGML_SSD_PREFILL_ATTENTION", {"auto", "on", "off"});
     return read;
 }
 

@@ -19,18 +19,17 @@ int built_in_tokens(const WeightFormat & f) {
 
 } // namespace
 
-const char * why_no_gain(const WeightFormat & f, bool fp8, int64_t n_row, int64_t n_column, int64_t n_token,
-                         const Finding * tuned) {
+const char * why_no_gain(const WeightFormat & f, bool fp8, int64_t n_token, const Finding * tuned) {
     const int64_t least = fp8 ? FP8_TOKENS : tuned ? tuned->least : built_in_tokens(f);
     if (least == 0) {
         return "the host is faster for this type of weights on this card";
     }
-    if (n_token < least) {
-        return "the host is faster for so few tokens";
-    }
-    return n_row * n_column < LEAST_WEIGHTS || n_row * n_column * n_token < LEAST_PRODUCTS
-               ? "the host is faster for so small a product"
-               : nullptr;
+    return n_token < least ? "the host is faster for so few tokens" : nullptr;
+}
+
+const char * why_too_small(int64_t n_weight, int64_t n_token) {
+    return n_weight < LEAST_WEIGHTS || n_weight * n_token < LEAST_PRODUCTS ? "the host is faster for so small a product"
+                                                                           : nullptr;
 }
 
 } // namespace ssd::projection

@@ -3,7 +3,8 @@
 //
 //     Plan, Product
 //     EPILOGUE, fold(product, node_after)                the nodes after a product that its kernels can fold in
-//     would_take(survey, position)                       none of the everyday reasons leaves that node to the host
+//     ENCODES                                            the activations go to scratch; or else each product reads them
+//     would_join(survey, position)                       none of the everyday reasons keeps that node from a group
 //     plan(survey, position, activations, product)       makes room in scratch; throws a Mismatch or an Error
 //     form(plan)                                         of the activations in scratch; no two kinds share one
 //     slab_tokens(plan)                                  the most that scratch holds at once
@@ -74,7 +75,7 @@ template <class Kind> class Group {
     // A product that cannot join gets its reason when the selection comes to it.
     bool grow() {
         const int next = nodes.next_work(members.back().position);
-        if (next < 0 || !Kind::would_take(survey, next) || nodes[next].src[1] != &input) {
+        if (next < 0 || !Kind::would_join(survey, next) || nodes[next].src[1] != &input) {
             return false;
         }
         const std::optional<Member> member = attempt([&] { return member_at(next); });
@@ -85,12 +86,15 @@ template <class Kind> class Group {
         return joins;
     }
 
-    // One slab is encoded before anything is written. With more, results must not land on tokens that are still to be
+    bool is_encoded_once() const { return Kind::ENCODES && is_one_slab; }
+
+    // One slab is encoded before anything is written. Otherwise, results must not land on tokens that are still to be
     // read.
     Claim extended(Claim claim, const Source & source, int n_after) const {
         int phase = claim.next_phase();
         const Activations & a = source.activations;
-        const Span reading{source.position, members[0].position}, encoding{phase, is_one_slab ? phase : LAST_PHASE};
+        const Span reading{source.position, members[Kind::ENCODES ? 0 : members.size() - 1].position};
+        const Span encoding{phase, is_encoded_once() ? phase : LAST_PHASE};
         claim.reads(rows_range(a, a.data, a.stride), reading, encoding);
         if (a.factor) {
             claim.reads(rows_range(a, a.factor, a.factor_stride), reading, encoding);
@@ -124,7 +128,7 @@ template <class Kind> class Group {
     }
 
     void add_steps(Take & take, const Activations & activations, int n_after) const {
-        const Leftover own{is_one_slab ? &input : nullptr, Kind::form(members[0].plan)};
+        const Leftover own{is_encoded_once() ? &input : nullptr, Kind::form(members[0].plan)};
         const Leftover found = survey.selection.leftover_at(nodes, members[0].position);
         bool is_encoded = take.steps.empty() && found.tensor == &input && found.form == own.form;
         for (const Member & each : members) {
@@ -159,6 +163,17 @@ template <class Kind> Verdict take_group(const Survey & survey, int position) {
     }
     const char * reason = group.join(take, {group.plain, {}, position});
     return reason ? Verdict(reason) : std::move(take);
+}
+
+// Adds the group to a take that makes its activations. Throws a Mismatch or an Error where it cannot.
+template <class Kind>
+Take continue_group(const Survey & survey, Take take, int position, const Activations & activations) {
+    const Group<Kind> group(survey, position);
+    const Tensor & input = *survey.nodes[position].src[1];
+    expect(is_reshape_of(input, survey.nodes.base(input)) && input.ne[0] == activations.n_column, UNKNOWN_FORM);
+    const char * reason = group.join(take, {activations, {}, take.claim.span().last});
+    expect(!reason, reason);
+    return take;
 }
 
 } // namespace ssd::projection

@@ -36,7 +36,9 @@ int64_t token_count(const Tensor & node) { return node.ne[1] * node.ne[2] * node
 // Whether it multiplies one matrix by more tokens than a decode has. No other node is counted as declined.
 bool is_projection(const Nodes & nodes, const Tensor & node) { return tokens_of_product(nodes, node) > DECODE_TOKENS; }
 
-const char * obstacle(const Tensor & node, Target & target) {
+// A product that `has_company` shares a cut in the graph and a conversion with the one before it. On wgmma any size
+// then gains.
+const char * obstacle(const Tensor & node, Target & target, bool has_company = false) {
     const Tensor & weights = *node.src[0];
     if (setting() == "off") {
         return "GGML_SSD_PROJECTION is off";
@@ -57,7 +59,10 @@ const char * obstacle(const Tensor & node, Target & target) {
     }
     const Finding * tuned = finding_for(target, "projection", format->name);
     if (tuned || setting() == "fp8" || target.card().has_built_in_costs()) {
-        return why_no_gain(*format, setting() == "fp8", weights.ne[1], weights.ne[0], token_count(node), tuned);
+        const char * reason = why_no_gain(*format, setting() == "fp8", token_count(node), tuned);
+        return reason || (has_company && format->is_scalar_quantized() && target.card().has_built_in_costs())
+                   ? reason
+                   : why_too_small(weights.ne[1] * weights.ne[0], token_count(node));
     }
     if (target.record().empty() && settings().greets) {
         warn("%s has not been tuned: `ggml-ssd tune` finds where more of a prompt's work gains on it",
@@ -77,13 +82,18 @@ struct Kind {
     using Plan = projection::Plan;
     using Product = ssd::Product;
 
+    static constexpr bool ENCODES = true;
     static constexpr Epilogue EPILOGUE{false, NodeAfter::RESIDUAL};
 
     static void fold(Product & p, const NodeAfter & node) {
         (node.is_sum() ? p.residual : p.scale) = floats(*node.operand);
     }
 
-    static bool would_take(const Survey & survey, int position) { return projection::would_take(survey, position); }
+    static bool would_join(const Survey & survey, int position) {
+        const Tensor & node = survey.nodes[position];
+        return is_projection(survey.nodes, node) &&
+               attempt([&] { return !obstacle(node, survey.target, true); }).value_or(false);
+    }
 
     static Plan plan(const Survey & survey, int position, const Activations & activations, const Product & product) {
         Target & target = survey.target;
@@ -122,6 +132,10 @@ Verdict examine(const Survey & survey, int position) {
 }
 
 } // namespace
+
+bool leaves_to_skinny(int64_t n_token) {
+    return setting() == "auto" || setting() == "fp8" || (setting() != "off" && n_token <= DECODE_TOKENS);
+}
 
 int64_t tokens_of_product(const Nodes & nodes, const Tensor & node) {
     return nodes.is(node, "MUL_MAT") && node.src[0]->ne[2] * node.src[0]->ne[3] == 1 ? token_count(node) : 0;
@@ -168,12 +182,7 @@ bool would_take(const Survey & survey, int position) {
 }
 
 Take continue_take(const Survey & survey, Take take, int position, const Activations & activations) {
-    const Group<Kind> group(survey, position);
-    const Tensor & input = *survey.nodes[position].src[1];
-    expect(is_reshape_of(input, survey.nodes.base(input)) && input.ne[0] == activations.n_column, UNKNOWN_FORM);
-    const char * reason = group.join(take, {activations, {}, take.claim.span().last});
-    expect(!reason, reason);
-    return take;
+    return continue_group<Kind>(survey, std::move(take), position, activations);
 }
 
 extern const Rule RULE{

@@ -13,6 +13,10 @@ enum Parameter { SUM_PRECISION, HINT, WEIGHT_PRECISION, ACTIVATION_PRECISION, PA
 constexpr const char * UNKNOWN_PARAMETERS = "it has parameters that the kernels do not know";
 constexpr const char * NO_KERNEL = "there is no kernel for its type of weights";
 
+// Whether GGML_SSD_PROJECTION leaves a product to the skinny rule's default. `off` leaves it none, and a value that
+// forces a path only those of a decode.
+bool leaves_to_skinny(int64_t n_token);
+
 // The tokens that the node multiplies by one matrix, or 0 if it does anything else.
 int64_t tokens_of_product(const graph::Nodes & nodes, const graph::Tensor & node);
 

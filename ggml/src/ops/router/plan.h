@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/router/problem.h"
-#include "runtime/card.h"
+#include "runtime/chain.h"
 
 #include <string>
 
@@ -13,8 +13,10 @@ constexpr int WIDE_TILE = 4;
 
 struct Plan {
     int tile; // a block of the first launch has this many experts, and as many tokens: 1 or WIDE_TILE
-    bool dependent_launch;
-    int64_t scratch_bytes; // float [n_token][n_expert], the logits
+    int choice_threads;
+    int norm_blocks; // of the second launch, for each token
+    Link first, second;
+    int64_t scratch_bytes; // float [n_token][n_expert + 1]: the logits, and what the norm multiplies by
 };
 
 // Throws an Error that is UNSUPPORTED where it cannot run the problem.

@@ -3,6 +3,7 @@
 
 #include "graph/rule.h"
 #include "graph/tuned.h"
+#include "ops/experts/rule.h"
 #include "ops/projection/neighbours.h"
 #include "ops/router/kernels.h"
 #include "ops/router/pattern.h"
@@ -12,9 +13,11 @@ namespace ssd::router {
 namespace {
 
 std::string_view setting() {
-    static const auto read = read_choice("GGML_SSD_ROUTER", {"off", "auto", "on"});
+    static const auto read = read_choice("GGML_SSD_ROUTER", {"auto", "on", "off"});
     return read;
 }
+
+bool is_on(int64_t n_token) { return setting() == "on" || (setting() == "auto" && experts::leaves_to_skinny(n_token)); }
 
 enum Phase { MULTIPLYING, CHOOSING };
 
@@ -49,7 +52,7 @@ Claim claim_of(const Nodes & nodes, const Match & match, const std::vector<int> 
 Verdict examine(const Survey & survey, int position) {
     const Nodes & nodes = survey.nodes;
     const Tensor & node = nodes[position];
-    if (setting() == "off" || node.ne[1] > MOST_TOKENS || node.src[0]->type != F32 || !is_router(nodes, position)) {
+    if (!is_on(node.ne[1]) || node.ne[1] > MOST_TOKENS || node.src[0]->type != F32 || !is_router(nodes, position)) {
         return {};
     }
     if (settings().host_forks_streams) {
@@ -84,7 +87,7 @@ extern const Rule RULE{
     {"MUL_MAT"},
     examine,
     [] { return json::Members{{"router", json::string(setting())}}; },
-    [] { return setting() != "off"; },
+    [] { return is_on(1); },
 };
 
 } // namespace ssd::router

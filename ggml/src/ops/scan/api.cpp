@@ -12,14 +12,28 @@ using namespace ssd::api;
 
 namespace {
 
+void check_rows(const char * name, const ggml_ssd_rows & rows, bool is_needed) {
+    if (rows.type < GGML_SSD_F32 || rows.type > GGML_SSD_BF16) {
+        throw Error(GGML_SSD_INVALID, format("%s: its type, %d, is no ggml_ssd_type", name, rows.type));
+    }
+    check_pointer(name, rows.data, type_size(rows.type), is_needed);
+}
+
+void check_gate(const ScanProblem & p, const ScanPlan & plan) {
+    check_rows("dt_bias", p.gate.dt_bias, false);
+    check_rows("D", p.gate.D, false);
+    require(plan.path == GGML_SSD_PATH_FUSED && plan.n_term == 1 && p.d_state == GATED_D_STATE,
+            "a gate needs the fused path, fast precision and a d_state of 128");
+    for (const ggml_ssd_rows & rows : {p.x, p.B, p.C, p.y, p.gate.z.data ? p.gate.z : p.x}) {
+        require(is_plain(rows, GGML_SSD_BF16), "a gate needs BF16 rows that are aligned to 16 bytes");
+    }
+}
+
 void check_tensors(const ScanProblem & p) {
     const std::pair<const char *, const ggml_ssd_rows &> all[] = {
         {"x", p.x}, {"dt", p.dt}, {"B", p.B}, {"C", p.C}, {"y", p.y}};
     for (const auto & [name, rows] : all) {
-        if (rows.type < GGML_SSD_F32 || rows.type > GGML_SSD_BF16) {
-            throw Error(GGML_SSD_INVALID, format("%s: its type, %d, is no ggml_ssd_type", name, rows.type));
-        }
-        check_pointer(name, rows.data, type_size(rows.type), p.n_token > 0);
+        check_rows(name, rows, p.n_token > 0);
     }
     check_pointer("A", p.A, 4, true);
     check_pointer("state_out", p.state_out, 4, true);
@@ -33,6 +47,17 @@ ScanProblem problem_of(const ggml_ssd_scan_params * params) {
         throw Error(GGML_SSD_INVALID, format("n_snapshot: %d is negative", params->n_snapshot));
     }
     return ScanProblem(*params);
+}
+
+void queue(const ScanProblem & problem, const ggml_ssd_scan_options * options, void * scratch, int64_t scratch_bytes,
+           int ordinal, void * stream) {
+    const ScanPlan plan = plan_scan(problem, or_defaults(options), cuda::device_facts(ordinal));
+    check_tensors(problem);
+    if (problem.is_gated) {
+        check_gate(problem, plan);
+    }
+    check_scratch(scratch, scratch_bytes, plan.scratch_bytes);
+    cuda::scan(problem, plan, scratch, ordinal, stream);
 }
 
 } // namespace
@@ -49,12 +74,17 @@ ggml_ssd_status ggml_ssd_scan_plan(const ggml_ssd_scan_params * params, const gg
 
 ggml_ssd_status ggml_ssd_scan_cuda(const ggml_ssd_scan_params * params, const ggml_ssd_scan_options * options,
                                    void * scratch, int64_t scratch_bytes, int ordinal, void * stream) {
+    return guarded([&] { queue(problem_of(params), options, scratch, scratch_bytes, ordinal, stream); });
+}
+
+ggml_ssd_status ggml_ssd_gated_scan_cuda(const ggml_ssd_scan_params * params, const ggml_ssd_scan_gate * gate,
+                                         const ggml_ssd_scan_options * options, void * scratch, int64_t scratch_bytes,
+                                         int ordinal, void * stream) {
     return guarded([&] {
-        const ScanProblem problem = problem_of(params);
-        const ScanPlan plan = plan_scan(problem, or_defaults(options), cuda::device_facts(ordinal));
-        check_tensors(problem);
-        check_scratch(scratch, scratch_bytes, plan.scratch_bytes);
-        cuda::scan(problem, plan, scratch, ordinal, stream);
+        ScanProblem problem = problem_of(params);
+        problem.is_gated = true;
+        problem.gate = required("gate", gate);
+        queue(problem, options, scratch, scratch_bytes, ordinal, stream);
     });
 }
 

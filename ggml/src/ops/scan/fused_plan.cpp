@@ -60,6 +60,9 @@ bool suits_tma(const ScanProblem & p, const ggml_ssd_rows & rows) {
 }
 
 FusedForm form_with(int n_warp, const ScanProblem & p, const Layout & layout, bool has_wgmma) {
+    if (p.is_gated) {
+        return has_wgmma && n_warp == GROUP_WARPS ? FusedForm::WGMMA : FusedForm::LANES;
+    }
     if (!has_wgmma || layout.n_term != 1 || !is_plain(p.x) || !is_plain(p.y)) {
         return FusedForm::LANES;
     }

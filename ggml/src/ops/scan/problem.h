@@ -53,6 +53,10 @@ struct ScanProblem : ggml_ssd_scan_params {
     ggml_ssd_rows z{};               // with the strides of x; y becomes (y + D x) silu(z)
     int64_t stride_snapshot = 0;     // of state_out; 0 where it is contiguous
 
+    // A gated scan is no mixer. Its rows but dt are plain BF16.
+    bool is_gated = false;
+    ggml_ssd_scan_gate gate{};
+
     SSD_ANYWHERE bool is_mixer() const { return conv.weights != nullptr; }
     SSD_ANYWHERE int n_channel() const { return n_head * head_dim + 2 * n_group * d_state; }
     SSD_ANYWHERE Convolution conv_B() const { return is_mixer() ? conv.from_channel(n_head * head_dim) : conv; }
@@ -76,10 +80,12 @@ struct ScanProblem : ggml_ssd_scan_params {
     }
 };
 
-// Whether every row is F32 and starts on 16 bytes, and the bytes from one to the next are an int.
-SSD_ANYWHERE bool is_plain(const ggml_ssd_rows & rows) {
-    return rows.type == GGML_SSD_F32 && is_aligned(rows.data, 16) && (rows.stride_token | rows.stride_seq) % 4 == 0 &&
-           uint64_t(rows.stride_token) < 1 << 29;
+constexpr int GATED_D_STATE = 128;
+
+// Whether every row has this type and starts on 16 bytes, and the bytes from one to the next are an int.
+SSD_ANYWHERE bool is_plain(const ggml_ssd_rows & rows, int type = GGML_SSD_F32) {
+    return rows.type == type && is_aligned(rows.data, 16) &&
+           (rows.stride_token | rows.stride_seq) % (16 / type_size(type)) == 0 && uint64_t(rows.stride_token) < 1 << 29;
 }
 
 } // namespace ssd

@@ -3,8 +3,8 @@
 #include "ops/short_mixer/kernels.h"
 #include "runtime/gpu.h"
 
-namespace ssd::cuda {
+namespace ssd::short_mixer {
 
-void mix_short(const short_mixer::Problem &, const short_mixer::Plan &, void *, int, void *) { refuse_without_cuda(); }
+void mix(const Problem &, const Plan &, void *, unsigned *, int, void *) { cuda::refuse_without_cuda(); }
 
-} // namespace ssd::cuda
+} // namespace ssd::short_mixer

@@ -4,9 +4,9 @@
 
 #include "ops/short_mixer/plan.h"
 
-namespace ssd::cuda {
+namespace ssd::short_mixer {
 
-void mix_short(const short_mixer::Problem & problem, const short_mixer::Plan & plan, void * scratch, int ordinal,
-               void * stream);
+// `tickets` are the stream's: see graph::Resources.
+void mix(const Problem & problem, const Plan & plan, void * scratch, unsigned * tickets, int ordinal, void * stream);
 
-} // namespace ssd::cuda
+} // namespace ssd::short_mixer

@@ -17,6 +17,7 @@ Plan plan(const Problem & problem, const Card & card) {
             "its d_state is not 64, 96, 128 or 256");
     require(p.head_dim % WARP_CHANNELS == 0, "8 does not divide its head dim");
     require(p.n_seq <= MOST_SEQUENCES, "it is too large");
+    require(!problem.is_lone() || p.n_group <= N_TICKET, "it has too many groups");
 
     // Each block convolves B and C for itself, so wide ones repeat the least work.
     int channels = MOST_BLOCK_CHANNELS;
@@ -26,7 +27,8 @@ Plan plan(const Problem & problem, const Card & card) {
     ScratchCursor scratch;
     const int64_t word_each = int64_t(4) * p.n_seq;
     return {channels,
-            card.has_dependent_launch(),
+            problem.is_lone() ? Link::for_blocks(card, 1, problem.d_inner() / channels) : Link::of_any_size(card),
+            Link::of_any_size(card),
             scratch.take(word_each * p.n_token * problem.d_inner()),
             scratch.take(word_each * p.next_history.n_window * problem.history_size()),
             scratch.take(word_each),
@@ -37,7 +39,10 @@ std::string describe(const Problem & problem, const Plan & plan) {
     const ScanProblem & p = problem.scan;
     return format("%d x %d tokens, %d heads of %d, d_state %d: blocks of %d channels; %s gathers the histories%s",
                   p.n_seq, p.n_token, p.n_head, p.head_dim, p.d_state, plan.block_channels,
-                  problem.history_ids ? "the kernel" : "the host", problem.norms_last ? "; the norm runs apart" : "");
+                  problem.history_ids ? "the kernel" : "the host",
+                  problem.is_lone()    ? "; one launch"
+                  : problem.norms_last ? "; the norm runs apart"
+                                       : "");
 }
 
 } // namespace ssd::short_mixer

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/short_mixer/problem.h"
-#include "runtime/card.h"
+#include "runtime/chain.h"
 
 #include <string>
 
@@ -13,7 +13,7 @@ constexpr int WARP_CHANNELS = 8, MOST_BLOCK_CHANNELS = 128;
 
 struct Plan {
     int block_channels; // of one head
-    bool dependent_launch;
+    Link mixing, committing;
 
     // Offsets in scratch.
     int64_t gated;     // float [n_seq][n_token][d_inner]

@@ -3,8 +3,10 @@
 
 #include "ops/scan/rule.h"
 #include "graph/tuned.h"
+#include "ops/mixer/rule.h"
 #include "ops/short_mixer/gathers.h"
 #include "ops/short_mixer/kernels.h"
+#include "ops/skinny/rule.h"
 #include "runtime/settings.h"
 
 namespace ssd::short_mixer {
@@ -13,15 +15,18 @@ namespace {
 using namespace graph;
 
 std::string_view setting() {
-    static const auto read = read_choice("GGML_SSD_SHORT_MIXER", {"off", "auto", "on"});
+    static const auto read = read_choice("GGML_SSD_SHORT_MIXER", {"auto", "on", "off"});
     return read;
 }
+
+bool is_on() { return setting() == "on" || (setting() == "auto" && mixer::is_on()); }
 
 enum Phase { MIXING, COMMITTING, NORMING };
 
 struct Schedule {
     int position; // of the step
     bool gathers_histories, norms_last;
+    const Tensor * lone_output; // the member whose memory holds a lone mixer's result, or NULL
 };
 
 class Planner {
@@ -30,9 +35,33 @@ class Planner {
         : survey(survey), nodes(survey.nodes), m(nodes, position), at_scan(position),
           histories(gather_of_histories(nodes, m, position)), states(gather_of_states(nodes, m, position)) {}
 
-    Take take() const {
+    Take alone() const { return take(find_schedule(nullptr)); }
+
+    // A lone mixer, and the matvec after it.
+    std::optional<Take> with_product() const {
+        const FinishProblem & f = m.finish;
+        const int next = nodes.next_work(m.last_position()), row = f.n_group * f.length;
+        if (m.problem.n_seq > 1 || !in_place().has_one_token() || (f.n_group > 1 && f.length % NORM_SEGMENT != 0) ||
+            next < 0 || !skinny::would_take(survey, next) || &nodes.base(*nodes[next].src[1]) != m.output) {
+            return std::nullopt;
+        }
+        for (const Tensor * y : {m.output, m.scan, m.z_copy, m.active}) {
+            const Activations activations{
+                floats(*y), row, 1,        row,      f.weights ? Activations::NORM : Activations::PLAIN,
+                f.weights,  0,   f.length, f.epsilon};
+            if (auto joined = attempt([&] {
+                    expect(is_aligned(y->data, 16), mixer::UNALIGNED);
+                    return skinny::continue_take(survey, take(find_schedule(y)), next, activations);
+                })) {
+                return joined;
+            }
+        }
+        return std::nullopt;
+    }
+
+  private:
+    Take take(const Schedule & schedule) const {
         Problem problem = in_place();
-        const Schedule schedule = find_schedule();
         if (schedule.gathers_histories) {
             const Tensor &cache = *histories->node->src[0], &ids = *histories->node->src[1];
             problem.scan.conv.history = floats(cache);
@@ -41,14 +70,15 @@ class Planner {
             problem.n_history_row = int(cache.ne[1]);
         }
         problem.norms_last = schedule.norms_last;
+        problem.lone_output = schedule.lone_output ? floats(*schedule.lone_output) : nullptr;
+        problem.is_settled = is_settled(schedule);
         const Plan chosen = plan(problem, survey.target.card());
         survey.target.require_scratch(chosen.scratch_bytes);
-        const auto run = [=](const Resources & r) { cuda::mix_short(problem, chosen, r.scratch, r.ordinal, r.stream); };
+        const auto run = [=](const Resources & r) { mix(problem, chosen, r.scratch, r.ticket, r.ordinal, r.stream); };
         const Count count{"short_mixer", "recurrent", settings().log ? describe(problem, chosen) : ""};
-        return {claim(schedule), {{schedule.position, run}}, {count}, true};
+        return {claim(schedule, problem.is_lone()), {{schedule.position, run}}, {count}, true};
     }
 
-  private:
     Problem in_place() const {
         Problem problem{m.problem, m.finish};
         const HistoryStore & store = m.problem.next_history;
@@ -66,13 +96,13 @@ class Planner {
 
     // Where rows move, the states' gather must see the cache before the step, and its copy must come after. Where
     // other layers' nodes lie inside the mixer, its output may be free only at the end.
-    Schedule find_schedule() const {
+    Schedule find_schedule(const Tensor * lone_output) const {
         const char * reason = nullptr;
         for (const int position : {states && states->is_needed ? states->position + 1 : at_scan, m.last_position()}) {
             for (const bool gathers_histories : {histories && !histories->is_needed, false}) {
                 for (const bool norms_last : {false, true}) {
-                    const Schedule schedule{position, gathers_histories, norms_last};
-                    if (!(reason = survey.obstacle(claim(schedule)))) {
+                    const Schedule schedule{position, gathers_histories, norms_last, lone_output};
+                    if (!(reason = survey.obstacle(claim(schedule, false)))) {
                         return schedule;
                     }
                 }
@@ -86,32 +116,62 @@ class Planner {
         claim.left_to_host.insert(claim.left_to_host.end(), gather.empty_readers.begin(), gather.empty_readers.end());
     }
 
-    // Returns the number of the access to the first states.
-    int claim_inputs(Claim & claim, const Schedule & s) const {
-        const auto read = [&](const Tensor & input, int reader, Phase last) {
-            return claim.reads(nodes.range(input), Span::of({reader, s.position}), {MIXING, last});
-        };
+    // Calls visit(input, the node that reads it) for all that the kernels read.
+    template <class Visit> void for_inputs(const Schedule & s, Visit visit) const {
         if (s.gathers_histories) {
-            read(*histories->node->src[0], histories->position, MIXING);
-            read(*histories->node->src[1], histories->position, MIXING);
+            visit(*histories->node->src[0], histories->node);
+            visit(*histories->node->src[1], histories->node);
         }
-        int first_states = -1;
         for (const Tensor * member : m.members) {
             for (const Tensor * input : member->src) {
                 if (m.is_input(member, input) && !(s.gathers_histories && input == m.window->src[0])) {
-                    const Phase last = member == m.output ? NORMING : member == m.history_store ? COMMITTING : MIXING;
-                    const int access = read(*input, m.position_of(member), last);
-                    first_states = input == m.scan->src[scan::STATE] ? access : first_states;
+                    visit(*input, member);
                 }
             }
         }
-        return first_states;
     }
 
-    Claim claim(const Schedule & s) const {
+    bool is_settled(const Schedule & s) const {
+        std::vector<const Tensor *> bases;
+        for_inputs(s, [&](const Tensor & input, const Tensor * reader) {
+            const bool is_row = reader == m.dt_copy || reader == m.z_copy || &input == m.window->src[1];
+            if (!is_row && reader != m.history_store) {
+                bases.push_back(&nodes.base(input));
+            }
+        });
+        const auto is_read = [&](const Tensor * t) { return std::find(bases.begin(), bases.end(), t) != bases.end(); };
+        for (int i = 0; i < s.position; ++i) {
+            if (nodes[i].view_src && is_read(nodes[i].view_src) && &nodes[i] != m.history_store &&
+                nodes.does_work(nodes[i])) {
+                return false;
+            }
+        }
+        return std::all_of(bases.begin(), bases.end(), [&](const Tensor * t) { return t->op == nodes.words.none; });
+    }
+
+    struct Caches {
+        int states = -1, histories = -1; // the numbers of the accesses that read them
+    };
+
+    Caches claim_inputs(Claim & claim, const Schedule & s) const {
+        Caches caches;
+        for_inputs(s, [&](const Tensor & input, const Tensor * reader) {
+            const bool is_gather = s.gathers_histories && reader == histories->node;
+            const Phase last = reader == m.output ? NORMING : reader == m.history_store ? COMMITTING : MIXING;
+            const int access = claim.reads(
+                nodes.range(input), Span::of({is_gather ? histories->position : m.position_of(reader), s.position}),
+                {MIXING, s.lone_output ? MIXING : last});
+            caches.states = &input == m.scan->src[scan::STATE] ? access : caches.states;
+            caches.histories = is_gather && &input == reader->src[0] ? access : caches.histories;
+        });
+        return caches;
+    }
+
+    Claim claim(const Schedule & s, bool leaves_output) const {
         Claim claim;
         for (const Tensor * member : m.members) {
-            const bool is_result = member == m.history_store || member == m.state_store || member == m.output;
+            const bool is_result =
+                member == m.history_store || member == m.state_store || (member == m.output && !leaves_output);
             is_result ? claim.add_result(m.position_of(member)) : claim.add_intermediate(m.position_of(member));
         }
         if (s.gathers_histories) {
@@ -121,16 +181,23 @@ class Planner {
             elide(claim, *states);
         }
 
-        const int first_states = claim_inputs(claim, s);
+        const Caches caches = claim_inputs(claim, s);
         const auto until = [&](const Tensor * member) { return Span::of({s.position, m.position_of(member)}); };
         const FinishProblem & f = m.finish;
         for (int k = 0; k < f.n_snapshot; ++k) { // rows that move lie between the snapshots
             const float * const rows = f.cache + k * f.cache_stride_snapshot;
             claim.writes({reinterpret_cast<const char *>(rows), reinterpret_cast<const char *>(rows + f.snapshot_size)},
-                         until(m.state_store), {MIXING, LAST_PHASE}, first_states);
+                         until(m.state_store), {MIXING, LAST_PHASE}, caches.states);
         }
         if (m.problem.n_seq > 1) {
             claim.writes(nodes.range(*m.state_store->src[0]), until(m.scan), {MIXING, COMMITTING});
+        }
+        if (const Tensor * y = s.lone_output) {
+            const Range output = nodes.range(*m.output);
+            claim.writes(nodes.range(*m.history_store), until(m.history_store), {MIXING, LAST_PHASE}, caches.histories);
+            claim.writes({y->data, y->data + (output.end - output.begin)},
+                         Span::of({s.position, m.position_of(y), m.last_position()}), {MIXING, MIXING});
+            return claim;
         }
         claim.writes(nodes.range(*m.history_store), until(m.history_store), {COMMITTING, LAST_PHASE});
         claim.writes(nodes.range(*m.output), until(m.output), {s.norms_last ? NORMING : COMMITTING, LAST_PHASE});
@@ -147,7 +214,7 @@ class Planner {
 // What is not of its kind gets its reason from the scan's rule.
 Verdict examine(const Survey & survey, int position) {
     const Tensor & node = survey.nodes[position];
-    if (setting() == "off" || scan::unknown_kind(node) || node.src[scan::X]->ne[2] > MOST_TOKENS) {
+    if (!is_on() || scan::unknown_kind(node) || node.src[scan::X]->ne[2] > MOST_TOKENS) {
         return {};
     }
     if (settings().host_forks_streams) {
@@ -155,7 +222,12 @@ Verdict examine(const Survey & survey, int position) {
     }
     const char * reason =
         setting() == "on" ? nullptr : why_not_faster(survey.target, "short_mixer", "", node.src[scan::X]->ne[2]);
-    return reason ? Verdict(reason) : Planner(survey, position).take();
+    if (reason) {
+        return reason;
+    }
+    const Planner planner(survey, position);
+    std::optional<Take> joined = planner.with_product();
+    return joined ? std::move(*joined) : planner.alone();
 }
 
 } // namespace
@@ -166,7 +238,7 @@ extern const Rule RULE{
     {"SSM_SCAN", "SSM_CONV", "CONCAT", "CONT", "CPY", "ADD", "MUL", "UNARY", "GLU"},
     examine,
     [] { return json::Members{{"short_mixer", json::string(setting())}}; },
-    [] { return setting() != "off"; },
+    is_on,
 };
 
 } // namespace ssd::short_mixer

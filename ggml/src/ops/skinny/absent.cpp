@@ -5,10 +5,24 @@
 
 namespace ssd::cuda {
 
-void encode_skinny(const Activations &, const skinny::Plan &, bool, void *, int, void *) { refuse_without_cuda(); }
+using skinny::Fence;
+using skinny::Routed;
 
-void multiply_skinny(const Activations &, const skinny::Product &, const skinny::Routed &, const skinny::Plan &, void *,
-                     int, void *) {
+void encode_skinny(const Activations &, const skinny::Plan &, const Fence &, void *, int, void *) {
+    refuse_without_cuda();
+}
+
+void multiply_skinny(const Activations &, const skinny::Product &, const Routed &, const skinny::Plan &, void *, int,
+                     void *) {
+    refuse_without_cuda();
+}
+
+void finish_skinny(const skinny::Product &, const Routed &, const skinny::Plan &, void *, int, void *) {
+    refuse_without_cuda();
+}
+
+void multiply_vectors(const Activations &, const skinny::Product &, const Routed &, const skinny::MatvecPlan &,
+                      const Fence &, int, void *) {
     refuse_without_cuda();
 }
 

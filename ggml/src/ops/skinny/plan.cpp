@@ -6,11 +6,8 @@
 namespace ssd::skinny {
 namespace {
 
-// These are reasoned, and not measured. A warp has about 4 KB on its way, and an H100's SM needs 40 KB of that.
-constexpr int WARPS_PER_SM = 16;
-constexpr int LEAST_STEPS = 2; // of a warp
-// Warps with different rows find each other's activations in the L1 cache, and sharers do not.
-constexpr int MOST_WIDE_SHARERS = 2;
+constexpr int LEAST_STEPS = 2; // of a block
+constexpr int MOST_PARTS = 16; // of a band
 
 } // namespace
 
@@ -20,38 +17,36 @@ Plan plan(const Activations & a, const Product & product, int n_assignment, cons
             "its rows are longer than 32768, or 32 does not divide their length");
 
     Plan p{};
-    const int n_token_tile = ceil_div(a.n_token, TILE_TOKENS);
-    p.token_tiles = n_token_tile > 1 && !n_assignment ? WIDE_TILES : 1;
-    p.n_group = n_assignment ? n_assignment : ceil_div(n_token_tile, p.token_tiles);
-    p.n_row_tile = ceil_div(product.n_row, TILE_ROWS);
+    const int n_tile = n_assignment ? 1 : ceil_div(a.n_token, TILE_TOKENS);
+    p.token_tiles = n_tile == 1 ? 1 : n_tile <= MOST_TILES / 2 ? MOST_TILES / 2 : MOST_TILES;
+    p.n_group = n_assignment ? n_assignment : ceil_div(n_tile, p.token_tiles);
+    p.n_output = n_assignment ? n_assignment : a.n_token;
+    p.n_band = ceil_div(product.n_row, BAND_ROWS);
     p.n_step = ceil_div(a.n_column, STEP);
 
-    // Splits meet in global memory, at the very end. So they are for products that would leave half the card idle.
-    const int64_t n_tile = int64_t(p.n_row_tile) * p.n_group, wanted = WARPS_PER_SM * card.n_processor;
-    const int most_sharers = p.token_tiles > 1 ? MOST_WIDE_SHARERS : BLOCK_WARPS;
-    for (p.n_sharer = 1;
-         p.n_sharer < most_sharers && n_tile * p.n_sharer < wanted && 2 * p.n_sharer * LEAST_STEPS <= p.n_step;) {
-        p.n_sharer *= 2;
-    }
-    const int most_splits = n_tile <= N_COUNTER ? p.n_step / (p.n_sharer * LEAST_STEPS) : 1;
-    p.n_split = greater(1, lesser(int(wanted / (n_tile * p.n_sharer)), most_splits));
-
-    p.shared_bytes = BLOCK_WARPS * ring_bytes(weight_format(int(product.type))->staged_units);
+    const int units = weight_format(int(product.type))->staged_units;
+    p.shared_bytes = ring_stages(units, p.token_tiles) * stage_bytes(units, p.token_tiles);
     require(p.shared_bytes <= card.shared_bytes, "the card has too little shared memory");
-    p.dependent_launch = card.has_dependent_launch();
+    p.link = Link::of_any_size(card);
+
+    // One wave of blocks shares the steps evenly. Experts that fill several waves have a block for each band.
+    const int resident = lesser(blocks_per_sm(p.token_tiles), int(card.shared_bytes / p.shared_bytes));
+    const int wave = resident * card.n_processor;
+    const int least_steps = lesser(greater(LEAST_STEPS, ceil_div(p.n_step, MOST_PARTS)), p.n_step);
+    const bool is_cut = p.n_group <= wave && int64_t(p.n_band) * p.n_group < (n_assignment ? 2 : 8) * wave;
+    p.block_steps = is_cut ? greater(ceil_div(p.n_band * p.n_step, wave / p.n_group), least_steps) : p.n_step;
 
     ScratchCursor scratch;
-    p.counters = scratch.take(4 * N_COUNTER);
     p.token_scales = scratch.take(4 * a.n_token);
-    p.activations = scratch.take(int64_t(2) * n_token_tile * TILE_TOKENS * p.n_step * STEP);
-    p.partial_sums = scratch.take(p.n_split > 1 ? 4 * n_tile * p.n_split * p.token_tiles * TILE_TOKENS * TILE_ROWS : 0);
+    p.activations = scratch.take(int64_t(2) * a.n_token * p.n_step * STEP);
+    p.partial_sums = scratch.take(int64_t(4) * p.part_of(p.n_band, p.n_block()) * p.n_output * BAND_ROWS);
     p.scratch_bytes = scratch.size() + SCRATCH_ALIGNMENT;
     return p;
 }
 
 std::string describe(const Plan & p) {
-    return format("%d blocks of %d rows and %d tokens, with the columns in %d x %d parts", p.n_block(),
-                  p.block_tiles() * TILE_ROWS, p.token_tiles * TILE_TOKENS, p.n_split, p.n_sharer);
+    return format("%d blocks of %d tokens, each for %d of %d x %d steps", p.n_block() * p.n_group,
+                  p.token_tiles * TILE_TOKENS, p.block_steps, p.n_band, p.n_step);
 }
 
 } // namespace ssd::skinny

@@ -1,9 +1,9 @@
-// Chooses how to run a skinny product: one of so few tokens that the time goes on reading the weights.
+// Chooses how to run a skinny product on tensor cores. It has so few tokens that the time goes on reading the weights.
 
 #pragma once
 
 #include "ops/skinny/problem.h"
-#include "runtime/card.h"
+#include "runtime/chain.h"
 
 #include <string>
 
@@ -11,35 +11,40 @@ namespace ssd::skinny {
 
 constexpr int MOST_TOKENS = 127;
 
-// A warp has a tile of rows, and one tile of tokens or WIDE_TILES. It takes STEP columns at a time.
-constexpr int TILE_ROWS = 16, TILE_TOKENS = 8, WIDE_TILES = 4, STEP = 128;
-constexpr int BLOCK_WARPS = 8;
-constexpr int N_COUNTER = 4096;
+// A warp has a tile of rows, and 1, 4 or 8 tiles of tokens. A *step* is STEP columns of a block's *band* of rows.
+constexpr int TILE_ROWS = 16, TILE_TOKENS = 8, MOST_TILES = 8, STEP = 128;
+constexpr int BLOCK_WARPS = 8, BAND_ROWS = BLOCK_WARPS * TILE_ROWS;
 
-// Of a warp's ring of staged weights, for a format whose step of a row has that many 16-byte units.
+// A stage has a step's tokens and then its weights, where `units` of 16 bytes hold a step of a row.
 SSD_ANYWHERE constexpr int row_pitch(int units) { return (units | 1) * 16; } // odd, so that rows use different banks
-SSD_ANYWHERE constexpr int ring_stages(int units) { return units > 7 ? 3 : 4; }
-SSD_ANYWHERE constexpr int ring_bytes(int units) { return ring_stages(units) * TILE_ROWS * row_pitch(units); }
+SSD_ANYWHERE constexpr int stage_bytes(int units, int tiles) {
+    return tiles * TILE_TOKENS * 2 * STEP + BAND_ROWS * row_pitch(units);
+}
+SSD_ANYWHERE constexpr int blocks_per_sm(int tiles) { return tiles < MOST_TILES ? 3 : 2; } // as registers allow
+SSD_ANYWHERE constexpr int ring_stages(int units, int tiles) {
+    return lesser(((tiles < MOST_TILES ? 74 : 96) << 10) / stage_bytes(units, tiles), 4);
+}
 
 struct Plan {
-    int token_tiles; // of a warp
+    static constexpr const char * PATH = "mma";
+
+    int token_tiles; // of a block
     int n_group;     // of that many tiles. With experts there is one for each assignment, and some are idle.
-    int n_row_tile;
-    int n_step;
-    int n_sharer; // warps of a block that share a tile of rows, and take its steps in turn
-    int n_split;  // blocks that share it, each with a run of steps
+    int n_output;    // tokens, or assignments
+    int n_band;
+    int n_step;      // of a band
+    int block_steps; // each of a group's blocks takes this many, band after band, as in stream-K
     int shared_bytes;
-    bool dependent_launch;
+    Link link;
 
     // Offsets into scratch. All but the last depend only on the activations.
-    int64_t counters;     // unsigned [N_COUNTER]: the splits of a warp's tile that are done. Between launches, zeros.
     int64_t token_scales; // float [n_token]
-    int64_t activations;  // F16 [tile of tokens][step][4][lane][8], as lanes give them to mma.sync
-    int64_t partial_sums; // float [group][tile of rows][split][token_tiles][lane][4]
+    int64_t activations;  // F16 [n_token][n_step][STEP], each step in the order in which the weights are decoded
+    int64_t partial_sums; // float [part][n_output][BAND_ROWS]
     int64_t scratch_bytes;
 
-    SSD_ANYWHERE int block_tiles() const { return BLOCK_WARPS / n_sharer; }
-    int n_block() const { return ceil_div(n_row_tile, block_tiles()) * n_split * n_group; }
+    SSD_ANYWHERE int n_block() const { return ceil_div(n_band * n_step, block_steps); } // of a group
+    SSD_ANYWHERE int part_of(int band, int block) const { return band + (block_steps == n_step ? 0 : block); }
 };
 
 // Throws an Error that is UNSUPPORTED where it cannot run the product. A dense one has no assignments.

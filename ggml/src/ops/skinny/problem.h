@@ -23,6 +23,16 @@ struct Routed {
     int64_t expert_bytes;
     const float *scales, *biases, *router_weights; // each may be NULL
     int64_t bias_stride;
+    int n_summed = 1; // or n_used: the result then has a row for each token, with the sum of its assignments
+};
+
+// For the first launch of routed experts, as the one before it may be their router. The next starts once that has
+// ended, and can read copies of its choice: the host may put the experts' result over the originals.
+struct Fence {
+    experts::Routing routing;     // its ids are NULL where there is no fence
+    const float * router_weights; // or NULL
+    int32_t * ids_copy;           // [n_assignment], as is the next
+    float * weights_copy;
 };
 
 } // namespace ssd::skinny

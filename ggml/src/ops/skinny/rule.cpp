@@ -16,13 +16,17 @@ using namespace graph;
 using projection::NodeAfter;
 
 std::string_view setting() {
-    static const auto read = read_choice("GGML_SSD_SKINNY", {"off", "auto", "on"});
+    static const auto read = read_choice("GGML_SSD_SKINNY", {"auto", "on", "off"});
     return read;
 }
 
+bool is_on(int64_t n_token) {
+    return setting() == "on" || (setting() == "auto" && projection::leaves_to_skinny(n_token));
+}
+
 bool is_skinny(const Nodes & nodes, const Tensor & node) {
-    const int64_t n_token = setting() == "off" ? 0 : projection::tokens_of_product(nodes, node);
-    return n_token > 0 && n_token <= MOST_TOKENS && has_constant_weights(nodes, node);
+    const int64_t n_token = projection::tokens_of_product(nodes, node);
+    return n_token > 0 && n_token <= MOST_TOKENS && is_on(n_token) && has_constant_weights(nodes, node);
 }
 
 const char * why_not(const Survey & survey, const Tensor & node) {
@@ -32,8 +36,8 @@ const char * why_not(const Survey & survey, const Tensor & node) {
                                                         projection::tokens_of_product(survey.nodes, node));
 }
 
+// What the two paths share.
 struct Kind {
-    using Plan = skinny::Plan;
     using Product = skinny::Product;
 
     static constexpr projection::Epilogue EPILOGUE{true, NodeAfter::SECOND_RESIDUAL};
@@ -54,9 +58,26 @@ struct Kind {
         }
     }
 
-    static bool would_take(const Survey & survey, int position) {
-        return is_skinny(survey.nodes, survey.nodes[position]) && !why_not(survey, survey.nodes[position]);
+    static constexpr auto would_join = skinny::would_take;
+
+    template <class Plan> static int form(const Plan &) { return -1; } // a projection's are its Encodings
+    template <class Plan> static int slab_tokens(const Plan &) { return MOST_TOKENS; }
+
+    template <class Plan>
+    static Count count(const Activations & activations, const Product & product, const Plan & plan) {
+        const auto line = [&] {
+            return plan.PATH + (": " + projection::describe(activations, product)) +
+                   (product.factor != 1 ? ", times a factor" : "") +
+                   (product.second_residual ? ", with a last sum; " : "; ") + describe(plan);
+        };
+        return {"skinny", plan.PATH, settings().log ? line() : ""};
     }
+};
+
+struct MmaKind : Kind {
+    using Plan = skinny::Plan;
+
+    static constexpr bool ENCODES = true;
 
     static Plan plan(const Survey & survey, int, const Activations & activations, const Product & product) {
         const Plan chosen = skinny::plan(activations, product, 0, survey.target.card());
@@ -64,26 +85,47 @@ struct Kind {
         return chosen;
     }
 
-    static int form(const Plan &) { return -1; } // a projection's are its Encodings
-    static int slab_tokens(const Plan &) { return MOST_TOKENS; }
-
-    static Count count(const Activations & activations, const Product & product, const Plan & plan) {
-        const auto line = [&] {
-            return "mma: " + projection::describe(activations, product) +
-                   (product.factor != 1 ? ", times a factor" : "") +
-                   (product.second_residual ? ", with a last sum; " : "; ") + describe(plan);
-        };
-        return {"skinny", "mma", settings().log ? line() : ""};
-    }
-
     static void run(const Activations & activations, bool is_encoded, const Product & product, const Plan & plan,
                     const Resources & r) {
         if (!is_encoded) {
-            cuda::encode_skinny(activations, plan, false, r.scratch, r.ordinal, r.stream);
+            cuda::encode_skinny(activations, plan, {}, r.scratch, r.ordinal, r.stream);
         }
         cuda::multiply_skinny(activations, product, {}, plan, r.scratch, r.ordinal, r.stream);
+        cuda::finish_skinny(product, {}, plan, r.scratch, r.ordinal, r.stream);
     }
 };
+
+struct MatvecKind : Kind {
+    using Plan = MatvecPlan;
+
+    static constexpr bool ENCODES = false;
+
+    static Plan plan(const Survey & survey, int, const Activations & activations, const Product & product) {
+        const std::optional<Plan> chosen = plan_matvec(activations.n_column, product, 1, 1, 1, survey.target.card());
+        expect(chosen.has_value(), "a matvec's block would be too large");
+        return *chosen;
+    }
+
+    static void run(const Activations & activations, bool, const Product & product, const Plan & plan,
+                    const Resources & r) {
+        cuda::multiply_vectors(activations, product, {}, plan, {}, r.ordinal, r.stream);
+    }
+};
+
+// A matvec cannot fold in a function whose input the result lies over. A second launch costs less than the host's.
+Verdict take_product(const Survey & survey, int position) {
+    Verdict mma = projection::take_group<MmaKind>(survey, position);
+    if (const Take * rival = std::get_if<Take>(&mma);
+        rival && projection::tokens_of_product(survey.nodes, survey.nodes[position]) == 1) {
+        const std::optional<Verdict> matvec =
+            attempt([&] { return projection::take_group<MatvecKind>(survey, position); });
+        const Take * const take = matvec ? std::get_if<Take>(&*matvec) : nullptr;
+        if (take && take->claim.positions.size() >= rival->claim.positions.size()) {
+            return *take;
+        }
+    }
+    return mma;
+}
 
 Verdict examine(const Survey & survey, int position) {
     const Tensor & node = survey.nodes[position];
@@ -93,7 +135,7 @@ Verdict examine(const Survey & survey, int position) {
     if (const char * reason = why_not(survey, node)) {
         return reason;
     }
-    Verdict verdict = projection::take_group<Kind>(survey, position);
+    Verdict verdict = take_product(survey, position);
     if (Take * take = std::get_if<Take>(&verdict)) {
         take->is_replayable = true;
     }
@@ -110,13 +152,21 @@ const char * obstacle(const Tensor & node) {
     return settings().host_forks_streams ? FORKED_STREAMS : projection::why_too_precise(node, *format, WeightType::F16);
 }
 
+bool would_take(const Survey & survey, int position) {
+    return is_skinny(survey.nodes, survey.nodes[position]) && !why_not(survey, survey.nodes[position]);
+}
+
+Take continue_take(const Survey & survey, Take take, int position, const Activations & activations) {
+    return projection::continue_group<MatvecKind>(survey, std::move(take), position, activations);
+}
+
 extern const Rule RULE{
     "skinny",
     false,
     {"MUL_MAT"},
     examine,
     [] { return json::Members{{"skinny", json::string(setting())}}; },
-    [] { return setting() != "off"; },
+    [] { return is_on(1); },
     is_weight_type,
 };
 

@@ -1,8 +1,9 @@
-// What the rule for skinny products shares with that for skinny experts.
+// What the rule for skinny products shares with those for skinny experts and short mixers.
 
 #pragma once
 
-#include "graph/nodes.h"
+#include "graph/rule.h"
+#include "ops/projection/problem.h"
 
 namespace ssd::skinny {
 
@@ -13,5 +14,13 @@ inline bool has_constant_weights(const graph::Nodes & nodes, const graph::Tensor
 
 // The everyday reasons to leave a MUL_MAT or a MUL_MAT_ID to the host, or NULL.
 const char * obstacle(const graph::Tensor & node);
+
+// None of those, and no setting or tuning record, leaves the node at `position` to the host.
+bool would_take(const graph::Survey & survey, int position);
+
+// Adds the product at `position` to `take` as a matvec, which reads `activations` in place of its operand. Throws a
+// Mismatch or an Error where it cannot.
+graph::Take continue_take(const graph::Survey & survey, graph::Take take, int position,
+                          const Activations & activations);
 
 } // namespace ssd::skinny

@@ -4,6 +4,28 @@
 #include "runtime/scratch.h"
 
 namespace ssd::skinny_experts {
+namespace {
+
+// A block's down product adds up the token's experts, where its threads can cover a row of each.
+void add_matvecs(Plan & plan, const Problem & problem, const Card & card) {
+    const experts::Routing & r = problem.routing;
+    std::vector<std::optional<skinny::MatvecPlan>> found;
+    for (const experts::Matrices & m : problem.stages) {
+        const skinny::Product product = product_of(m, nullptr);
+        const bool is_down = problem.is_block() && &m == &problem.stages.back();
+        const auto summing =
+            is_down ? plan_matvec(m.n_column, product, r.n_token, r.n_token, r.n_used, card) : std::nullopt;
+        if (!found.emplace_back(summing ? summing
+                                        : plan_matvec(m.n_column, product, r.n_token, r.n_assignment(), 1, card))) {
+            return;
+        }
+    }
+    for (size_t i = 0; i < found.size(); ++i) {
+        plan.stages[i].matvec = found[i];
+    }
+}
+
+} // namespace
 
 Activations hidden_of(const Problem & problem, const float * first, const float * second) {
     const int width = problem.stages[0].n_row;
@@ -33,12 +55,18 @@ Plan plan(const Problem & problem, const Card & card) {
         require(is_aligned(m.weights, 16) && m.expert_bytes % 16 == 0, "its experts are not aligned to 16 bytes");
         const bool is_down = problem.is_block() && &m == &problem.stages.back();
         const Activations rows = is_down ? hidden_of(problem, nullptr, nullptr) : problem.input;
-        p.stages.push_back({skinny::plan(rows, product_of(m, nullptr), n_assignment, card), 0});
+        p.stages.push_back({skinny::plan(rows, product_of(m, nullptr), n_assignment, card), std::nullopt, 0});
         product_bytes = greater(product_bytes, p.stages.back().product.scratch_bytes);
+    }
+    // Few tokens seldom share an expert, so little is read twice.
+    if (problem.routing.n_token == 1 || 2 * n_assignment <= problem.routing.n_expert) {
+        add_matvecs(p, problem, card);
     }
 
     ScratchCursor scratch;
     scratch.take(product_bytes);
+    p.ids = scratch.take(4 * n_assignment);
+    p.router_weights = scratch.take(4 * n_assignment);
     for (size_t i = 0; problem.is_block() && i < p.stages.size(); ++i) {
         p.stages[i].result = scratch.take(int64_t(4) * n_assignment * problem.stages[i].n_row);
     }
@@ -54,9 +82,9 @@ std::string describe(const Problem & problem, const Plan & plan, size_t stage) {
                                : problem.stages.size() == 2         ? "up, then a squared ReLU"
                                : stage == 0                         ? "the gate"
                                                                     : "up";
-    return format("mma: %d of %d experts of %d x %d %s, %d tokens, %s; ", r.n_used, r.n_expert, m.n_row, m.n_column,
-                  weight_format(int(m.type))->name, r.n_token, place) +
-           describe(plan.stages[stage].product);
+    return format("%s: %d of %d experts of %d x %d %s, %d tokens, %s; ", plan.path(), r.n_used, r.n_expert, m.n_row,
+                  m.n_column, weight_format(int(m.type))->name, r.n_token, place) +
+           (plan.stages[stage].matvec ? describe(*plan.stages[stage].matvec) : describe(plan.stages[stage].product));
 }
 
 } // namespace ssd::skinny_experts

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "ops/skinny/matvec_plan.h"
 #include "ops/skinny/plan.h"
 #include "ops/skinny/problem.h"
 
@@ -26,11 +27,16 @@ struct Problem {
 struct Plan {
     struct Stage {
         skinny::Plan product;
+        std::optional<skinny::MatvecPlan> matvec; // all stages have one or none. It is used in place of `product`.
         int64_t result; // of a block: float [n_assignment][n_row] in scratch, after all that the products use
     };
 
     std::vector<Stage> stages;
+    int64_t ids, router_weights; // of a block of matvecs: their copies in scratch
     int64_t scratch_bytes;
+
+    const char * path() const { return stages[0].matvec ? skinny::MatvecPlan::PATH : skinny::Plan::PATH; }
+    bool sums_in_product() const { return !stages.back().matvec || stages.back().matvec->n_segment > 1; }
 };
 
 // What a block's down product reads, from the results of the stages before it.

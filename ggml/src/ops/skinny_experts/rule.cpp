@@ -4,6 +4,7 @@
 #include "ops/projection/rule.h"
 #include "graph/tuned.h"
 #include "ops/experts/pattern.h"
+#include "ops/experts/rule.h"
 #include "ops/skinny/rule.h"
 #include "ops/skinny_experts/kernels.h"
 #include "runtime/settings.h"
@@ -15,9 +16,11 @@ namespace {
 using namespace experts;
 
 std::string_view setting() {
-    static const auto read = read_choice("GGML_SSD_SKINNY_EXPERTS", {"off", "auto", "on"});
+    static const auto read = read_choice("GGML_SSD_SKINNY_EXPERTS", {"auto", "on", "off"});
     return read;
 }
+
+bool is_on(int64_t n_token) { return setting() == "on" || (setting() == "auto" && leaves_to_skinny(n_token)); }
 
 const char * why_not(const Survey & survey, const Tensor & node) {
     if (const char * reason = skinny::obstacle(node)) {
@@ -84,7 +87,7 @@ Claim claim_of(const Nodes & nodes, const Match & match) {
     for (const Stage & stage : match.stages) {
         positions.insert(positions.end(), stage.positions.begin(), stage.positions.end());
         for (const Tensor * constant : stage.constants) {
-            claim.reads(nodes.range(*constant), {stage.positions.front(), match.last}, {ENCODING, MULTIPLYING});
+            claim.reads(nodes.range(*constant), {stage.positions.front(), match.last}, {ENCODING, SUMMING});
         }
     }
     for (const int position : positions) {
@@ -92,7 +95,7 @@ Claim claim_of(const Nodes & nodes, const Match & match) {
     }
     const Tensor & first = *match.stages[0].product;
     const Span all{match.stages[0].positions.front(), match.last};
-    claim.reads(nodes.range(*first.src[ROWS]), all, {ENCODING, ENCODING});
+    claim.reads(nodes.range(*first.src[ROWS]), all, {ENCODING, MULTIPLYING});
     claim.reads(nodes.range(*first.src[IDS]), all, {ENCODING, MULTIPLYING});
     if (match.router_weights) {
         claim.reads(nodes.range(*match.router_weights), {match.stages.back().last() + 1, match.last},
@@ -119,7 +122,7 @@ Take take_of(const Survey & survey, const Match & match) {
     const Plan chosen = plan(problem, survey.target.card());
     survey.target.require_scratch(chosen.scratch_bytes);
     for (size_t i = 0; i < problem.stages.size(); ++i) {
-        take.counts.push_back({"skinny_experts", i < match.stages.size() ? "mma" : nullptr,
+        take.counts.push_back({"skinny_experts", i < match.stages.size() ? chosen.path() : nullptr,
                                settings().log ? describe(problem, chosen, i) : ""});
     }
     take.steps.push_back({match.last, [=](const Resources & r) {
@@ -130,7 +133,7 @@ Take take_of(const Survey & survey, const Match & match) {
 
 Verdict examine(const Survey & survey, int position) {
     const Tensor & node = survey.nodes[position];
-    if (setting() == "off" || node.ne[2] > skinny::MOST_TOKENS) {
+    if (!is_on(node.ne[2]) || node.ne[2] > skinny::MOST_TOKENS) {
         return {};
     }
     if (const char * reason = why_not(survey, node)) {
@@ -155,7 +158,7 @@ extern const Rule RULE{
     {"MUL_MAT_ID"},
     examine,
     [] { return json::Members{{"skinny_experts", json::string(setting())}}; },
-    [] { return setting() != "off"; },
+    [] { return is_on(1); },
     is_weight_type,
 };
 

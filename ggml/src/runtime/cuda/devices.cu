@@ -84,8 +84,10 @@ void allow_shared_memory(const void * kernel, bool shares_sms) {
     check(cudaGetDevice(&ordinal), "finding the device");
     const std::lock_guard lock(mutex);
     if (!allowed.count({ordinal, kernel})) {
+        cudaFuncAttributes code{};
+        check(cudaFuncGetAttributes(&code, kernel), "asking for shared memory");
         check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   int(device_facts(ordinal).shared_bytes)),
+                                   int(device_facts(ordinal).shared_bytes - code.sharedSizeBytes)),
               "asking for shared memory");
         if (shares_sms) {
             check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,

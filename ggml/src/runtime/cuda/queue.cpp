@@ -1,3 +1,4 @@
+#include "runtime/chain.h"
 #include "runtime/cuda/launching.h"
 #include "runtime/gpu.h"
 #include "runtime/scratch.h"
@@ -8,6 +9,7 @@ namespace ssd::cuda {
 namespace {
 
 constexpr int TICKET_BYTES = SCRATCH_ALIGNMENT; // before scratch
+static_assert(N_TICKET * sizeof(unsigned) <= TICKET_BYTES);
 
 class DeviceQueue : public Queue {
   public:

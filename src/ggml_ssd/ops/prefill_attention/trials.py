@@ -34,7 +34,7 @@ def for_card(card: Card) -> list[Trial]:
             RULE,
             [functools.partial(_attention, head_dim, cache_type, depth) for depth in _DEPTHS],
             _QUERIES,
-            Rank.OPT_IN,
+            Rank.OTHER,
             f"{head_dim}/{cache_type}",
             FORCED,
         )

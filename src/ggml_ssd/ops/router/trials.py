@@ -18,4 +18,4 @@ def _router(graph: Graph, n_token: int) -> Work:
 
 
 def for_card(_: Card) -> list[Trial]:
-    return [Trial(RULE, [_router], (1, 2, 4, 8, 16, 32, 64, 127), Rank.OPT_IN, settings=FORCED, has_most=True)]
+    return [Trial(RULE, [_router], (1, 8, 127), Rank.COMMON_FEW_TOKENS, settings=FORCED, has_most=True)]

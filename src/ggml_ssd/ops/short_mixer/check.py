@@ -11,7 +11,7 @@ from ggml_ssd.ops.ssm_scan.problems import VALUE_RANGES
 TAKEN = Taken("short_mixer", "recurrent", STRICT)
 
 _SAMPLES = [
-    *(Sample((4, head_dim, 2, d_state, 19)) for head_dim, d_state in [(80, 128), (64, 64), (96, 96), (256, 256)]),
+    *(Sample((8, head_dim, 2, d_state, 19)) for head_dim, d_state in [(80, 128), (64, 64), (96, 96), (256, 256)]),
     Sample((4, 64, 2, 64, 1), {"norm": False}),
     Sample((4, 64, 2, 64, 1, 3), {"ids": (1, 0, 2)}),
     Sample((4, 64, 2, 64, 64, 1, 3), {"ids": (2,)}),

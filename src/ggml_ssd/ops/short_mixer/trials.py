@@ -10,4 +10,4 @@ from ggml_ssd.ops.mixer.trials import mixer_work
 def for_card(_: Card) -> list[Trial]:
     builds = [partial(mixer_work, n_seq=n_seq) for n_seq in (1, 8)]
     settings = {"GGML_SSD_SHORT_MIXER": "on"}
-    return [Trial("short_mixer", builds, (1, 4, 16, 32, 64), Rank.OPT_IN, settings=settings, has_most=True)]
+    return [Trial("short_mixer", builds, (1, 16, 64), Rank.COMMON_FEW_TOKENS, settings=settings, has_most=True)]

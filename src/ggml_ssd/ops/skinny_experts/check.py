@@ -20,10 +20,13 @@ _SMALL = Shape(8, 3, 96, 32, 5)
 _ROUTED = {
     "one token": (_SMALL._replace(n_token=1), skewed),
     "17 tokens on each of three": (_SMALL._replace(n_token=17), one),
+    "one token with ids out of range": (_SMALL._replace(n_token=1), samples.out_of_range),
+    "one token of 40 wide experts": (Shape(40, 40, 32, 800, 1), skewed),
     "repeated ids": (Shape(2, 2, 96, 32, 12), samples.with_replacement),
     "some ids of -1": (_SMALL, samples.some_skipped),
     "ids out of range": (_SMALL, samples.out_of_range),
     "512 experts, top 22": (Shape(512, 22, 32, 32, 2), skewed),
+    "4 tokens with few of many experts": (Shape(32, 3, 96, 32, 4), skewed),
     "long rows": (Shape(3, 2, 8224, 32, 1), skewed),
 }
 
@@ -35,7 +38,8 @@ SAMPLES = {
         for kind in SKINNY_TYPES
     },
     **{
-        name: replace(sample, shape=sample.shape._replace(n_token=2))
+        f"{name}, {n_token} tokens": replace(sample, shape=sample.shape._replace(n_token=n_token))
+        for n_token in (1, 2)
         for name, sample in (samples.FORMS | samples.NEAR_MISSES).items()
         if sample.kind.name == "q5_0" and not sample.layout.spare_rows and not sample.shape.n_out
     },
@@ -51,7 +55,9 @@ SAMPLES = {
 
 def _case(name: str, sample: Sample) -> Case:
     limit = skinny_experts_bound(sample.kind, sample.form)
-    return Case(name, partial(run_sample, sample, "mma", rule="skinny_experts", limit=limit), sample.large)
+    shape = sample.shape
+    path = "matvec" if shape.n_token == 1 or 2 * shape.n_token * shape.n_used <= shape.n_expert else "mma"
+    return Case(name, partial(run_sample, sample, path, rule="skinny_experts", limit=limit), sample.large)
 
 
 def for_card(card: Card) -> Check:

@@ -1,7 +1,5 @@
 """The skinny experts' trials for `ggml-ssd tune`, one for each type of weights. Their size is the tokens."""
 
-from functools import partial
-
 from ggml_ssd.check.jobs import Card
 from ggml_ssd.check.trials import Trial
 from ggml_ssd.ops.experts.trials import layer_work
@@ -9,4 +7,4 @@ from ggml_ssd.ops.skinny.trials import skinny_trials
 
 
 def for_card(card: Card) -> list[Trial]:
-    return skinny_trials(card, "skinny_experts", lambda kind: [partial(layer_work, kind)])
+    return skinny_trials(card, "skinny_experts", layer_work, (1, 4, 32, 127))

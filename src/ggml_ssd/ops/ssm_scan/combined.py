@@ -1,6 +1,6 @@
 """`mamba_chunk_scan_combined`: mamba_ssm's function, for inference, on our scan.
 
-The skip connection and the gate are plain PyTorch around the custom op, so that torch.compile can fuse them.
+Where the kernel cannot apply D and z, they are plain PyTorch after the custom op, so that torch.compile can fuse them.
 """
 
 import math
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ggml_ssd.interop.capi import ArgumentError
-from ggml_ssd.ops.ssm_scan.torch_op import chunk_scan
+from ggml_ssd.ops.ssm_scan.torch_op import apply_gate, chunk_scan, suits_gate
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _INTEGERS = (torch.int32, torch.int64)
@@ -87,13 +87,13 @@ def mamba_chunk_scan_combined(
         if cu_seqlens.shape[0] < 2:
             raise ArgumentError(f"cu_seqlens: expected at least 2 entries, got {cu_seqlens.shape[0]}")
 
+    is_fused = suits_gate(x, B, C, D, z)
+    terms = (D, z) if is_fused else (None, None)
     out, final_states, varlen_states = chunk_scan(
-        x, dt, A, B, C, dt_bias, initial_states, seq_idx, cu_seqlens, bool(dt_softplus), low, high
+        x, dt, A, B, C, *terms, dt_bias, initial_states, seq_idx, cu_seqlens, bool(dt_softplus), low, high
     )
-    if D is not None:
-        out.addcmul_(x, D[:, None] if D.ndim == 1 else D)
-    if z is not None:
-        out.mul_(torch.nn.functional.silu(z if z.dtype == x.dtype else z.float()))
+    if not is_fused:
+        apply_gate(out, x, D, z)
 
     results: list[Tensor] = [out]
     if return_final_states:

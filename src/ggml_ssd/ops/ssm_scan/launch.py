@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from ggml_ssd.interop import capi
 from ggml_ssd.interop.arguments import Arguments, Axes, element_strides
-from ggml_ssd.interop.capi import ArgumentError
+from ggml_ssd.interop.capi import ArgumentError, UnsupportedError
 from ggml_ssd.interop.device import Device
 from ggml_ssd.interop.frameworks import Array, Layout
 from ggml_ssd.ops.ssm_scan import structs
@@ -30,6 +31,14 @@ class ScanResult:
         return iter((self.y, self.state))
 
 
+class Gate(NamedTuple):
+    """What a layer adds to a scan: d = softplus(dt + dt_bias), and y becomes (y + D x) silu(z)."""
+
+    dt_bias: Array | None = None  # [n_head], as is D
+    D: Array | None = None
+    z: Array | None = None  # as x
+
+
 def scan(
     x: Array,
     dt: Array,
@@ -47,6 +56,7 @@ def scan(
     state_out: Array | None = None,
     scratch: Array | None = None,
     n_thread: int | None = None,
+    gate: Gate | None = None,
 ) -> ScanResult:
     """Runs the Mamba-2 scan. For each sequence and head h, with g = h // (n_head // n_group), for each token t:
 
@@ -74,10 +84,12 @@ def scan(
         state_out: where to write the final state, [n_seq, n_head, head_dim, d_state] float32.
         scratch: uint8, with at least the plan's scratch_bytes. By default it comes from x's framework.
         n_thread: CPU threads; by default, one a core.
+        gate: only for the fused path in fast precision, at d_state 128. x, B, C, out and z must be bfloat16, with rows
+            that are aligned to 16 bytes.
 
     Raises:
         ArgumentError: naming the argument that is wrong.
-        UnsupportedError: if `path` cannot run this shape on this device.
+        UnsupportedError: if `path` or `gate` cannot run this shape on this device.
         LibraryError: if CUDA or cuBLAS is missing or fails.
     """
     arguments = Arguments(x)
@@ -96,9 +108,15 @@ def scan(
     options = structs.options(path, precision)
     chosen = plan_params(params, options, device)
     space = arguments.scratch(scratch, chosen.scratch_bytes)
+    terms = _read_gate(arguments, shape, gate, y_axes) if gate else None
     arguments.check_overlaps()
 
-    if ordinal is None:
+    if terms:
+        if ordinal is None:
+            raise UnsupportedError("a gate needs a CUDA device")
+        stream = arguments.framework.stream()
+        capi.library().ggml_ssd_gated_scan_cuda(params, terms, options, space.pointer, space.shape[0], ordinal, stream)
+    elif ordinal is None:
         _run_on_threads(params, space, device.n_processor)
     else:
         stream = arguments.framework.stream()
@@ -166,6 +184,17 @@ def _read_first_state(
         params.ids = arguments.read("ids", ids, {"n_seq": shape.n_seq}, _I32).pointer
     elif params.n_slot < shape.n_seq:
         raise ArgumentError(f"state: has {params.n_slot} rows for {shape.n_seq} sequences; pass ids to share a row")
+
+
+def _read_gate(arguments: Arguments, shape: Shape, gate: Gate, y_axes: Axes) -> structs.ScanGate:
+    terms = structs.ScanGate()
+    for name, vector in (("dt_bias", gate.dt_bias), ("D", gate.D)):
+        if vector is not None:
+            layout = arguments.read(name, vector, {"n_head": shape.n_head}, capi.TYPES)
+            setattr(terms, name, structs.Rows(layout.pointer, 0, 0, capi.TYPES.index(layout.dtype)))
+    if gate.z is not None:
+        terms.z = rows(arguments.read("z", gate.z, y_axes, capi.TYPES, len(shape.token_axes)), shape.ragged)
+    return terms
 
 
 def _run_on_threads(params: structs.ScanParams, scratch: Layout, n_thread: int) -> None:

@@ -23,6 +23,10 @@ class ScanParams(ctypes.Structure):
     )
 
 
+class ScanGate(ctypes.Structure):
+    _fields_ = tuple((name, Rows) for name in ("dt_bias", "D", "z"))
+
+
 class ScanOptions(ctypes.Structure):
     _fields_ = (("path", c_int32), ("precision", c_int32))
 
@@ -33,6 +37,16 @@ class ScanPlan(ctypes.Structure):
 
 declare("ggml_ssd_scan_plan", POINTER(ScanParams), POINTER(ScanOptions), POINTER(DeviceFacts), POINTER(ScanPlan))
 declare("ggml_ssd_scan_cuda", POINTER(ScanParams), POINTER(ScanOptions), c_void_p, c_int64, c_int, c_void_p)
+declare(
+    "ggml_ssd_gated_scan_cuda",
+    POINTER(ScanParams),
+    POINTER(ScanGate),
+    POINTER(ScanOptions),
+    c_void_p,
+    c_int64,
+    c_int,
+    c_void_p,
+)
 declare("ggml_ssd_scan_cpu", POINTER(ScanParams), c_void_p, c_int64, c_int, c_int)
 
 

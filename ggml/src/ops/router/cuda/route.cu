@@ -2,18 +2,17 @@
 
 #include "arch/ptx/barrier.cuh"
 #include "arch/ptx/copy.cuh"
-#include "ops/projection/cuda/tokens.cuh"
+#include "arch/reductions.cuh"
 #include "ops/router/kernels.h"
-#include "runtime/cuda/launching.h"
+#include "runtime/cuda/chained.h"
 #include "runtime/scratch.h"
 
 namespace ssd::router {
 namespace {
 
 using namespace cuda;
-using namespace cuda::projection;
 
-constexpr int LOGIT_WARPS = 8, LINE_FLOATS = 32;
+constexpr int LOGIT_WARPS = 8, SECTOR_FLOATS = 8;
 
 SSD_DEVICE float dot(const Quad & a, const Quad & b) {
     return fmaf(a[0], b[0], a[1] * b[1]) + fmaf(a[2], b[2], a[3] * b[3]);
@@ -28,14 +27,23 @@ template <int N> __global__ void __launch_bounds__(LOGIT_WARPS * WARP) logits_ke
         return p.weights + int64_t(lesser(first_expert + e, p.n_expert - 1)) * a.n_column;
     };
     ptx::release_next_launch();
-    for (int i = threadIdx.x * LINE_FLOATS; i < N * a.n_column; i += blockDim.x * LINE_FLOATS) {
+    if (first_expert >= p.n_expert) {
+        return ptx::await_previous_launch();
+    }
+    for (int i = threadIdx.x * SECTOR_FLOATS; i < N * a.n_column; i += blockDim.x * SECTOR_FLOATS) {
         ptx::prefetch(weights_of(i / a.n_column) + i % a.n_column);
+    }
+    if (p.normed && blockIdx.x == 0 && threadIdx.x == 0) {
+        ptx::prefetch_bulk(a.factor, 4 * a.n_column);
+    }
+    if (p.choice_bias && threadIdx.x == 0) {
+        ptx::prefetch(p.choice_bias + first_expert);
     }
     ptx::await_previous_launch();
 
-    float sums[N][N + 1] = {}; // for each token its products, and last its squares
-#pragma unroll 3
-    for (int column = 4 * threadIdx.x; column < a.n_column; column += 4 * blockDim.x) {
+    float sums[N][N + 1] = {};         // for each token its products, and last its squares
+    const auto add = [&](int wanted) { // with no branch, so that several wait for memory at once
+        const int column = lesser(wanted, a.n_column - 4);
         const Quad factor = p.normed ? Quad::at(a.factor + column) : Quad{{1, 1, 1, 1}};
         Quad weights[N];
         SSD_UNROLL
@@ -44,13 +52,22 @@ template <int N> __global__ void __launch_bounds__(LOGIT_WARPS * WARP) logits_ke
         }
         SSD_UNROLL
         for (int t = 0; t < N; ++t) {
-            const Quad x = Quad::at(a.data + lesser(first_token + t, a.n_token - 1) * a.stride + column);
+            const float * const row = a.data + lesser(first_token + t, a.n_token - 1) * a.stride;
+            const Quad x = column == wanted ? Quad::at(row + column) : Quad{};
             const Quad weighed{{x[0] * factor[0], x[1] * factor[1], x[2] * factor[2], x[3] * factor[3]}};
             SSD_UNROLL
             for (int e = 0; e < N; ++e) {
                 sums[t][e] += dot(weighed, weights[e]);
             }
             sums[t][N] += dot(x, x);
+        }
+    };
+    constexpr int BATCH = N == 1 ? 4 : 2, STRIDE = 4 * LOGIT_WARPS * WARP;
+#pragma unroll 1
+    for (int first = 4 * threadIdx.x; first < a.n_column; first += BATCH * STRIDE) {
+        SSD_UNROLL
+        for (int i = 0; i < BATCH; ++i) {
+            add(first + i * STRIDE);
         }
     }
     SSD_UNROLL
@@ -69,7 +86,11 @@ template <int N> __global__ void __launch_bounds__(LOGIT_WARPS * WARP) logits_ke
             squares += of_warps[w][t][N];
         }
         const float scale = p.normed ? rsqrtf(squares / float(a.n_column) + a.epsilon) : 1;
-        logits[(first_token + t) * p.n_expert + expert] = fmaf(product, scale, p.logit_bias ? p.logit_bias[expert] : 0);
+        float * const row = logits + (first_token + t) * (p.n_expert + 1);
+        row[expert] = fmaf(product, scale, p.logit_bias ? p.logit_bias[expert] : 0);
+        if (expert == 0) {
+            row[p.n_expert] = scale;
+        }
     }
 }
 
@@ -91,11 +112,11 @@ SSD_DEVICE float softmax(float own, const float * values, int count) {
 SSD_DEVICE void choose(const Problem & p, const float * logits, int token) {
     __shared__ float keys[MOST_EXPERTS], chosen[MOST_EXPERTS];
     const int own = threadIdx.x, expert = lesser(own, p.n_expert - 1);
-    const float logit = logits[expert];
+    const float logit = logits[expert], bias = p.choice_bias ? p.choice_bias[expert] : 0;
     const float score = p.gating == Gating::SOFTMAX   ? softmax(logit, logits, p.n_expert)
                         : p.gating == Gating::SIGMOID ? 1 / (1 + expf(-logit))
                                                       : logit;
-    const float key = fmaxf(score + (p.choice_bias ? p.choice_bias[expert] : 0), -INFINITY);
+    const float key = fmaxf(score + bias, -INFINITY);
     keys[own] = key;
     __syncthreads();
     if (own < p.n_expert) {
@@ -125,24 +146,20 @@ SSD_DEVICE void choose(const Problem & p, const float * logits, int token) {
     }
 }
 
-// A token has a block for its choice, and another for its norm if it has one.
-template <int N>
-__global__ void __launch_bounds__(MAX_TOKEN_THREADS) choice_kernel(const Problem p, const float * logits) {
+// A token has a block for its choice, and then `norm_blocks` for its norm.
+__global__ void __launch_bounds__(MOST_EXPERTS)
+    choice_kernel(const Problem p, const float * all_logits, int norm_blocks) {
     ptx::release_next_launch();
     ptx::await_previous_launch();
     const Activations & a = p.activations;
-    const int token = blockIdx.x;
-    if (blockIdx.y == 0) {
-        return choose(p, logits + token * p.n_expert, token);
-    }
-    Quad values[N];
-    load_row(values, a.data + token * a.stride, a.n_column);
-    normalise(values, a);
-    SSD_UNROLL
-    for (int i = 0; i < N; ++i) {
-        if (column_of(i) < a.n_column) {
-            values[i].store(p.normed + token * a.n_column + column_of(i));
-        }
+    const int token = blockIdx.y, column = 4 * ((blockIdx.x - 1) * blockDim.x + threadIdx.x);
+    const float * const logits = all_logits + token * (p.n_expert + 1);
+    if (blockIdx.x == 0) {
+        choose(p, logits, token);
+    } else if (blockIdx.x <= norm_blocks && column < a.n_column) {
+        const Quad x = Quad::at(a.data + token * a.stride + column), weights = Quad::at(a.factor + column);
+        const auto normed = [&, scale = logits[p.n_expert]](int j) { return x[j] * scale * weights[j]; };
+        Quad{{normed(0), normed(1), normed(2), normed(3)}}.store(p.normed + token * a.n_column + column);
     }
 }
 
@@ -151,16 +168,12 @@ __global__ void __launch_bounds__(MAX_TOKEN_THREADS) choice_kernel(const Problem
 void route(const Problem & p, const Plan & plan, void * scratch, int ordinal, void * stream) {
     const OnDevice device(ordinal);
     const Activations & a = p.activations;
-    const auto own = static_cast<cudaStream_t>(stream);
     float * const logits = reinterpret_cast<float *>(align_scratch(scratch));
-    const Grid first{dim3(ceil_div(p.n_expert, plan.tile), ceil_div(a.n_token, plan.tile)), LOGIT_WARPS * WARP, 0, own,
-                     plan.dependent_launch};
-    first.run(plan.tile == 1 ? logits_kernel<1> : logits_kernel<WIDE_TILE>, p, logits);
-
-    const TokenBlock block(a.n_column);
-    const Grid second{dim3(a.n_token, p.normed ? 2 : 1), greater(block.n_thread, round_up(p.n_expert, WARP)), 0, own,
-                      plan.dependent_launch};
-    second.run(block.n_quad == 4 ? choice_kernel<4> : choice_kernel<8>, p, logits);
+    chained(plan.first, dim3(ceil_div(p.n_expert, plan.tile), ceil_div(a.n_token, plan.tile)), LOGIT_WARPS * WARP, 0,
+            stream)
+        .run(plan.tile == 1 ? logits_kernel<1> : logits_kernel<WIDE_TILE>, p, logits);
+    chained(plan.second, dim3(1 + plan.norm_blocks, a.n_token), plan.choice_threads, 0, stream)
+        .run(choice_kernel, p, logits, plan.norm_blocks);
 }
 
 } // namespace ssd::router

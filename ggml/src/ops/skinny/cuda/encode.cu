@@ -1,59 +1,118 @@
-// A block takes one token: it applies the function, finds a scale, and writes the result as mma.sync's right operand.
+// A block takes one token: it applies the function, finds a scale, and writes the result as the tensor cores' right
+// operand. A norm's divisor goes into the scale.
 
+#include "arch/activations.cuh"
 #include "arch/ptx/barrier.cuh"
-#include "ops/projection/cuda/tokens.cuh"
+#include "arch/ptx/copy.cuh"
+#include "arch/reductions.cuh"
+#include "arch/scales.cuh"
+#include "ops/skinny/cuda/routing.cuh"
 #include "ops/skinny/kernels.h"
-#include "runtime/cuda/launching.h"
+#include "runtime/cuda/chained.h"
 #include "runtime/scratch.h"
 
 namespace ssd::cuda {
 namespace {
 
-using namespace projection;
 using namespace skinny;
 
+constexpr int MOST_THREADS = 1024;
+constexpr float F16_RANGE = 0x1p13f; // leaves room for magnitudes above the largest Scale
+
+// The k-th product of a step has the k-th four columns of each quarter. A thread takes N such *operands*.
+constexpr int OPERAND_COLUMNS = 16, STEP_OPERANDS = STEP / OPERAND_COLUMNS;
+
+SSD_DEVICE int operand_of(int i) { return i / 4 * blockDim.x + threadIdx.x; }
+SSD_DEVICE int column_of(int i) {
+    return operand_of(i) / STEP_OPERANDS * STEP + i % 4 * 32 + operand_of(i) % STEP_OPERANDS * 4;
+}
+
+// Columns past the last are zero. Returns the sum of the squares before the function.
+template <int N> SSD_DEVICE float load_token(Quad (&values)[4 * N], const Activations & a, int token) {
+    const bool has_factors = a.function == Activations::NORM || a.function == Activations::SWIGLU;
+    Quad factors[4 * N];
+    SSD_UNROLL
+    for (int i = 0; i < 4 * N; ++i) {
+        const bool exists = column_of(i) < a.n_column;
+        values[i] = exists ? Quad::at(a.data + token * a.stride + column_of(i)) : Quad{};
+        factors[i] =
+            exists && has_factors ? Quad::at(a.factor + token * a.factor_stride + column_of(i)) : Quad{{1, 1, 1, 1}};
+    }
+    float squares = 0;
+    const auto apply = [&](auto function) {
+        SSD_UNROLL
+        for (int i = 0; i < OPERAND_COLUMNS * N; ++i) {
+            values[i / 4].v[i % 4] = function(values[i / 4][i % 4]) * factors[i / 4][i % 4];
+        }
+    };
+    if (a.function == Activations::SWIGLU) {
+        apply([](float x) { return silu(x); });
+    } else if (a.function == Activations::SQUARED_RELU) {
+        apply([](float x) { return x > 0 ? x * x : 0; });
+    } else {
+        apply([&](float x) { return squares = fmaf(x, x, squares), x; });
+    }
+    return squares;
+}
+
 template <int N>
-__global__ void __launch_bounds__(MAX_TOKEN_THREADS)
-    encode_skinny_kernel(const Activations a, const skinny::Plan plan, bool is_fence, char * scratch) {
-    if (is_fence) {
+__global__ void __launch_bounds__(MOST_THREADS)
+    encode_kernel(const Activations a, const Plan plan, const Fence fence, char * scratch) {
+    __shared__ float2 of_warps[WARP];
+    if (fence.routing.ids) {
         ptx::await_previous_launch();
     }
     ptx::release_next_launch();
+    if (a.function == Activations::NORM && blockIdx.x == 0 && threadIdx.x == 0) {
+        ptx::prefetch_bulk(a.factor, 4 * a.n_column);
+    }
     ptx::await_previous_launch();
     const int token = blockIdx.x;
-    Quad values[N];
-    const float scale = Scale(load_token(values, a, token)).value() * (1 / F16_RANGE), factor = 1 / scale;
-    if (threadIdx.x == 0) {
-        reinterpret_cast<float *>(scratch + plan.token_scales)[token] = scale;
-    }
-
-    // The lane 4g + q has the token g, and a quarter q of each step as four pieces of 16 bytes.
-    uint2 * const tile = reinterpret_cast<uint2 *>(scratch + plan.activations) +
-                         int64_t(token / TILE_TOKENS) * plan.n_step * STEP * TILE_TOKENS / 4;
+    Quad values[4 * N];
+    float squares = load_token<N>(values, a, token), largest = 0;
     SSD_UNROLL
-    for (int i = 0; i < N; ++i) {
-        const int column = column_of(i), step = column / STEP, quarter = column % STEP / 32, piece = column % 32 / 8;
-        const Quad & v = values[i];
-        if (step < plan.n_step) {
-            tile[((step * 4 + piece) * WARP + token % TILE_TOKENS * 4 + quarter) * 2 + column % 8 / 4] = {
-                bits_of(__floats2half2_rn(v[0] * factor, v[1] * factor)),
-                bits_of(__floats2half2_rn(v[2] * factor, v[3] * factor))};
+    for (int i = 0; i < OPERAND_COLUMNS * N; ++i) {
+        largest = fmaxf(largest, fabsf(values[i / 4][i % 4]));
+    }
+    if (const float2 own{warp_sum(squares), warp_max(largest)}; lane() == 0) {
+        of_warps[threadIdx.x / WARP] = own;
+    }
+    __syncthreads();
+    const float2 each = lane() < blockDim.x / WARP ? of_warps[lane()] : float2{};
+    squares = warp_sum(each.x);
+    const Scale scale(warp_max(each.y));
+
+    const float factor = scale.inverse() * F16_RANGE;
+    uint4 * const row = reinterpret_cast<uint4 *>(scratch + plan.activations) + token * plan.n_step * 2 * STEP_OPERANDS;
+    SSD_UNROLL
+    for (int i = 0; i < 4 * N; i += 4) {
+        SSD_UNROLL
+        for (int half = 0; half < 2 && operand_of(i) < plan.n_step * STEP_OPERANDS; ++half) {
+            const auto pair = [&](int quarter) {
+                const Quad & v = values[i + quarter];
+                const __half2 rounded = __floats2half2_rn(v[2 * half] * factor, v[2 * half + 1] * factor);
+                return reinterpret_cast<const uint32_t &>(rounded);
+            };
+            row[2 * operand_of(i) + half] = {pair(0), pair(1), pair(2), pair(3)};
         }
     }
-    for (int i = token * blockDim.x + threadIdx.x; i < N_COUNTER / 4; i += gridDim.x * blockDim.x) {
-        reinterpret_cast<uint4 *>(scratch + plan.counters)[i] = {};
+    if (threadIdx.x == 0) {
+        const float divisor = a.function == Activations::NORM ? rsqrtf(squares / float(a.n_column) + a.epsilon) : 1;
+        reinterpret_cast<float *>(scratch + plan.token_scales)[token] = scale.value() * (1 / F16_RANGE) * divisor;
+    }
+    for (int i = token * blockDim.x + threadIdx.x; i < fence.routing.n_assignment(); i += gridDim.x * blockDim.x) {
+        copy_choice(fence, i);
     }
 }
 
 } // namespace
 
-void encode_skinny(const Activations & a, const skinny::Plan & plan, bool is_fence, void * scratch, int ordinal,
+void encode_skinny(const Activations & a, const Plan & plan, const Fence & fence, void * scratch, int ordinal,
                    void * stream) {
     const OnDevice device(ordinal);
-    const TokenBlock block(a.n_column);
-    const Grid config{dim3(a.n_token), block.n_thread, 0, static_cast<cudaStream_t>(stream), plan.dependent_launch};
-    config.run(block.n_quad == 4 ? encode_skinny_kernel<4> : encode_skinny_kernel<8>, a, plan, is_fence,
-               align_scratch(scratch));
+    const int n_operand = plan.n_step * STEP_OPERANDS, each = ceil_div(n_operand, MOST_THREADS);
+    chained(plan.link, a.n_token, round_up(ceil_div(n_operand, each), WARP), 0, stream)
+        .run(each == 1 ? encode_kernel<1> : encode_kernel<2>, a, plan, fence, align_scratch(scratch));
 }
 
 } // namespace ssd::cuda

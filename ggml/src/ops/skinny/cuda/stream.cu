@@ -1,17 +1,15 @@
-// A product of few tokens, dense or of experts.
+// A product of few tokens on tensor cores, dense or of experts.
 //
-// Each warp streams 16 rows of raw weights through a ring of its own, and decodes them into mma.sync's left operand:
-// the lane 4g + q has the rows g and g + 8, and the quarter q of each step. The tokens are the right operand, and come
-// straight from the caches. The ring is filled before the launch before this one has ended.
-//
-// Warps that share rows add up in shared memory. Blocks that do leave their sums in scratch, and the last to finish
-// adds those. Both have a fixed order, and nothing waits for another block.
+// A block streams a run of steps through a ring, and starts on the weights before the launch before it has ended. Each
+// warp decodes 16 rows into the left operand: the lane 4g + q has the rows g and g + 8, and the quarter q of a step.
+// The tokens are the right operand. Its sums for each band are a *part*, which it leaves in scratch for finish.cu.
 
 #include "arch/ptx/barrier.cuh"
 #include "arch/ptx/copy.cuh"
+#include "arch/ptx/wgmma.cuh"
 #include "ops/skinny/cuda/tokens.cuh"
 #include "ops/skinny/kernels.h"
-#include "runtime/cuda/launching.h"
+#include "runtime/cuda/chained.h"
 #include "runtime/scratch.h"
 #include "weights/staged.cuh"
 
@@ -20,236 +18,238 @@ namespace {
 
 using namespace skinny;
 
+constexpr int THREADS = BLOCK_WARPS * WARP;
+
 struct Job {
     skinny::Product product;
     Routed routed;
     Plan plan;
-    int n_token, n_column;
+    int n_column;
     char * scratch;
-
-    template <class T> SSD_DEVICE T * at(int64_t offset) const { return reinterpret_cast<T *>(scratch + offset); }
 };
 
-template <int TILES> SSD_DEVICE bool is_routed(const Job & job) { return TILES == 1 && job.routed.routing.ids; }
+// A place in a block's run of steps.
+struct Cursor {
+    SSD_DEVICE Cursor(const Plan & p, int block)
+        : band(block * p.block_steps / p.n_step), step(block * p.block_steps % p.n_step),
+          n_left(lesser(p.block_steps, p.n_band * p.n_step - block * p.block_steps)) {}
 
-// A warp's part. Blocks with the same weights are neighbours, so that all but one find them in the L2 cache.
+    SSD_DEVICE void advance(const Plan & p, int n_stage) {
+        --n_left;
+        stage = stage + 1 == n_stage ? 0 : stage + 1;
+        if (++step == p.n_step) {
+            step = 0;
+            ++band;
+        }
+    }
+
+    int band, step, n_left, stage = 0;
+};
+
+// What a block has of the tokens and of the weights.
 struct Share {
-    SSD_DEVICE Share(const Plan & p, int group, const WarpTokens & tokens)
-        : tokens(tokens), group(group), split(blockIdx.x / p.n_group % p.n_split), sharer(warp() % p.n_sharer),
-          row_tile(blockIdx.x / p.n_group / p.n_split * p.block_tiles() + warp() / p.n_sharer),
-          first_step(p.n_step * split / p.n_split + sharer),
-          end_step(row_tile < p.n_row_tile && tokens.expert >= 0 ? p.n_step * (split + 1) / p.n_split : 0) {}
+    SSD_DEVICE Share(const Job & job, const WarpTokens & tokens)
+        : tokens(tokens), weights(job.product.weights + tokens.expert * job.routed.expert_bytes) {
+        const int own = __shfl_sync(ALL_LANES, tokens.own, threadIdx.x / 16 % TILE_TOKENS * 4) + threadIdx.x / 128 * 8;
+        row = job.scratch + job.plan.activations + own / job.routed.n_sharing * job.plan.n_step * 2 * STEP +
+              threadIdx.x % 16 * 16;
+    }
 
     WarpTokens tokens;
-    int group, split, sharer, row_tile, first_step, end_step;
+    const char * weights;
+    const char * row; // the thread's piece of the token that it fetches, in the first step
 };
 
-template <class Format> class Ring {
-  public:
+// A step's tokens are two *panels*. A panel has 128 bytes for each token, in the order of the 128-byte swizzle.
+template <class Format, int TILES> class Ring {
     using Row = StagedRow<Format>;
-    static constexpr int STAGES = ring_stages(Row::UNITS), BYTES = ring_bytes(Row::UNITS);
+    static constexpr int PITCH = row_pitch(Row::UNITS), BYTES = stage_bytes(Row::UNITS, TILES);
+    static constexpr int TILE_BYTES = TILE_TOKENS * 128, PANEL_BYTES = TILES * TILE_BYTES;
+    static constexpr int ROWS_AT_ONCE = WARP / Row::UNITS;
 
-    SSD_DEVICE Ring(const skinny::Product & p, int64_t expert_offset, int row_tile, char * memory)
-        : memory(memory), weights(p.weights + expert_offset + row_tile * TILE_ROWS * p.row_bytes),
-          row_bytes(int(p.row_bytes)), end(lesser(p.n_row - row_tile * TILE_ROWS, TILE_ROWS) * row_bytes) {}
+  public:
+    static constexpr int STAGES = ring_stages(Row::UNITS, TILES);
 
-    // What lies past the matrix arrives as zeros.
-    SSD_DEVICE void fetch(int stage, int step) const {
+    SSD_DEVICE Ring(const Job & job, const Share & share)
+        : job(job), share(share), row_bytes(int(job.product.row_bytes)), first_row(threadIdx.x / WARP * TILE_ROWS) {}
+
+    // A warp brings its own rows. The matrix's last unit stands for all that lies past it.
+    SSD_DEVICE void fetch_weights(const Cursor & at) const {
+        const int row = lane() / Row::UNITS, unit = lane() % Row::UNITS;
+        const uint32_t last = lesser(job.product.n_row - at.band * BAND_ROWS, BAND_ROWS) * row_bytes - 1;
+        const char * const band = share.weights + int64_t(at.band) * (BAND_ROWS * row_bytes); // aligned to 16 bytes
+        const typename Row::Unit source(unit);
+        const uint32_t from = (first_row + row) * row_bytes + source.offset(at.step);
+        const uint32_t to = ptx::shared_address(staged(at.stage, row)) + unit * 16;
         SSD_UNROLL
-        for (int first = 0; first < TILE_ROWS * Row::UNITS; first += WARP) {
-            const int row = (first + lane()) / Row::UNITS, unit = (first + lane()) % Row::UNITS;
-            const int from = (row * row_bytes + typename Row::Unit(unit).offset(step)) & ~15;
-            if (row < TILE_ROWS) {
-                ptx::copy_async_ahead<128>(ptx::shared_address(staged(stage, row)) + unit * 16, weights + from,
-                                           from < end);
+        for (int first = 0; first < TILE_ROWS; first += ROWS_AT_ONCE) {
+            if (const uint32_t own = from + first * row_bytes;
+                row < lesser(ROWS_AT_ONCE, TILE_ROWS - first) && source.is_needed(own)) {
+                ptx::copy_async_ahead<128>(to + first * PITCH, band + (lesser(own, last) & ~15u), true);
             }
         }
     }
 
-    SSD_DEVICE Codes<__half> decode(int stage, int row, int step, const Job & job) const {
-        return Row::template decode<__half>(staged(stage, row), row * row_bytes, job.n_column,
-                                            {step, lane() % 4, job.product.codebook});
-    }
-
-  private:
-    SSD_DEVICE char * staged(int stage, int row) const {
-        return memory + (stage * TILE_ROWS + row) * row_pitch(Row::UNITS);
-    }
-
-    char * memory;
-    const char * weights; // aligned to 16 bytes, as the matrix is
-    int row_bytes, end;
-};
-
-template <class Format, int TILES>
-SSD_DEVICE void stream_weights(Quad (&sums)[TILES], const Job & job, const Share & share, char * memory) {
-    const Ring<Format> ring(job.product, share.tokens.expert * job.routed.expert_bytes, share.row_tile, memory);
-    const int stride = job.plan.n_sharer;
-    const auto fetch = [&](int stage, int step) {
-        if (step < share.end_step) {
-            ring.fetch(stage, step);
-        }
-        ptx::copy_commit();
-    };
-#pragma unroll 1
-    for (int stage = 0; stage < ring.STAGES - 1; ++stage) {
-        fetch(stage, share.first_step + stage * stride);
-    }
-    ptx::await_previous_launch();
-
-    const int n_token = share.tokens.count, own = share.tokens.own / job.routed.n_sharing;
-    const int tile_pieces = job.plan.n_step * 4 * WARP;
-    const uint4 * const tokens = job.at<const uint4>(job.plan.activations) + own / TILE_TOKENS * tile_pieces +
-                                 own % TILE_TOKENS * 4 + lane() % 4;
-    for (int step = share.first_step, stage = 0; step < share.end_step; step += stride) {
-        const auto load_tile = [&](uint4(&pieces)[4], int tile) {
-            SSD_UNROLL
-            for (int i = 0; i < 4; ++i) {
-                const bool is_token = tile * TILE_TOKENS + lane_row() < n_token;
-                pieces[i] = is_token ? tokens[tile * tile_pieces + (step * 4 + i) * WARP] : uint4{};
+    // The places of tokens that the block lacks keep stale bytes.
+    SSD_DEVICE void fetch_tokens(const Cursor & at) const {
+        const int token = threadIdx.x / 16, piece = threadIdx.x % 8, panel = threadIdx.x / 8 % 2;
+        const uint32_t to = address_of(at.stage) + panel * PANEL_BYTES + token * 128 + (piece ^ token % 8) * 16;
+        SSD_UNROLL
+        for (int first = 0; first < TILES * TILE_TOKENS; first += THREADS / 16) {
+            if (first + token < share.tokens.count) {
+                ptx::copy_async(to + first * 128, share.row + uint32_t(first * job.plan.n_step + at.step) * (2 * STEP),
+                                true);
             }
-        };
-        uint4 right[2][4];
-        load_tile(right[0], 0);
+        }
+    }
 
-        ptx::copy_wait<Ring<Format>::STAGES - 2>();
-        __syncwarp(); // every lane's copies have come, and it is done with the stage before
-        fetch((stage + ring.STAGES - 1) % ring.STAGES, step + (ring.STAGES - 1) * stride);
+    SSD_DEVICE static void await() {
+        ptx::copy_wait<STAGES - 2>();
+        if constexpr (USES_WGMMA) {
+            ptx::proxy_fence_shared();
+        }
+        __syncthreads(); // every thread's copies have come, and it is done with the stage before
+    }
 
+    SSD_DEVICE void multiply(float (&sums)[4 * TILES], const Cursor & at) const {
         uint32_t left[8][4];
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
-            const Codes<__half> codes = ring.decode(stage, lane_row() + 8 * r, step, job);
+            const int row = lane_row() + 8 * r;
+            const Codes<__half> codes = Row::template decode<__half>(
+                staged(at.stage, row), row * row_bytes, job.n_column, {at.step, lane() % 4, job.product.codebook});
             SSD_UNROLL
             for (int w = 0; w < 8; ++w) {
                 left[w][r] = codes.pair(w, 0, 1);
                 left[w][2 + r] = codes.pair(w, 2, 3);
             }
         }
+        if constexpr (USES_WGMMA) {
+            multiply_on_wgmma(sums, left, address_of(at.stage));
+        } else {
+            multiply_on_mma(sums, left, address_of(at.stage));
+        }
+    }
+
+  private:
+    static constexpr bool USES_WGMMA = ptx::HAS_WGMMA && TILES > 1;
+
+    SSD_DEVICE static void multiply_on_wgmma(float (&sums)[4 * TILES], uint32_t (&left)[8][4], uint32_t tokens) {
+        const uint64_t right = ptx::wgmma_swizzled_descriptor(tokens);
         SSD_UNROLL
-        for (int tile = 0; tile < TILES && tile * TILE_TOKENS < n_token; ++tile) {
-            if (tile + 1 < TILES) {
-                load_tile(right[(tile + 1) % 2], tile + 1);
-            }
+        for (auto & operand : left) {
+            ptx::pin(operand);
+        }
+        ptx::pin(sums);
+        ptx::wgmma_fence();
+        SSD_UNROLL
+        for (int k = 0; k < 8; ++k) {
+            ptx::wgmma(sums, left[k], right + (k / 4 * PANEL_BYTES + k % 4 * 32) / 16);
+        }
+        ptx::wgmma_commit();
+        ptx::wgmma_wait<0>();
+        ptx::pin(sums);
+    }
+
+    SSD_DEVICE void multiply_on_mma(float (&sums)[4 * TILES], uint32_t (&left)[8][4], uint32_t tokens) const {
+        constexpr int ABREAST = lesser(TILES, 2);
+        SSD_UNROLL
+        for (int first = 0; first < TILES && (first == 0 || first * TILE_TOKENS < share.tokens.count);
+             first += ABREAST) {
             SSD_UNROLL
-            for (int i = 0; i < 4; ++i) {
-                const uint4 & piece = right[tile % 2][i];
-                ptx::mma(sums[tile].v, left[2 * i], piece.x, piece.y);
-                ptx::mma(sums[tile].v, left[2 * i + 1], piece.z, piece.w);
+            for (int n = 0; n < 4 * ABREAST; ++n) {
+                const int i = n / ABREAST, tile = first + n % ABREAST, piece = i % 2 * 4 + lane() / 8;
+                uint32_t right[4];
+                ptx::load_matrices(right, tokens + i / 2 * PANEL_BYTES + tile * TILE_BYTES + lane() % 8 * 128 +
+                                              (piece ^ lane() % 8) * 16);
+                ptx::mma(sums + 4 * tile, left[2 * i], right[0], right[1]);
+                ptx::mma(sums + 4 * tile, left[2 * i + 1], right[2], right[3]);
             }
         }
-        stage = (stage + 1) % ring.STAGES;
     }
-    ptx::copy_wait<0>();
-    __syncwarp();
-}
 
-// Sets `sums` to the sum of `n_part` of them, each laid out as [TILES][lane], and `stride` Quads after the last.
-template <int TILES, class Load>
-SSD_DEVICE void add_parts(Quad (&sums)[TILES], const Quad * parts, int n_part, int stride, Load load) {
-    SSD_UNROLL
-    for (int tile = 0; tile < TILES; ++tile) {
-        sums[tile] = {};
+    SSD_DEVICE static uint32_t address_of(int stage) {
+        return ptx::shared_address(ptx::swizzled_shared()) + stage * BYTES;
     }
-    for (int part = 0; part < n_part; ++part) {
-        SSD_UNROLL
-        for (int tile = 0; tile < TILES; ++tile) {
-            const float4 v = load(reinterpret_cast<const float4 *>(parts + part * stride + tile * WARP + lane()));
-            sums[tile] = {{sums[tile][0] + v.x, sums[tile][1] + v.y, sums[tile][2] + v.z, sums[tile][3] + v.w}};
-        }
+    SSD_DEVICE char * staged(int stage, int row) const {
+        return ptx::swizzled_shared() + stage * BYTES + 2 * PANEL_BYTES + (first_row + row) * PITCH;
     }
-}
 
-template <int TILES> SSD_DEVICE void leave_part(const Quad (&sums)[TILES], Quad * part) {
-    SSD_UNROLL
-    for (int tile = 0; tile < TILES; ++tile) {
-        part[tile * WARP + lane()] = sums[tile];
-    }
-}
-
-// Returns whether this warp came last, and now has the whole sums.
-template <int TILES> SSD_DEVICE bool join_splits(Quad (&sums)[TILES], const Job & job, const Share & share) {
-    const int tile = share.group * job.plan.n_row_tile + share.row_tile, n_split = job.plan.n_split;
-    Quad * const parts = job.at<Quad>(job.plan.partial_sums) + tile * n_split * TILES * WARP;
-    leave_part(sums, parts + share.split * TILES * WARP);
-    __threadfence();
-    __syncwarp();
-    // The last one turns the counter back to zero.
-    const unsigned last = n_split - 1;
-    if (!__any_sync(ALL_LANES, lane() == 0 && atomicInc(job.at<unsigned>(job.plan.counters) + tile, last) == last)) {
-        return false;
-    }
-    __threadfence();
-    add_parts(sums, parts, n_split, TILES * WARP, [](const float4 * from) { return __ldcg(from); });
-    return true;
-}
-
-// Turing's code has no use for these.
-[[maybe_unused]] SSD_DEVICE float finish_dense(float product, const skinny::Product & p, int64_t at) {
-    const float value = fmaf(product, p.scale ? *p.scale : 1, p.residual ? p.residual[at] : 0);
-    return fmaf(value, p.factor, p.second_residual ? p.second_residual[at] : 0);
-}
-
-[[maybe_unused]] SSD_DEVICE float finish_expert(float product, const Routed & r, int expert, int assignment, int row) {
-    if (expert < 0) {
-        return 0;
-    }
-    const float value =
-        fmaf(product, r.scales ? r.scales[expert] : 1, r.biases ? r.biases[expert * r.bias_stride + row] : 0);
-    return r.router_weights ? value * r.router_weights[assignment] : value;
-}
+    const Job & job;
+    const Share & share;
+    const int row_bytes, first_row;
+};
 
 // The lane 4g + q has the rows g and g + 8, and of each tile the tokens 2q and 2q + 1.
-template <int TILES> SSD_DEVICE void store(const Quad (&sums)[TILES], const Job & job, const Share & share) {
-    const skinny::Product & p = job.product;
-    const int place = lane() % 4 * 2;
-    const int firsts[] = {__shfl_sync(ALL_LANES, share.tokens.own, 4 * place),
-                          __shfl_sync(ALL_LANES, share.tokens.own, 4 * (place + 1))};
+template <int TILES>
+SSD_DEVICE void leave_part(const float (&sums)[4 * TILES], const Job & job, const Share & share, int part) {
+    float * const rows = reinterpret_cast<float *>(job.scratch + job.plan.partial_sums) +
+                         int64_t(part) * job.plan.n_output * BAND_ROWS + threadIdx.x / WARP * TILE_ROWS + lane_row();
     SSD_UNROLL
-    for (int i = 0; i < 4 * TILES; ++i) {
-        const int token = firsts[i % 2] + i / 4 * TILE_TOKENS;
-        const int row = share.row_tile * TILE_ROWS + lane_row() + i % 4 / 2 * 8;
-        if (i / 4 * TILE_TOKENS + place + i % 2 < share.tokens.count && row < p.n_row) {
-            const int64_t at = int64_t(token) * p.n_row + row;
-            const float sum = sums[i / 4][i % 4], *const scales = job.at<float>(job.plan.token_scales);
-            p.out[at] = is_routed<TILES>(job) ? finish_expert(sum * scales[token / job.routed.n_sharing], job.routed,
-                                                              share.tokens.expert, token, row)
-                                              : finish_dense(sum * scales[token], p, at);
+    for (int j = 0; j < 2; ++j) {
+        const int place = lane() % 4 * 2 + j;
+        float * const to = rows + __shfl_sync(ALL_LANES, share.tokens.own, 4 * place) * BAND_ROWS;
+        SSD_UNROLL
+        for (int tile = 0; tile < TILES; ++tile) {
+            if (tile * TILE_TOKENS + place < share.tokens.count) {
+                to[tile * TILE_TOKENS * BAND_ROWS] = sums[4 * tile + j];
+                to[tile * TILE_TOKENS * BAND_ROWS + 8] = sums[4 * tile + 2 + j];
+            }
         }
     }
 }
 
-template <class Format, int TILES>
-__global__ void __launch_bounds__(BLOCK_WARPS * WARP, 2)
+template <class Format, int TILES> SSD_DEVICE void stream(const Job & job, const Share & share, int block) {
+    const Plan & p = job.plan;
+    const Ring<Format, TILES> ring(job, share);
+    Cursor at(p, block), ahead = at;
+#pragma unroll 1
+    for (Cursor early = at; early.stage < ring.STAGES - 1 && early.n_left > 0; early.advance(p, ring.STAGES)) {
+        ring.fetch_weights(early);
+    }
+    ptx::await_previous_launch();
+#pragma unroll 1
+    for (; ahead.stage < ring.STAGES - 1; ahead.advance(p, ring.STAGES)) {
+        if (ahead.n_left > 0) {
+            ring.fetch_tokens(ahead);
+        }
+        ptx::copy_commit();
+    }
+    while (at.n_left > 0) {
+        const int part = p.part_of(at.band, block);
+        float sums[4 * TILES] = {};
+        do {
+            ring.await();
+            if (ahead.n_left > 0) {
+                ring.fetch_weights(ahead);
+                ring.fetch_tokens(ahead);
+            }
+            ptx::copy_commit();
+            ahead.advance(p, ring.STAGES);
+            ring.multiply(sums, at);
+            at.advance(p, ring.STAGES);
+        } while (at.n_left > 0 && at.step > 0);
+        leave_part<TILES>(sums, job, share, part);
+    }
+}
+
+// Blocks with the same weights are neighbours, so that all but one find them in the L2 cache.
+template <int TILES>
+__global__ void __launch_bounds__(THREADS, blocks_per_sm(TILES))
     stream_kernel([[maybe_unused]] const __grid_constant__ Job job) {
 #if __CUDA_ARCH__ >= 800
-    constexpr int RING_QUADS = Ring<Format>::BYTES / sizeof(Quad);
-    static_assert(TILES * WARP <= RING_QUADS);
     ptx::release_next_launch();
+    constexpr int GROUP_TOKENS = TILES * TILE_TOKENS;
     const int group = blockIdx.x % job.plan.n_group;
-    const Share share(job.plan, group,
-                      is_routed<TILES>(job) ? assignments_from(group, job.routed.routing)
-                                            : tokens_from(group * TILES * TILE_TOKENS, job.n_token));
+    const Share share(job, TILES == 1 && job.routed.routing.ids
+                               ? assignments_from(group, job.routed.routing)
+                               : tokens_from(group * GROUP_TOKENS, GROUP_TOKENS, job.plan.n_output));
     if (share.tokens.count == 0) {
-        return;
+        return blockIdx.x == 0 ? ptx::await_previous_launch() : void(); // or else this launch could end before it
     }
-    Quad * const memory = reinterpret_cast<Quad *>(dynamic_shared()) + warp() * RING_QUADS;
-    Quad sums[TILES] = {};
-    stream_weights<Format>(sums, job, share, reinterpret_cast<char *>(memory));
-
-    if (job.plan.n_sharer > 1) {
-        leave_part(sums, memory);
-        __syncthreads();
-    }
-    if (share.sharer > 0 || share.row_tile >= job.plan.n_row_tile) {
-        return;
-    }
-    if (job.plan.n_sharer > 1) {
-        add_parts(sums, memory, job.plan.n_sharer, RING_QUADS, [](const float4 * from) { return *from; });
-    }
-    if (job.plan.n_split == 1 || join_splits(sums, job, share)) {
-        store(sums, job, share);
-    }
+    with_device_format<&WeightFormat::is_quantized>(job.product.type, [&](auto format) {
+        stream<decltype(format), TILES>(job, share, blockIdx.x / job.plan.n_group);
+    });
 #endif
 }
 
@@ -258,14 +258,11 @@ __global__ void __launch_bounds__(BLOCK_WARPS * WARP, 2)
 void multiply_skinny(const Activations & a, const skinny::Product & product, const Routed & routed, const Plan & plan,
                      void * scratch, int ordinal, void * stream) {
     const OnDevice device(ordinal);
-    Grid config{dim3(plan.n_block()), BLOCK_WARPS * WARP, plan.shared_bytes, static_cast<cudaStream_t>(stream),
-                plan.dependent_launch};
-    config.shares_sms = true;
-    const Job job{product, routed, plan, a.n_token, a.n_column, align_scratch(scratch)};
-    with_format<&WeightFormat::is_quantized>(product.type, [&](auto format) {
-        using Format = decltype(format);
-        config.run(plan.token_tiles == 1 ? stream_kernel<Format, 1> : stream_kernel<Format, WIDE_TILES>, job);
-    });
+    chained(plan.link, dim3(plan.n_block() * plan.n_group), THREADS, plan.shared_bytes, stream)
+        .run(plan.token_tiles == 1           ? stream_kernel<1>
+             : plan.token_tiles < MOST_TILES ? stream_kernel<MOST_TILES / 2>
+                                             : stream_kernel<MOST_TILES>,
+             Job{product, routed, plan, a.n_column, align_scratch(scratch)});
 }
 
 } // namespace ssd::cuda

@@ -2,39 +2,36 @@
 
 #pragma once
 
-#include "arch/tiles.cuh"
+#include "ops/skinny/cuda/routing.cuh"
 #include "ops/skinny/plan.h"
-#include "ops/skinny/problem.h"
 
 namespace ssd::cuda {
 
 struct WarpTokens {
     int own;    // the lane's token in the first tile. In each further tile it is TILE_TOKENS more.
     int count;  // from the warp's first token on; 0 where it has none
-    int expert; // 0 for a dense product, and -1 for an id that names none
+    int expert; // 0 for a dense product
 };
 
-SSD_DEVICE WarpTokens tokens_from(int first, int n_token) { return {first + lane_row(), n_token - first, 0}; }
+SSD_DEVICE WarpTokens tokens_from(int first, int most, int n_token) {
+    return {first + lane_row(), lesser(most, n_token - first), 0};
+}
 
-// An expert's assignments go in tiles, in their order. Gives the tile that `first` begins, if it begins one. The ids
-// are read past L1, as this launch has not waited for the one that wrote them.
+// An expert's assignments go in tiles, in their order. Gives the tile that `first` begins, if it begins one.
 SSD_DEVICE WarpTokens assignments_from(int first, const experts::Routing & r) {
-    const auto id_of = [&](int assignment) {
-        return __ldcg(r.ids + assignment / r.n_used * r.stride + assignment % r.n_used);
-    };
-    const int id = id_of(first);
-    WarpTokens tile{first, 0, id >= 0 && id < r.n_expert ? id : -1};
+    const int id = id_of(r, first);
+    WarpTokens tile{first, 0, id};
     int n_before = 0;
     for (int start = 0; start < r.n_assignment(); start += WARP) {
         const int assignment = start + lane();
-        const bool is_same = assignment < r.n_assignment() && id_of(assignment) == id;
+        const bool is_same = assignment < r.n_assignment() && id_of(r, assignment) == id;
         n_before += __popc(__ballot_sync(ALL_LANES, is_same && assignment < first));
         for (unsigned rest = __ballot_sync(ALL_LANES, is_same && assignment >= first);
              rest && tile.count < skinny::TILE_TOKENS; rest &= rest - 1) {
             tile.own = tile.count++ == lane_row() ? start + __ffs(rest) - 1 : tile.own;
         }
     }
-    tile.count = n_before % skinny::TILE_TOKENS ? 0 : tile.count;
+    tile.count = n_before % skinny::TILE_TOKENS || unsigned(id) >= unsigned(r.n_expert) ? 0 : tile.count;
     return tile;
 }
 

@@ -16,6 +16,14 @@ inline float reciprocal(float x) {
     return std::abs(y) < FLT_MIN ? 0 : y;
 }
 
+inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+
+inline int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
+    return c + int16_t(pair) * uint8_t(bytes) + int16_t(pair >> 16) * uint8_t(bytes >> 8);
+}
+
+inline int dot_high_bytes(uint32_t pair, uint32_t bytes, int c) { return dot_low_bytes(pair, bytes >> 16, c); }
+
 uint32_t fma_bf16(uint32_t, uint32_t, uint32_t); // no emulated kernel calls it
 
 } // namespace ssd::ptx

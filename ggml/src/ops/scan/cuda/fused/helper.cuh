@@ -11,7 +11,7 @@ namespace ssd::cuda::fused {
 constexpr int DECAY_HELPER = HELPER_WARPS - 1;
 
 // A lane's two values of dt in each chunk.
-template <bool MIXER> class StepStream {
+template <bool MIXER, bool GATED> class StepStream {
   public:
     SSD_DEVICE StepStream(const ScanProblem & p, const Work & work)
         : rows(p.dt), work(work), first(work.seq.offset(p.dt, 0) + work.head) {}
@@ -31,6 +31,9 @@ template <bool MIXER> class StepStream {
                     ptx::prefetch(value + AHEAD * rows.stride_token);
                 }
             } else if (is_real) {
+                if (GATED && token + AHEAD < work.seq.n_body_token) {
+                    ptx::prefetch(static_cast<const uint16_t *>(rows.data) + offset + AHEAD * rows.stride_token);
+                }
                 steps.dt[i] = widen(static_cast<const uint16_t *>(rows.data)[offset], rows.type);
             }
         }
@@ -55,11 +58,11 @@ template <int D_STATE, int TERMS, FusedForm FORM> class Helper {
           record(launch.record(work.seq.first_chunk + work.begin, work.head / launch.problem.heads_per_group(),
                                Layout{D_STATE, TERMS}.record_bytes())) {}
 
-    template <bool MIXER> SSD_DEVICE void make_decays() {
+    template <bool MIXER, bool GATED> SSD_DEVICE void make_decays(float gate_bias) {
         constexpr int SCALES = Layout{D_STATE, TERMS}.scales_offset();
         const ScanProblem & p = launch.problem;
-        const float A = p.A[work.head], dt_bias = MIXER ? p.dt_bias[work.head] : 0;
-        const StepStream<MIXER> dt(p, work);
+        const float A = p.A[work.head], dt_bias = MIXER ? p.dt_bias[work.head] : gate_bias;
+        const StepStream<MIXER, GATED> dt(p, work);
         const auto load_scales = [](const char * from) {
             return Quad::at(reinterpret_cast<const float *>(from + SCALES) + lane() * 4);
         };

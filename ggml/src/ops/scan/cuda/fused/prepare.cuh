@@ -34,6 +34,19 @@ SSD_DEVICE void load_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const 
         }
         return;
     }
+    if (is_plain(rows, GGML_SSD_BF16)) {
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            const uint16_t * row = static_cast<const uint16_t *>(rows.data) + seq.offset(rows, token + 2 * r) + column;
+            SSD_UNROLL
+            for (int k = 0; k < N; ++k) {
+                const uint2 pairs = token + 2 * r < end ? *reinterpret_cast<const uint2 *>(row + k * TILE) : uint2{};
+                tiles[k].set_row(r, {{__uint_as_float(pairs.x << 16), __uint_as_float(pairs.x & 0xffff0000),
+                                      __uint_as_float(pairs.y << 16), __uint_as_float(pairs.y & 0xffff0000)}});
+            }
+        }
+        return;
+    }
     Quad quads[2 * N]; // in local memory
 #pragma unroll 4
     for (int i = 0; i < 2 * N; ++i) {

@@ -13,6 +13,7 @@
 
 #include "arch/ptx/cluster.cuh"
 #include "ops/scan/cuda/fused/engines.cuh"
+#include "ops/scan/cuda/fused/gated_streams.cuh"
 #include "ops/scan/cuda/fused/helper.cuh"
 #include "ops/scan/cuda/fused/prepare.cuh"
 #include "ops/scan/cuda/fused/specialised.cuh"
@@ -100,7 +101,7 @@ SSD_ANYWHERE constexpr int block_threads(FusedForm form, int n_warp) {
     return ((form == FusedForm::SPECIALISED ? 2 * GROUP_WARPS : n_warp) + HELPER_WARPS) * WARP;
 }
 
-template <int D_STATE, int TERMS, FusedForm FORM, bool MIXER>
+template <int D_STATE, int TERMS, FusedForm FORM, bool MIXER, bool GATED = false>
 __global__ void __launch_bounds__(block_threads(FORM, MAX_COMPUTE_WARPS), 1)
     advance_kernel([[maybe_unused]] const __grid_constant__ Launch launch,
                    [[maybe_unused]] const __grid_constant__ Maps maps) {
@@ -135,7 +136,9 @@ __global__ void __launch_bounds__(block_threads(FORM, MAX_COMPUTE_WARPS), 1)
         const int role = warp(), number = role - (SPECIALISED ? 2 * GROUP_WARPS : shape.n_warp);
         if (number >= 0) {
             Helper<D_STATE, TERMS, FORM> helper(launch, work, pipeline, number);
-            number == DECAY_HELPER ? helper.template make_decays<MIXER>() : helper.make_masks();
+            number == DECAY_HELPER ? helper.template make_decays<MIXER, GATED>(
+                                         GATED ? value_or_zero(launch.problem.gate.dt_bias, work.head) : 0)
+                                   : helper.make_masks();
             if constexpr (FORM == FusedForm::RELAY) {
                 ptx::cluster_sync();
             }
@@ -145,7 +148,9 @@ __global__ void __launch_bounds__(block_threads(FORM, MAX_COMPUTE_WARPS), 1)
         } else {
             char * const memory = pipeline.after_stages() + role * channel_bytes(FORM, MIXER);
             const int column = work.column(launch.problem, role);
-            if constexpr (FORM == FusedForm::TMA) {
+            if constexpr (GATED) {
+                run_alone<FORM, MIXER>(launch, work, pipeline, role, GatedStreams(launch, work, column, memory));
+            } else if constexpr (FORM == FusedForm::TMA) {
                 run_alone<FORM, MIXER>(launch, work, pipeline, role,
                                        TmaStreams<MIXER>(launch, maps, work, column, memory));
             } else {
@@ -157,8 +162,16 @@ __global__ void __launch_bounds__(block_threads(FORM, MAX_COMPUTE_WARPS), 1)
 #endif
 }
 
-template <int D_STATE> auto kernel_for(FusedForm form, int n_term, bool is_mixer) {
+template <int D_STATE> auto kernel_for(FusedForm form, int n_term, const ScanProblem & problem) {
     using F = FusedForm;
+    const bool is_mixer = problem.is_mixer();
+    if constexpr (D_STATE == GATED_D_STATE) {
+        if (problem.is_gated) {
+            return form == F::RELAY   ? advance_kernel<D_STATE, 1, F::RELAY, false, true>
+                   : form == F::WGMMA ? advance_kernel<D_STATE, 1, F::WGMMA, false, true>
+                                      : advance_kernel<D_STATE, 1, F::LANES, false, true>;
+        }
+    }
     if constexpr (has_strict(D_STATE)) {
         if (n_term == 2) {
             return is_mixer ? advance_kernel<D_STATE, 2, F::LANES, true> : advance_kernel<D_STATE, 2, F::LANES, false>;
@@ -185,7 +198,7 @@ template <int D_STATE> void advance(const Launch & launch, const Maps & maps, in
                       stream,
                       shape.bulk_copy,
                       legs(shape.form)};
-    config.run(kernel_for<D_STATE>(shape.form, n_term, launch.problem.is_mixer()), launch, maps);
+    config.run(kernel_for<D_STATE>(shape.form, n_term, launch.problem), launch, maps);
 }
 
 template <int D_STATE>

@@ -1,0 +1,164 @@
+// The mixer of several tokens a sequence. They pass through shared memory, a tile at a time.
+
+#include "ops/short_mixer/cuda/recurrence.cuh"
+#include "runtime/cuda/chained.h"
+
+namespace ssd::short_mixer {
+namespace {
+
+template <int D_STATE> struct alignas(16) Tokens {
+    static constexpr int COUNT = D_STATE > 128 ? 8 : 16;
+
+    float inputs[COUNT][2 * D_STATE + MOST_BLOCK_CHANNELS]; // B, C and the block's x
+    float y[COUNT][MOST_BLOCK_CHANNELS];
+    float step[COUNT], decay[COUNT];
+};
+
+// One channel of one sequence, before the convolution. Its history has the tokens -3 to -1.
+struct Column {
+    SSD_DEVICE Column(const Block & block, const float * history, int channel)
+        : p(block.p), channel(channel), rows(block.rows(p.x) + channel),
+          history(history ? history + (channel + 1) * CONV_HISTORY : nullptr) {}
+
+    SSD_DEVICE float operator[](int token) const {
+        const float * const from = token >= 0 ? rows + token * p.x.stride_token : history + token;
+        return token >= 0 || history ? *from : 0;
+    }
+
+    // It has no branch, so that all its loads wait for memory at once.
+    template <int COUNT, class Store> SSD_DEVICE void convolve_tile(int first, Store store) const {
+        const Quad weights = Quad::at(p.conv.weights + channel * CONV_WIDTH);
+        const float bias = p.conv.bias[channel];
+        const int stride = int(p.x.stride_token), n_left = p.n_token - first;
+        const float * const from = rows + first * p.x.stride_token;
+        float values[CONV_HISTORY + COUNT];
+        SSD_UNROLL
+        for (int t = -CONV_HISTORY; t < COUNT; ++t) {
+            values[CONV_HISTORY + t] = t < 0 ? (*this)[first + t] : t < n_left ? from[int64_t(t) * stride] : 0;
+        }
+        SSD_UNROLL
+        for (int t = 0; t < COUNT; ++t) {
+            values[t] = convolve(weights, bias, values + t);
+        }
+        SSD_UNROLL
+        for (int t = 0; t < COUNT; ++t) {
+            store(t, values[t]);
+        }
+    }
+
+    SSD_DEVICE void store_histories(float * windows, int history_size) const {
+        const int n_window = p.next_history.n_window;
+        for (int window = 0; window < n_window; ++window) {
+            const int end = p.n_token - (n_window - 1 - window);
+            const float a = (*this)[end - 3], b = (*this)[end - 2], c = (*this)[end - 1];
+            float * const to = windows + int64_t(window) * history_size + channel * CONV_HISTORY;
+            to[0] = a, to[1] = b, to[2] = c;
+        }
+    }
+
+    const ScanProblem & p;
+    int channel;
+    const float *rows, *history;
+};
+
+// Takes in `count` tokens from `first` on, and leaves their y in the tile.
+template <int D_STATE>
+SSD_DEVICE void advance(State<D_STATE> & state, Tokens<D_STATE> & tile, const Block & block, int first, int count,
+                        float D, float * snapshots, int64_t stride_snapshot) {
+    const auto take = [&](int t) {
+        const float *const B = tile.inputs[t], *const x = B + 2 * D_STATE + block.own;
+        const float y = state.advance(B, B + D_STATE, {x[0], x[1]}, tile.step[t], tile.decay[t]);
+        return fmaf(own_channel() ? x[1] : x[0], D, y);
+    };
+    const auto leave = [&](int t, float y) {
+        if (lane() % 4 == 0) {
+            tile.y[t][block.own + own_channel()] = y;
+        }
+    };
+    const int last = block.p.n_token - 1 - first, n_snapshot = block.m.finish.n_snapshot;
+    int t = 0;
+#pragma unroll 1
+    for (; t + 1 < lesser(count, last + 1 - n_snapshot); t += 2) {
+        const float y[] = {take(t), take(t + 1)};
+        leave(t, y[0]);
+        leave(t + 1, y[1]);
+    }
+#pragma unroll 1
+    for (; t < count; ++t) {
+        leave(t, take(t));
+        if (last - t < n_snapshot) {
+            state.store(snapshots + (last - t) * stride_snapshot);
+        }
+    }
+}
+
+template <int D_STATE>
+__global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
+    tokens_kernel(const __grid_constant__ Job m) {
+    constexpr int COUNT = Tokens<D_STATE>::COUNT, N_GATE = COUNT / THREADS_PER_CHANNEL;
+    __shared__ Tokens<D_STATE> tile;
+    ptx::release_next_launch();
+    const Block block(m);
+    const ScanProblem & p = m.scan;
+    const int seq = block.seq, n_input = 2 * D_STATE + block.width;
+    if (!m.is_settled) {
+        ptx::await_previous_launch();
+    }
+    const int64_t in_row = int64_t(block.first_channel + block.own) * D_STATE;
+    const float *const first_state = p.first_state(seq, 0), *const history = m.first_history(seq);
+    State<D_STATE> state(first_state ? first_state + in_row : nullptr);
+    const float A = p.A[block.head], D = p.D[block.head], dt_bias = p.dt_bias[block.head];
+    const bool crossed = block.is_crossed();
+    ptx::await_previous_launch();
+
+    const int channel = threadIdx.x % block.width, first_gate = threadIdx.x / block.width;
+    const float *const dt = block.rows(p.dt) + block.head, *const z = block.rows(p.z) + block.first_channel + channel;
+    float * const gated = m.gated + int64_t(seq) * p.n_token * m.d_inner() + block.first_channel + channel;
+    for (int first = 0; first < p.n_token; first += COUNT) {
+        const int count = lesser(COUNT, p.n_token - first), own_token = blockDim.x - 1 - threadIdx.x;
+        const float own_dt = dt[(first + lesser(own_token, count - 1)) * p.dt.stride_token];
+        float gates[N_GATE];
+        SSD_UNROLL
+        for (int i = 0; i < N_GATE; ++i) {
+            gates[i] = z[(first + lesser(first_gate + i * THREADS_PER_CHANNEL, count - 1)) * p.z.stride_token];
+        }
+#pragma unroll 1
+        for (int input = threadIdx.x; input < n_input; input += blockDim.x) {
+            Column(block, history, block.channel_of<D_STATE>(input))
+                .template convolve_tile<COUNT>(first, [&](int t, float value) { tile.inputs[t][input] = value; });
+        }
+        if (own_token < count) {
+            tile.step[own_token] = softplus(own_dt + dt_bias);
+            tile.decay[own_token] = expf(tile.step[own_token] * A);
+        }
+        __syncthreads();
+        advance(state, tile, block, first, count, D,
+                (crossed ? p.state_out : m.finish.cache) + seq * m.state_size() + in_row,
+                crossed ? m.finish.snapshot_size : m.finish.cache_stride_snapshot);
+        __syncthreads();
+        SSD_UNROLL
+        for (int i = 0; i < N_GATE; ++i) {
+            if (const int t = first_gate + i * THREADS_PER_CHANNEL; t < count) {
+                gated[int64_t(first + t) * m.d_inner()] = tile.y[t][channel] * silu(gates[i]);
+            }
+        }
+    }
+
+    float * const windows = m.histories + int64_t(seq) * p.next_history.n_window * m.history_size();
+    for (int input = threadIdx.x + (block.leads() ? 0 : 2 * D_STATE); input < n_input; input += blockDim.x) {
+        Column(block, history, block.channel_of<D_STATE>(input)).store_histories(windows, m.history_size());
+    }
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+        m.crossed[seq] = crossed;
+    }
+}
+
+} // namespace
+
+void mix_tokens(const Job & job, void * stream) {
+    const int width = job.plan.block_channels;
+    chained(job.plan.mixing, dim3(job.d_inner() / width, job.scan.n_seq), width * THREADS_PER_CHANNEL, 0, stream)
+        .run(with_d_state(job.scan.d_state, [](auto size) { return tokens_kernel<size>; }), job);
+}
+
+} // namespace ssd::short_mixer
