@@ -59,12 +59,12 @@ def variant(request):
 def play(player, files_of, variant, measured):
     """A short prompt and generation, whose last steps are replayed. The logits are no worse than stock's."""
 
-    def play(name, n_seq=1, settings=None, **options):
-        script = Script(saves_states=False).decode(*[5] * n_seq)
-        for _ in range(N_UBATCH - 1):
+    def play(name, n_seq=1, settings=None, script=None, **options):
+        is_generation, script = not script, script or Script(saves_states=False).decode(*[5] * n_seq)
+        for _ in range((N_UBATCH - 1) * is_generation):
             script.decode(*[1] * n_seq)
         quantized, widened = files_of(name)
-        adapter = {key: value for key, value in options.items() if key == "lora"}
+        adapter = {key: value for key, value in options.items() if key in ("lora", "n_rollback", "kv_unified")}
         exact = player.play(widened, script, CPU.settings, n_seq=n_seq, **adapter).stock
         options |= {"n_seq": n_seq, "n_gpu_layer": 99 * variant.on_gpu, "repack": 0}
         playback = player.play(quantized, script, variant.settings | ALL_ON | (settings or {}), **options)
@@ -74,12 +74,12 @@ def play(player, files_of, variant, measured):
         assert mismatch("logits", ours, exact, ROUNDED, ("token", "logit")) is None
         assert nmse(ours, exact) <= nmse(stock, exact)
         measured(f"NMSE against F32 {nmse(ours, exact):.1e}, stock {nmse(stock, exact):.1e}")
+        if not is_generation:
+            return playback
         n_product = sum(tensor.role in EXPERT_ROLES for tensor in tensors_of(quantized.spec))
-        decoding = "matvec" if n_seq == 1 else "mma"
-        assert playback.paths("skinny_experts") == Counter({"mma": n_product}) + Counter(
-            {decoding: (N_UBATCH - 1) * n_product}
-        )
-        assert playback.paths("skinny")[decoding] > 2 * (N_UBATCH - 1) * quantized.n_mixer
+        n_on_mma = n_product * (5 * n_seq > 8)
+        assert playback.paths("skinny_experts") == +Counter(mma=n_on_mma, matvec=N_UBATCH * n_product - n_on_mma)
+        assert playback.paths("skinny")["matvec" if n_seq == 1 else "mma"] > 2 * (N_UBATCH - 1) * quantized.n_mixer
         return playback
 
     return play
@@ -101,6 +101,42 @@ def test_generation(play, files_of, name, n_seq):
     assert n_run == MODELS[name].layers.count(ATTENTION) + 2 + (name == "granite")
     first = {"the gate", "up"} if name == "granite" else {"up, then a squared ReLU"}
     assert places_of_experts(playback) == {*first, "down, then the sum"}
+
+
+def forms_of_mixers(playback):
+    """Whether each has one launch, and whether it has fresh sequences."""
+    lines = re.findall(r"^ggml-ssd: short_mixer \d.*", playback.log, re.MULTILINE)
+    return {("one launch" in line, "fresh" in line) for line in lines}
+
+
+def test_slots_that_decode_alone_join_leave_fork_and_are_restored(play):
+    """A sequence that starts afresh in a used row must not see what that held."""
+    script = Script(saves_states=False).decode(3, 3)
+    for _ in range(3):
+        script.decode(1)
+    script.decode(0, 1).decode(1, 1).copy(0, 2).decode(0, 0, 1).decode(1).clear(0).decode(1).decode(1)
+    script.clear(1).clear(2).decode(0, 2, 2).copy(2, 0, as_bytes=True).decode(1).decode(1).decode(1).decode(1, 1, 1)
+    playback = play("nemotron", 3, script=script, kv_unified=1)
+    assert forms_of_mixers(playback) == {(False, False), (False, True), (True, False), (True, True)}
+    assert (playback.declined("short_mixer"), playback.counters["uncut_graphs"]) == ({}, script.records.count("logits"))
+
+
+def test_rollback_between_single_tokens(play):
+    script = Script(saves_states=False).decode(4)
+    for n_back, n_next in ((2, 1), (0, 1), (0, 1), (0, 4), (3, 1), (0, 3), (1, 1)):
+        script.roll_back(0, n_back).decode(n_next)
+    playback = play("nemotron", script=script, n_rollback=3)
+    assert (playback.declined("short_mixer"), set(playback.paths("skinny"))) == ({}, {"matvec", "mma"})
+
+
+def test_a_host_without_graph_uids(conda_host, files_of, tmp_path):
+    """Its graphs are told apart by their signatures."""
+    script = Script(saves_states=False).decode(3, 3).decode(1).decode(1).decode(1).decode(0, 1).decode(1, 1).decode(1)
+    playback = Player(conda_host, tmp_path).play(
+        files_of("granite")[0], script, EMULATED.settings | ALL_ON, n_seq=2, repack=0
+    )
+    assert set(playback.paths("skinny")) == {"matvec", "mma"}
+    assert playback.first_mismatch(1e-2) is None
 
 
 @pytest.mark.parametrize("name", ["nemotron-h-moe", "granite"])

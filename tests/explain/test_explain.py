@@ -21,6 +21,7 @@ from ssd_gguf.synth.presets import PRESETS
 
 GENERATIONS = {"turing": "t4", "ampere": "rtx-3090", "ada": "rtx-4090", "hopper": "h100", "blackwell": "rtx-5090"}
 ONE_UBATCH_AND_A_DECODE = ("-p", 0, "-n", 1, "-d", 2048, "-ub", 2048)
+FEW_TOKENS = ("SHORT_MIXER", "ROUTER", "SKINNY", "SKINNY_EXPERTS")
 
 SHORT = "its sequences are no longer than GGML_SSD_MIN_TOKENS"
 NOT_TUNED = "it is not known to be faster on this card: run `ggml-ssd tune`"
@@ -47,6 +48,8 @@ PRODUCTS = {
     "minimax-m3-small": (50, 1, 160, 22),
     "tiny": (0, 0, 14, 0),
 }
+# Of the small ones, those that Hopper takes with the product before them.
+JOINED = {"nano-30b": 12, "super-small": 2, "super-120b": 8}
 # Their products. The last layer of granite and of MiniMax computes only one token.
 EXPERTS = {"nano-30b": 46, "super-120b": 80, "super-small": 20, "granite-h-small": 117, "minimax-m3-small": 66}
 
@@ -107,12 +110,13 @@ def expected(preset, generation):
     )  # fmt: skip
     indexer = "the indexer needs an Ampere card or a later one" if is_turing else "mma"
     experts = NOT_TUNED if not is_hopper else SMALL if preset == "minimax-m3-small" else "wgmma"
-    taken = {"wgmma": wgmma, "cublas": cublas} if is_hopper else {"cublas": wgmma + cublas}
+    joined = JOINED.get(preset, 0) * is_hopper
+    taken = {"wgmma": wgmma + joined, "cublas": cublas} if is_hopper else {"cublas": wgmma + cublas}
     return present(
         {
             "scan": {"gemm" if is_turing else "fused": n_mixer, SHORT: n_mixer},
             "mixer": {"the gemm path has no mixer" if is_turing else "fused": n_mixer},
-            "projection": taken | {SMALL: small, NO_KERNEL: routers + n_sparse * is_turing},
+            "projection": taken | {SMALL: small - joined, NO_KERNEL: routers + n_sparse * is_turing},
             "experts": {experts: EXPERTS.get(preset, 0)},
             "decode_attention": {attention: n_attention},
             "indexer": {indexer: n_sparse, "it has 64 tokens or fewer": n_sparse},
@@ -122,7 +126,9 @@ def expected(preset, generation):
 
 @pytest.mark.parametrize("generation", GENERATIONS)
 @pytest.mark.parametrize("preset", PRESETS)
-def test_takes_and_refusals(verdicts, preset, generation):
+def test_takes_and_refusals(verdicts, monkeypatch, preset, generation):
+    for rule in (*FEW_TOKENS, "PREFILL_ATTENTION"):  # these have tests of their own
+        monkeypatch.setenv(f"GGML_SSD_{rule}", "off")
     if generation != "hopper":
         tune(GENERATIONS[generation], 128)
     assert verdicts(preset, GENERATIONS[generation]) == expected(preset, generation)
@@ -173,6 +179,7 @@ def test_a_rule_that_was_found_wrong_is_off(verdicts, write_record, monkeypatch,
     monkeypatch.setenv("GGML_SSD_PROJECTION", "on")
     write_record(f"{rule} wrong")
     found = verdicts("mamba2-130m", "rtx-4090")
+    found = {name: found[name] for name in ("scan", "mixer", "projection")}
     off = {name for name, counts in found.items() if not {"fused", "cublas"} & set(counts)}
     assert off == {name for name in found if WRONG in found[name]} == {rule, *["mixer"] * (rule == "scan")}
 
@@ -193,9 +200,6 @@ def test_version_1_fills_in_for_version_2(verdicts, write_record):
     )
 
 
-FEW_TOKENS = ("SHORT_MIXER", "ROUTER", "SKINNY", "SKINNY_EXPERTS")
-
-
 @pytest.mark.parametrize(
     ("preset", "card", "n_token"),
     [
@@ -208,14 +212,44 @@ FEW_TOKENS = ("SHORT_MIXER", "ROUTER", "SKINNY", "SKINNY_EXPERTS")
 )
 def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset, card, n_token):
     for rule in FEW_TOKENS:
-        monkeypatch.setenv(f"GGML_SSD_{rule}", "on")
+        monkeypatch.setenv(f"GGML_SSD_{rule}", "auto" if card == "h100" else "on")
     spec = PRESETS[preset].spec
     found = verdicts(preset, card, ("-p", n_token, "-n", 0))
     matrices = [tensor.role for tensor in tensors_of(spec) if len(tensor.shape) > 1]
     assert found["short_mixer"] == {"recurrent": spec.layers.count(MAMBA)}
-    assert found.get("skinny_experts", {"mma": 0}) == {"mma": sum("_exps" in role for role in matrices)}
+    path = "matvec" if n_token <= 8 else "mma"
+    assert found.get("skinny_experts", {path: 0}) == {path: sum("_exps" in role for role in matrices)}
     assert found.get("router", {"top-k": 0}) == {"top-k": matrices.count("ffn_gate_inp.weight")}
-    assert set(found["skinny"]) == {"mma"}
+    assert set(found["skinny"]) <= {"matvec", "mma"}
+    assert max(found["skinny"], key=found["skinny"].get) == ("matvec" if n_token == 1 else "mma")
+
+
+def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
+    one, four, nine = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0))["skinny"] for n_token in (1, 4, 9))
+    assert (one, four["the host is as fast for 2 to 8 tokens"], nine["mma"]) == ({"matvec": 225}, 221, 221)
+    assert SMALL in verdicts("minimax-m3-small", "h100", ("-p", 1, "-n", 0))["skinny"]
+
+
+def test_experts_with_more_than_two_tokens_each_go_to_the_rule_for_prompts(verdicts):
+    few, more = (verdicts("nano-30b", "h100", ("-p", n_token, "-n", 0)) for n_token in (42, 43))
+    assert (few["skinny_experts"], "experts" in few) == ({"mma": 46}, False)
+    assert (more["experts"], set(more["router"])) == ({"wgmma": 46}, {"its experts have more than two tokens each"})
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "absent"),
+    [
+        ("PROJECTION", "off", {"skinny"}),
+        ("EXPERTS", "off", {"router", "skinny_experts"}),
+        ("SCAN", "off", {"short_mixer"}),
+        ("MIXER", "0", {"short_mixer"}),
+    ],
+)
+def test_the_setting_for_a_prompts_work_also_turns_off_its_rule_for_few_tokens(
+    verdicts, monkeypatch, setting, value, absent
+):
+    monkeypatch.setenv(f"GGML_SSD_{setting}", value)
+    assert set(map(str.lower, FEW_TOKENS)) - set(verdicts("nano-30b", "h100", ("-p", 1, "-n", 0))) == absent
 
 
 def test_turing_gets_only_the_short_mixer_and_the_router(verdicts, monkeypatch):
@@ -229,11 +263,12 @@ def test_turing_gets_only_the_short_mixer_and_the_router(verdicts, monkeypatch):
 def test_auto_takes_few_tokens_as_the_record_says(verdicts, write_record, monkeypatch):
     for rule in FEW_TOKENS:
         monkeypatch.setenv(f"GGML_SSD_{rule}", "auto")
-    write_record("short_mixer 1 4", "router 2 8", "skinny:q5_0 2 8")
+    write_record("short_mixer 1 4", "router 2 8", "skinny:q5_0 2 8", "skinny:q4_K/1 1 1")
     one, eight = (verdicts("nano-30b", "rtx-4090", ("-p", n_token, "-n", 0)) for n_token in (1, 8))
     assert (one["short_mixer"], eight["short_mixer"]) == ({"recurrent": 23}, {NO_GAIN: 23})
     assert (one["router"], eight["router"]) == ({NO_GAIN: 23}, {"top-k": 23})
     assert ("mma" in one["skinny"], "mma" in eight["skinny"], one["skinny_experts"]) == (False, True, {NOT_TUNED: 46})
+    assert one["skinny"]["matvec"] == 29
 
 
 def test_hopper_takes_attention_over_a_long_cache(verdicts):
@@ -242,12 +277,9 @@ def test_hopper_takes_attention_over_a_long_cache(verdicts):
 
 
 @pytest.mark.parametrize("cache", ["q8_0", "q4_0"])
-@pytest.mark.parametrize(
-    ("setting", "verdict"), [("on", "split-kv"), ("auto", "it is not known to be faster with a quantized cache")]
-)
-def test_a_quantized_cache_is_taken_on_request(verdicts, monkeypatch, cache, setting, verdict):
-    monkeypatch.setenv("GGML_SSD_DECODE_ATTENTION", setting)
-    flags = ("-p", 0, "-n", 1, "-ctk", cache, "-ctv", cache)
+@pytest.mark.parametrize(("depth", "verdict"), [(32768, "split-kv"), (0, "it would save less than a waypoint costs")])
+def test_a_quantized_cache_is_taken_where_it_is_long(verdicts, cache, depth, verdict):
+    flags = ("-p", 0, "-n", 1, "-d", depth, "-ub", 2048, "-ctk", cache, "-ctv", cache)
     assert verdicts("nano-30b", "h100", flags)["decode_attention"] == {verdict: 6}
 
 
@@ -267,17 +299,21 @@ def test_prefill_attention_classifies_the_mask_once_a_ubatch(verdicts, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("card", "verdict"), [("h100", NOT_TUNED), ("rtx-5090", "prefill attention needs a Hopper card")]
+    ("card", "n_token", "verdicts_of_layers"),
+    [
+        ("h100", 1024, {"classify+wgmma": 1, "wgmma": 3}),
+        ("h100", 256, {"the host is faster for so few queries and keys": 4}),
+        ("rtx-5090", 1024, {"prefill attention needs a Hopper card": 4}),
+    ],
 )
-def test_prefill_attention_needs_hopper_and_a_record(verdicts, monkeypatch, card, verdict):
-    monkeypatch.setenv("GGML_SSD_PREFILL_ATTENTION", "auto")
-    assert verdicts("nano-9b", card, ("-p", 512, "-n", 0))["prefill_attention"] == {verdict: 4}
+def test_prefill_attention_by_default(verdicts, card, n_token, verdicts_of_layers):
+    assert verdicts("nano-9b", card, ("-p", n_token, "-ub", 1024, "-n", 0))["prefill_attention"] == verdicts_of_layers
 
 
 def test_prefill_attention_follows_the_record(verdicts, write_record, monkeypatch):
     monkeypatch.setenv("GGML_SSD_PREFILL_ATTENTION", "auto")
-    write_record("prefill_attention:128/f16 512", card="h100", capability=90)
-    found = [set(verdicts("nano-9b", "h100", ("-p", n_token, "-n", 0))["prefill_attention"]) for n_token in (511, 512)]
+    write_record("prefill_attention:128/f16 1024", card="h100", capability=90)
+    found = [set(verdicts("nano-9b", "h100", ("-p", n, "-ub", n, "-n", 0))["prefill_attention"]) for n in (1023, 1024)]
     assert found == [{NO_GAIN}, {"classify+wgmma", "wgmma"}]
 
 

@@ -138,8 +138,8 @@ def test_longer_sequences_are_not_its_own(child):
     assert (counts.paths, counts.declined) == ({}, {})
 
 
-def test_it_is_off_by_default(host, variant):
-    counts = ShortChild(host, variant, GGML_SSD_SHORT_MIXER="").as_stock(draw_mixer(small(1)))
+def test_it_can_be_turned_off(host, variant):
+    counts = ShortChild(host, variant, GGML_SSD_SHORT_MIXER="off").as_stock(draw_mixer(small(1)))
     assert (counts.paths, counts.declined) == ({}, {})
 
 

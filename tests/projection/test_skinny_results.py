@@ -27,11 +27,18 @@ def run(request, host):
     return run
 
 
-@pytest.mark.parametrize(("n_token", "name"), list(enumerate(SCENES, 1)))
+@pytest.mark.parametrize(("n_token", "name"), list(enumerate(SCENES, 2)))
 def test_neighbours(run, n_token, name):
     scene = SCENES[name]
     found = run(scene.build, Q5_0, n_token, bound=scene.gain * projection_bound(Q5_0, "mma"))
     assert (found.counts.paths, found.counts.declined, found.folds) == ({"mma": len(scene.folds)}, {}, scene.folds)
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_neighbours_of_one_token(run, name):
+    scene = SCENES[name]
+    found = run(scene.build, Q5_0, 1, bound=scene.gain * projection_bound(Q5_0, "mma"))
+    assert (found.counts.paths.total(), found.counts.declined) == (len(scene.folds), {})
 
 
 @pytest.mark.parametrize("kind", [Q5_0, NVFP4], ids=lambda kind: kind.name)
@@ -50,15 +57,22 @@ def test_a_scale_a_factor_and_two_sums(run, kind, n_token, place, factor, folds)
 
 
 @pytest.mark.parametrize("kind", SKINNY_TYPES, ids=lambda kind: kind.name)
-def test_it_is_more_precise_than_stock_and_repeats_under_replay(run, kind):
-    found = run(graphs.one_product, kind, 40, 2048, 2, with_stock=True, n_repeat=3)
-    assert (found.counts.paths, len(set(found.digests))) == ({"mma": 1}, 1)
+@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (2, "mma")])
+def test_it_is_more_precise_than_stock_and_repeats_under_replay(run, kind, n_token, path):
+    found = run(graphs.one_product, kind, 40, 2048, n_token, with_stock=True, n_repeat=3)
+    assert (found.counts.paths, len(set(found.digests))) == ({path: 1}, 1)
     assert found.nmse <= found.stock_nmse
 
 
 @pytest.mark.parametrize("kind", [Q5_0, NVFP4], ids=lambda kind: kind.name)
 def test_tokens_of_any_magnitude(run, kind):
     assert run(graphs.magnitudes, kind, [-30, -10, 0, 10, 30], by_token=True).counts.paths == {"mma": 1}
+    for exponent in (-30, 30):
+        assert run(graphs.magnitudes, kind, [exponent]).counts.paths == {"matvec": 1}
+
+
+def test_a_matvec_goes_round_its_ring(run):
+    assert run(graphs.one_product, Q5_0, 2200, 4096, 1).counts.paths == {"matvec": 1}
 
 
 @pytest.mark.parametrize(

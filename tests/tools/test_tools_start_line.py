@@ -22,8 +22,8 @@ def start_lines(outcome):
         ({"GGML_SSD_MIXER": 0}, "scan"),
         ({"GGML_SSD_SCAN": "off"}, "none"),
         (
-            {"GGML_SSD_EXPLAIN": CARDS["h100"], "GGML_SSD_INDEXER": 0, "GGML_SSD_SHORT_MIXER": "on"},
-            "mixer, short_mixer, scan, projection, experts, decode_attention",
+            {"GGML_SSD_EXPLAIN": CARDS["h100"], "GGML_SSD_INDEXER": 0, "GGML_SSD_EXPERTS": "off"},
+            "mixer, short_mixer, scan, skinny, projection, decode_attention, prefill_attention",
         ),
     ],
 )

@@ -89,7 +89,8 @@ def test_it_covers_every_rule(tune):
         "scan": "65",
         "projection:q4_K": "64",
         "experts:q5_0": "96",
-        "skinny:q8_0": "64 127",
+        "skinny:q8_0": "127 127",
+        "skinny:q8_0/1": "0",
         "decode_attention:32/2": "2048",
     }
     assert wanted.items() <= stored().items()
@@ -141,14 +142,22 @@ def test_once_takes_the_common_cases_first_and_ends_in_time(tune, monkeypatch):
     clock = [0]
 
     def slowly(point):
-        clock[0] += 1
+        clock[0] += 0.5
         return Outcome(2 if point.size > 512 else 1)
 
     for module in (command, findings):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     assert tune(slowly, "--once")[0] == 0
-    common = {f"{rule}:{name}" for rule in ("projection", "experts") for name in ("q4_K", "q5_0", "q6_K", "q8_0")}
-    assert (clock[0], {"scan", "mixer", *common} <= set(stored()), len(stored()) < 15) == (50, True, True)
+    common = {
+        f"{rule}:{name}"
+        for rule in ("projection", "experts", "skinny", "skinny_experts")
+        for name in ("q4_K", "q5_0", "q6_K", "q8_0")
+    }
+    assert (clock[0], {"scan", "mixer", "short_mixer", "router", *common} <= set(stored()), len(stored()) < 30) == (
+        50,
+        True,
+        True,
+    )
 
 
 def test_once_leaves_hopper_and_cards_with_a_record_alone(tune):
@@ -165,7 +174,7 @@ def test_once_leaves_hopper_and_cards_with_a_record_alone(tune):
     [
         ((), {"names": ()}, "without a GPU: no CUDA driver"),
         ((), {"devices": ["CPU"]}, "has no CUDA0 device"),
-        (("--rules", "mixer"), {"capability": 75}, "has no rule 'mixer': choose from scan, projection, short_mixer"),
+        (("--rules", "mixer"), {"capability": 75}, "has no rule 'mixer': choose from short_mixer, router, scan"),
     ],
 )
 def test_errors(tune, flags, machine, cause):

@@ -5,13 +5,16 @@ namespace {
 
 // Times are in microseconds on an H100, from `ggml-ssd bench --attention`. The lines give up small gains, so that they
 // predict one for no shape that lost.
-constexpr double WAYPOINT_US = 4, CUT_US = 35;
+constexpr double SHARED_US = 1, WAYPOINT_US = 4, CUT_US = 35;
 
 struct Line {
     double fixed, per_megabyte;
 
     double at(double megabytes) const { return fixed + per_megabyte * megabytes; }
 };
+
+// By llama-bench on an H200, with Q8_0 and Q4_0. Its megabytes are those of the same cache in F16.
+constexpr Line QUANTIZED_SAVING{-5, 0.5};
 
 constexpr int HOST_PACKED_HEADS = 8, HOST_VECTOR_GROUP = 4, HOST_VECTOR_KEYS = 8192;
 
@@ -39,13 +42,14 @@ Line own_line(const Plan & plan) {
 
 } // namespace
 
-const char * why_no_gain(const AttentionProblem & p, const Plan & plan, const Card & card, Entry entry) {
+const char * why_no_gain(const AttentionProblem & p, bool is_plain, const Plan & plan, const Card & card, Entry entry) {
     if (!card.has_built_in_costs()) {
         return "it is not known to be faster on this card";
     }
     const double megabytes = double(p.n_seq) * p.n_key * p.n_kv_head * ring::DIM * 4 / 1e6;
-    const double saved = host_line(p).at(megabytes) - own_line(plan).at(megabytes);
-    return saved <= WAYPOINT_US                     ? "it would save less than a waypoint costs"
+    const double saved =
+        is_plain ? host_line(p).at(megabytes) - own_line(plan).at(megabytes) : QUANTIZED_SAVING.at(megabytes);
+    return saved <= (entry == Entry::SHARED ? SHARED_US : WAYPOINT_US) ? "it would save less than a waypoint costs"
            : entry == Entry::CUT && saved <= CUT_US ? "it would save less than a cut in the graph costs"
                                                     : nullptr;
 }

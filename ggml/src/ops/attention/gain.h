@@ -6,10 +6,11 @@
 
 namespace ssd::attention {
 
-// How our launches get into the host's graph.
-enum class Entry { WAYPOINT, CUT };
+// How our launches get into the host's graph. A SHARED waypoint is there anyway, for the step after ours.
+enum class Entry { SHARED, WAYPOINT, CUT };
 
-// Why the host should keep the node, or NULL for a net gain.
-const char * why_no_gain(const AttentionProblem & problem, const Plan & plan, const Card & card, Entry entry);
+// Why the host should keep the node, or NULL for a net gain. A cache that is not plain is quantized.
+const char * why_no_gain(const AttentionProblem & problem, bool is_plain, const Plan & plan, const Card & card,
+                         Entry entry);
 
 } // namespace ssd::attention

@@ -5,6 +5,7 @@
 #include "ops/attention/gain.h"
 #include "ops/attention/kernels.h"
 #include "ops/attention/node.h"
+#include "ops/skinny/rule.h"
 #include "runtime/settings.h"
 
 namespace ssd::attention {
@@ -25,11 +26,7 @@ const char * obstacle(const Tensor & node) {
     if (k.ne[0] != ring::DIM || v.ne[0] != ring::DIM) {
         return "its head dim is not 128";
     }
-    if (is_quantized(k) && is_quantized(v)) {
-        if (setting() == "auto") {
-            return "it is not known to be faster with a quantized cache";
-        }
-    } else if (k.type != v.type || (k.type != F16 && k.type != BF16)) {
+    if (!(is_quantized(k) && is_quantized(v)) && (k.type != v.type || (k.type != F16 && k.type != BF16))) {
         return "its K and V are not both F16 or both BF16";
     }
     if (settings().host_forks_streams) {
@@ -43,19 +40,23 @@ bool is_heads(const std::string & name) {
     return name.find_first_not_of("0123456789/") == name.npos && name.find('/') != name.npos;
 }
 
-const char * why_slower(const Survey & survey, const AttentionProblem & p, const Plan & chosen) {
+const char * why_slower(const Survey & survey, int position, const AttentionProblem & p, const Plan & chosen) {
     Target & target = survey.target;
     // Waypoints are tried on the device, so they are asked for last.
     const auto is_cut = [&] { return !(survey.selection.is_replayable() && target.has_waypoints()); };
-    const Finding * tuned =
-        p.n_query == 1 ? finding_for(target, "decode_attention", format("%d/%d", p.n_head, p.n_kv_head)) : nullptr;
+    const bool is_plain = !is_quantized(*survey.nodes[position].src[K]);
+    const Finding * tuned = p.n_query == 1 && is_plain
+                                ? finding_for(target, "decode_attention", format("%d/%d", p.n_head, p.n_kv_head))
+                                : nullptr;
     if (tuned) {
         return !tuned->covers(p.n_key) ? FOUND_SLOWER
                : is_cut()              ? "it is not known to gain in a graph that is cut"
                                        : nullptr;
     }
-    const char * reason = why_no_gain(p, chosen, target.card(), Entry::WAYPOINT);
-    return !reason && is_cut() ? why_no_gain(p, chosen, target.card(), Entry::CUT) : reason;
+    const int next = survey.nodes.next_work(position);
+    const Entry entry = next >= 0 && skinny::would_take(survey, next) ? Entry::SHARED : Entry::WAYPOINT;
+    const char * reason = why_no_gain(p, is_plain, chosen, target.card(), entry);
+    return !reason && is_cut() ? why_no_gain(p, is_plain, chosen, target.card(), Entry::CUT) : reason;
 }
 
 Verdict examine(const Survey & survey, int position) {
@@ -69,7 +70,7 @@ Verdict examine(const Survey & survey, int position) {
     Target & target = survey.target;
     const AttentionProblem problem = problem_of(node);
     const Plan chosen = plan(problem, {}, target.card());
-    if (const char * reason = setting() == "auto" ? why_slower(survey, problem, chosen) : nullptr) {
+    if (const char * reason = setting() == "auto" ? why_slower(survey, position, problem, chosen) : nullptr) {
         return reason;
     }
     target.require_scratch(chosen.scratch_bytes);

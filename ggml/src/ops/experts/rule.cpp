@@ -14,7 +14,8 @@
 namespace ssd::experts {
 namespace {
 
-constexpr int DECODE_TOKENS = 8;
+using projection::DECODE_TOKENS;
+
 constexpr int64_t LEAST_WEIGHTS = 1 << 26; // of the experts in use; fewer leave SMs idle
 
 // By `ggml-ssd bench --experts` on an H200. IQ4's table is slow to decode, and draws level with the host at 128 tokens.

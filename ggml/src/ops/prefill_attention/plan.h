@@ -26,13 +26,21 @@ struct Plan {
     int n_row_tile, n_key_tile; // of a sequence and a KV head
     int n_split;
 
+    // Where many rows would each decode a quantized cache, it is first *expanded* to F16 in scratch, in the order of
+    // the keys. The launches then take a slab of KV heads at a time.
+    bool expands;
+    int slab_heads;
+
     // Offsets into the kept part of scratch, which has the digest of the mask and of kv_rows.
     int64_t mask_tiles; // MaskTile [seq][row tile][key tile]
     int64_t rows;       // int [seq][key tile][key]: its row of the cache, or NO_ROW if no query sees it
     int64_t runs;       // int [seq][key tile]: the first of those rows if they are consecutive, or else NO_ROW
     int64_t kept_bytes;
 
-    int64_t scratch_bytes; // softmax states [output row][part][split]
+    // Offsets into scratch.
+    int64_t states;      // softmax states [seq][query][head of the slab][part][split]
+    int64_t expanded[2]; // K and V: F16 [seq][key tile][key][KV head of the slab][dim]
+    int64_t scratch_bytes;
 };
 
 // Throws an Error that is UNSUPPORTED where it cannot run the problem.

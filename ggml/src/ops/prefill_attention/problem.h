@@ -11,6 +11,10 @@ struct Problem : AttentionProblem {
     int dim;
     CacheTypes types;
 
+    SSD_ANYWHERE WeightType type(bool is_v) const { return is_v ? types.v : types.k; }
+    SSD_ANYWHERE bool is_quantized(bool is_v) const {
+        return type(is_v) == WeightType::Q8_0 || type(is_v) == WeightType::Q4_0;
+    }
     SSD_ANYWHERE int cache_rows() const { return page_table ? n_page : n_key; }
 };
 

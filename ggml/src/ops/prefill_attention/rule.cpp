@@ -14,6 +14,7 @@ using namespace attention;
 
 constexpr int DIMS[] = {64, 128, 256};
 constexpr WeightType TYPES[] = {WeightType::F16, WeightType::BF16, WeightType::Q8_0, WeightType::Q4_0};
+constexpr double LEAST_OPERATIONS = 8e9;   // ours takes 16 microseconds at the least, and classifying 10
 constexpr int MOST_REPLAYED_QUERIES = 127; // as for the other rules of a short step
 
 std::string_view setting() {
@@ -49,6 +50,9 @@ bool is_case(const std::string & name) {
 }
 
 const char * why_slower(Target & target, const Problem & p) {
+    if (4.0 * p.output_rows() * p.n_key * p.dim < LEAST_OPERATIONS) {
+        return "the host is faster for so few queries and keys";
+    }
     const char * reason = why_not_faster(target, "prefill_attention", case_of(p.dim, p.types.k), p.n_query);
     return reason ? reason : why_not_faster(target, "prefill_attention", case_of(p.dim, p.types.v), p.n_query);
 }

@@ -17,8 +17,12 @@ struct TileCosts {
 };
 constexpr TileCosts TILE_COSTS[] = {{WIDE_TOKENS, 1.35, 4, 4}, {TILE_TOKENS, 0.85, 2.5, 2.5}};
 
-// From here on, dequantizing once and cuBLAS's faster product beat the wgmma kernel on an H100.
-constexpr int cublas_tokens(WeightType type) { return type == WeightType::Q6_K ? 1024 : 4096; }
+// Whether dequantizing once and cuBLAS's faster product beat the wgmma kernel on Hopper. At 8192 tokens the host needs
+// as long for the next mask as the GPU for a ubatch. cuBLAS's many launches would fill CUDA's queue, and keep it
+// waiting.
+constexpr bool suits_cublas(WeightType type, int n_token) {
+    return type == WeightType::Q6_K ? n_token >= 1024 : n_token >= 4096 && n_token < 8192;
+}
 
 Path choose_path(const Activations & a, const Product & p, std::string_view choice, const Card & card) {
     require(card.has_mma(), "the card is older than Turing");
@@ -30,8 +34,8 @@ Path choose_path(const Activations & a, const Product & p, std::string_view choi
     }
     const bool has_wgmma = card.has_wgmma() && weight_format(int(p.type))->is_scalar_quantized();
     require(has_wgmma || choice != "wgmma", "the wgmma path needs Hopper and quantized weights with no codebook");
-    return choice == "wgmma" || (has_wgmma && choice != "cublas" && a.n_token < cublas_tokens(p.type)) ? Path::WGMMA
-                                                                                                       : Path::CUBLAS;
+    return choice == "wgmma" || (has_wgmma && choice != "cublas" && !suits_cublas(p.type, a.n_token)) ? Path::WGMMA
+                                                                                                      : Path::CUBLAS;
 }
 
 // The size of the fewest equal slabs of at most `most`, in whole tiles.

@@ -13,8 +13,6 @@
 namespace ssd::projection {
 namespace {
 
-constexpr int DECODE_TOKENS = 8;
-
 // ggml's ranks of precision.
 enum Precision { ANY = 0, AS_F32 = 10, AS_BF16 = 15, AS_F16 = 20, AS_Q8 = 30, AS_Q4 = 40 };
 

@@ -7,6 +7,8 @@
 
 namespace ssd::projection {
 
+constexpr int DECODE_TOKENS = 8; // up to here the host multiplies each token by itself
+
 // Those of MUL_MAT and MUL_MAT_ID.
 enum Parameter { SUM_PRECISION, HINT, WEIGHT_PRECISION, ACTIVATION_PRECISION, PARAMETERS };
 

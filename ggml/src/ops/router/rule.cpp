@@ -63,6 +63,9 @@ Verdict examine(const Survey & survey, int position) {
     }
     const Match match = match_router(nodes, position);
     Problem problem = match.problem;
+    if (setting() == "auto" && !experts::are_skinny(node.ne[1], problem.n_used, problem.n_expert)) {
+        return experts::TOO_MANY_TOKENS;
+    }
     Claim claim = claim_of(nodes, match, {});
     const std::optional<projection::FunctionBefore> before = projection::function_before(nodes, position);
     if (before && before->activations.function == Activations::NORM) {

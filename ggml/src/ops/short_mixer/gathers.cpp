@@ -50,4 +50,18 @@ std::optional<Gather> gather_of_states(const Nodes & nodes, const mixer::Pattern
     return std::nullopt;
 }
 
+std::optional<Fill> fill_before(const Nodes & nodes, int position, const float * cache, int64_t row_size,
+                                const float * stored, int n_row) {
+    constexpr int REACH = 64; // a mixer's nodes, and some
+    for (int i = position - 1; i >= greater(0, position - REACH); --i) {
+        const Tensor & node = nodes[i];
+        const int64_t offset = floats(node) - cache, past = floats(node) - stored;
+        if (past >= 0 && past < n_row * row_size && nodes.does_work(node) && nodes.is(node, "FILL")) {
+            const bool is_row = offset % row_size == 0 && past % row_size == 0 && is_dense(node, {row_size, 1, 1, 1});
+            return is_row && has_only(node, 1, 0) ? std::optional(Fill{i, narrow(offset / row_size)}) : std::nullopt;
+        }
+    }
+    return std::nullopt;
+}
+
 } // namespace ssd::short_mixer

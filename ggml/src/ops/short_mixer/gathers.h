@@ -21,4 +21,13 @@ std::optional<Gather> gather_of_histories(const graph::Nodes & nodes, const mixe
 // The one between its scan and its store. The scan itself reads the cache.
 std::optional<Gather> gather_of_states(const graph::Nodes & nodes, const mixer::Pattern & mixer, int position);
 
+// For fresh sequences the host fills one row of a cache with zeros, which they then start from.
+struct Fill {
+    int position, row;
+};
+
+// The nearest before `position`, if its row is one of the `n_row` from `stored` on, which the mixer then writes anyway.
+std::optional<Fill> fill_before(const graph::Nodes & nodes, int position, const float * cache, int64_t row_size,
+                                const float * stored, int n_row);
+
 } // namespace ssd::short_mixer

@@ -37,9 +37,10 @@ Plan plan(const Problem & problem, const Card & card) {
 
 std::string describe(const Problem & problem, const Plan & plan) {
     const ScanProblem & p = problem.scan;
-    return format("%d x %d tokens, %d heads of %d, d_state %d: blocks of %d channels; %s gathers the histories%s",
+    return format("%d x %d tokens, %d heads of %d, d_state %d: blocks of %d channels; %s gathers the histories%s%s",
                   p.n_seq, p.n_token, p.n_head, p.head_dim, p.d_state, plan.block_channels,
                   problem.history_ids ? "the kernel" : "the host",
+                  problem.zero_state_row >= 0 ? "; with fresh sequences" : "",
                   problem.is_lone()    ? "; one launch"
                   : problem.norms_last ? "; the norm runs apart"
                                        : "");

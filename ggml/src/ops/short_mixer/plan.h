@@ -9,7 +9,7 @@
 
 namespace ssd::short_mixer {
 
-constexpr int WARP_CHANNELS = 8, MOST_BLOCK_CHANNELS = 128;
+constexpr int WARP_CHANNELS = 8, MOST_BLOCK_CHANNELS = 96;
 
 struct Plan {
     int block_channels; // of one head

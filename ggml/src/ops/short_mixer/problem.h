@@ -17,6 +17,9 @@ struct Problem {
     const int32_t * history_ids = nullptr;
     int n_history_row = 0;
 
+    // A row of each cache that stands for zeros, whatever it holds; or -1.
+    int zero_history_row = -1, zero_state_row = -1;
+
     // Snapshot k of sequence s goes to the row first_row + s + k snapshot_rows of scan.state_in.
     int first_row = 0, snapshot_rows = 0;
 
@@ -40,9 +43,15 @@ struct Problem {
     }
 
     // NULL stands for zeros.
+    SSD_ANYWHERE const float * first_state(int seq) const {
+        return scan.ids && scan.ids[seq] == zero_state_row ? nullptr : scan.first_state(seq, 0);
+    }
+
     SSD_ANYWHERE const float * first_history(int seq) const {
         const int row = history_ids ? history_ids[seq] : seq;
-        return row >= 0 && row < n_history_row ? scan.conv.history + row * scan.conv.history_stride_seq : nullptr;
+        return row >= 0 && row < n_history_row && row != zero_history_row
+                   ? scan.conv.history + row * scan.conv.history_stride_seq
+                   : nullptr;
     }
 };
 

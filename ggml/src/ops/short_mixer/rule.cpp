@@ -26,6 +26,7 @@ enum Phase { MIXING, COMMITTING, NORMING };
 struct Schedule {
     int position; // of the step
     bool gathers_histories, norms_last;
+    bool takes_fills;
     const Tensor * lone_output; // the member whose memory holds a lone mixer's result, or NULL
 };
 
@@ -33,7 +34,8 @@ class Planner {
   public:
     Planner(const Survey & survey, int position)
         : survey(survey), nodes(survey.nodes), m(nodes, position), at_scan(position),
-          histories(gather_of_histories(nodes, m, position)), states(gather_of_states(nodes, m, position)) {}
+          histories(gather_of_histories(nodes, m, position)), states(gather_of_states(nodes, m, position)),
+          fills(find_fills()) {}
 
     Take alone() const { return take(find_schedule(nullptr)); }
 
@@ -60,6 +62,23 @@ class Planner {
     }
 
   private:
+    struct Fills {
+        Fill history, state;
+    };
+
+    std::optional<Fills> find_fills() const {
+        const Problem p{m.problem, m.finish};
+        const HistoryStore & store = m.problem.next_history;
+        const int n_seq = m.problem.n_seq;
+        if (!histories || store.slots || (n_seq > 1 && store.stride_seq != p.history_size())) {
+            return std::nullopt;
+        }
+        const auto history = fill_before(nodes, histories->position, floats(*histories->node->src[0]), p.history_size(),
+                                         store.data, n_seq);
+        const auto state = fill_before(nodes, at_scan, m.problem.state_in, p.state_size(), m.finish.cache, n_seq);
+        return history && state ? std::optional(Fills{*history, *state}) : std::nullopt;
+    }
+
     Take take(const Schedule & schedule) const {
         Problem problem = in_place();
         if (schedule.gathers_histories) {
@@ -68,6 +87,10 @@ class Planner {
             problem.scan.conv.history_stride_seq = problem.history_size();
             problem.history_ids = reinterpret_cast<const int32_t *>(ids.data);
             problem.n_history_row = int(cache.ne[1]);
+        }
+        if (schedule.takes_fills) {
+            problem.zero_history_row = fills->history.row;
+            problem.zero_state_row = fills->state.row;
         }
         problem.norms_last = schedule.norms_last;
         problem.lone_output = schedule.lone_output ? floats(*schedule.lone_output) : nullptr;
@@ -100,8 +123,9 @@ class Planner {
         const char * reason = nullptr;
         for (const int position : {states && states->is_needed ? states->position + 1 : at_scan, m.last_position()}) {
             for (const bool gathers_histories : {histories && !histories->is_needed, false}) {
-                for (const bool norms_last : {false, true}) {
-                    const Schedule schedule{position, gathers_histories, norms_last, lone_output};
+                const bool may_fill = fills && gathers_histories && !(states && states->is_needed);
+                for (int choice = may_fill ? 0 : 2; choice < 4; ++choice) {
+                    const Schedule schedule{position, gathers_histories, choice % 2 == 1, choice < 2, lone_output};
                     if (!(reason = survey.obstacle(claim(schedule, false)))) {
                         return schedule;
                     }
@@ -131,6 +155,10 @@ class Planner {
         }
     }
 
+    bool is_taken_fill(const Schedule & s, int position) const {
+        return s.takes_fills && (position == fills->history.position || position == fills->state.position);
+    }
+
     bool is_settled(const Schedule & s) const {
         std::vector<const Tensor *> bases;
         for_inputs(s, [&](const Tensor & input, const Tensor * reader) {
@@ -142,7 +170,7 @@ class Planner {
         const auto is_read = [&](const Tensor * t) { return std::find(bases.begin(), bases.end(), t) != bases.end(); };
         for (int i = 0; i < s.position; ++i) {
             if (nodes[i].view_src && is_read(nodes[i].view_src) && &nodes[i] != m.history_store &&
-                nodes.does_work(nodes[i])) {
+                !is_taken_fill(s, i) && nodes.does_work(nodes[i])) {
                 return false;
             }
         }
@@ -182,7 +210,17 @@ class Planner {
         }
 
         const Caches caches = claim_inputs(claim, s);
-        const auto until = [&](const Tensor * member) { return Span::of({s.position, m.position_of(member)}); };
+        const auto until = [&](const Tensor * member) {
+            const Fill * const fill = !s.takes_fills              ? nullptr
+                                      : member == m.state_store   ? &fills->state
+                                      : member == m.history_store ? &fills->history
+                                                                  : nullptr;
+            return Span::of({s.position, m.position_of(member), fill ? fill->position : s.position});
+        };
+        if (s.takes_fills) {
+            claim.add_result(fills->history.position);
+            claim.add_result(fills->state.position);
+        }
         const FinishProblem & f = m.finish;
         for (int k = 0; k < f.n_snapshot; ++k) { // rows that move lie between the snapshots
             const float * const rows = f.cache + k * f.cache_stride_snapshot;
@@ -209,6 +247,7 @@ class Planner {
     const mixer::Pattern m;
     const int at_scan;
     const std::optional<Gather> histories, states;
+    const std::optional<Fills> fills;
 };
 
 // What is not of its kind gets its reason from the scan's rule.

@@ -29,11 +29,46 @@ bool is_skinny(const Nodes & nodes, const Tensor & node) {
     return n_token > 0 && n_token <= MOST_TOKENS && is_on(n_token) && has_constant_weights(nodes, node);
 }
 
+// Between the steps of short mixers a product needs no waypoint of its own.
+bool has_mixers(const Nodes & nodes) {
+    constexpr int REACH = 256; // nodes; several layers' worth
+    const int scan = nodes.words.number_of("SSM_SCAN");
+    for (int i = 0; i < lesser(nodes.size(), REACH); ++i) {
+        if (nodes[i].op == scan) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A record has a case for each type of weights, and another for its matvec, as in "q4_K/1".
+constexpr std::string_view MATVEC_CASE = "/1";
+
+bool is_case(const std::string & name) {
+    const size_t slash = name.find('/');
+    return is_weight_type(name.substr(0, slash)) && (slash == name.npos || name.substr(slash) == MATVEC_CASE);
+}
+
+// By `ggml-ssd tune` on an H200, the host's own matvec is as fast as our tensor cores for 2 to 8 tokens, or faster.
+const char * why_slower(const Survey & survey, const Tensor & node) {
+    constexpr int64_t LEAST_WEIGHTS = 1 << 22;
+    const int64_t n_token = projection::tokens_of_product(survey.nodes, node);
+    const bool is_small = node.src[0]->n_element() < LEAST_WEIGHTS;
+    const bool draws_level =
+        n_token > 1 && n_token <= projection::DECODE_TOKENS && survey.target.card().has_built_in_costs();
+    if ((is_small || draws_level) && !has_mixers(survey.nodes)) {
+        return is_small ? "the host is faster for so small a product" : "the host is as fast for 2 to 8 tokens";
+    }
+    if (draws_level && !is_found_wrong(survey.target, "skinny")) {
+        return nullptr;
+    }
+    const std::string type = weight_format(node.src[0]->type)->name;
+    return why_not_faster(survey.target, "skinny", n_token == 1 ? type + MATVEC_CASE.data() : type, n_token);
+}
+
 const char * why_not(const Survey & survey, const Tensor & node) {
     const char * reason = obstacle(node);
-    return reason || setting() == "on" ? reason
-                                       : why_not_faster(survey.target, "skinny", weight_format(node.src[0]->type)->name,
-                                                        projection::tokens_of_product(survey.nodes, node));
+    return reason || setting() == "on" ? reason : why_slower(survey, node);
 }
 
 // What the two paths share.
@@ -167,7 +202,7 @@ extern const Rule RULE{
     examine,
     [] { return json::Members{{"skinny", json::string(setting())}}; },
     [] { return is_on(1); },
-    is_weight_type,
+    is_case,
 };
 
 } // namespace ssd::skinny

@@ -6,6 +6,8 @@
 namespace ssd::skinny_experts {
 namespace {
 
+constexpr int MOST_MATVEC_TOKENS = 8;
+
 // A block's down product adds up the token's experts, where its threads can cover a row of each.
 void add_matvecs(Plan & plan, const Problem & problem, const Card & card) {
     const experts::Routing & r = problem.routing;
@@ -58,8 +60,8 @@ Plan plan(const Problem & problem, const Card & card) {
         p.stages.push_back({skinny::plan(rows, product_of(m, nullptr), n_assignment, card), std::nullopt, 0});
         product_bytes = greater(product_bytes, p.stages.back().product.scratch_bytes);
     }
-    // Few tokens seldom share an expert, so little is read twice.
-    if (problem.routing.n_token == 1 || 2 * n_assignment <= problem.routing.n_expert) {
+    // So few tokens seldom share an expert, and the host too would read it for each.
+    if (problem.routing.n_token <= MOST_MATVEC_TOKENS) {
         add_matvecs(p, problem, card);
     }
 

@@ -32,9 +32,17 @@ const char * why_not(const Survey & survey, const Tensor & node) {
     if (!skinny::has_constant_weights(survey.nodes, node)) {
         return "its weights are a view, or a node's result";
     }
-    return setting() == "on" ? nullptr
-                             : why_not_faster(survey.target, "skinny_experts",
-                                              weight_format(node.src[WEIGHTS]->type)->name, node.ne[2]);
+    if (setting() == "on") {
+        return nullptr;
+    }
+    constexpr int64_t LEAST_WEIGHTS = 1 << 22; // of a token's experts
+    constexpr int64_t MOST_TUNED_TOKENS = 10;  // which give the trial's experts two each
+    const Tensor & weights = *node.src[WEIGHTS];
+    return !are_skinny(node.ne[2], node.ne[1], weights.ne[2]) ? TOO_MANY_TOKENS
+           : weights.ne[0] * weights.ne[1] * node.ne[1] < LEAST_WEIGHTS
+               ? "the host is faster for so small a product"
+               : why_not_faster(survey.target, "skinny_experts", weight_format(weights.type)->name,
+                                lesser(node.ne[2], MOST_TUNED_TOKENS));
 }
 
 Activations activations_of(const Tensor & product) {

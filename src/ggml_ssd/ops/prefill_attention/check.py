@@ -31,6 +31,8 @@ _SMALL = [
     *((replace(_FEW_ROWS, n_key=770, head_dim=dim), kind, "slots") for dim in HEAD_DIMS for kind in CACHE_TYPES),
     *((replace(_MANY_ROWS, n_key=300, head_dim=dim), "f16", "sinks") for dim in (64, 256)),
     *((Prompt(3, 3, 17, 200, head_dim=64), kinds, "holes") for kinds in ("q8_0 q4_0", "q4_0 f16", "f16 q8_0")),
+    # With eight tiles of rows, a quantized cache is expanded first.
+    *((Prompt(16, 2, 114, 258, 2, 64), kinds, form) for kinds, form in (("q8_0", "slots"), ("f16 q4_0", "sinks"))),
     (Prompt(1, 1, 300, 300), "f16", "causal"),
     (Prompt(2, 1, 33, 77), "f16", "no mask"),
     (Prompt(2, 1, 17, 33 * 128, 1, 64), "bf16", "window"),
@@ -40,6 +42,7 @@ _LARGE = [
     *((Prompt(16, 2, 1024, 4608, head_dim=dim), "f16", "causal") for dim in HEAD_DIMS),
     *((Prompt(40, 8, 200, 4608, 2), kind, "slots") for kind in CACHE_TYPES),
     *((Prompt(32, 2, 512, 4608), "f16", form) for form in ("window", "alibi", "soft cap", "shuffled rows")),
+    (Prompt(16, 4, 256, 70016), "q8_0", "alibi"),  # in two slabs
     (Prompt(32, 2, 32, 32768), "f16", "causal"),
 ]
 _MOST_QUERIES = {False: 300, True: 8}  # that are held to float64, by whether the case is large

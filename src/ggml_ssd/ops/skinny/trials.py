@@ -28,15 +28,17 @@ def _feed_forward(kind: WeightType, graph: Graph, n_token: int) -> Work:
 
 
 def skinny_trials(
-    card: Card, rule: str, build: Callable[[WeightType, Graph, int], Work], tokens: Sequence[int]
+    card: Card, rule: str, build: Callable[[WeightType, Graph, int], Work], tokens: Sequence[int], suffix: str = ""
 ) -> list[Trial]:
     def trial(kind: WeightType) -> Trial:
         rank = Rank.COMMON_FEW_TOKENS if rank_of(kind) == Rank.COMMON else Rank.OTHER_FEW_TOKENS
         builds, settings = [functools.partial(build, kind)], {f"GGML_SSD_{rule.upper()}": "on"}
-        return Trial(rule, builds, tokens, rank, kind.name, settings, True, tolerance_of(kind))
+        return Trial(rule, builds, tokens, rank, kind.name + suffix, settings, True, tolerance_of(kind))
 
     return [trial(kind) for kind in WEIGHT_TYPES if kind.is_quantized and card.compute_capability >= AMPERE]
 
 
 def for_card(card: Card) -> list[Trial]:
-    return skinny_trials(card, "skinny", _feed_forward, (1, 2, 8, 32, 127))
+    """One token has a kernel of its own, and so a case of its own."""
+    matvecs = skinny_trials(card, "skinny", _feed_forward, (1,), "/1")
+    return matvecs + skinny_trials(card, "skinny", _feed_forward, (2, 5, 9, 32, 127))

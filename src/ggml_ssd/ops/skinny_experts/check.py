@@ -15,7 +15,7 @@ from ggml_ssd.ops.skinny_experts.bounds import skinny_experts_bound
 from ggml_ssd.weight_types import find_weight_type
 
 _RELU, _GATE, _GARBAGE = Form(SQUARED_RELU), Form(GATE), Layout(garbage=True)
-_SMALL = Shape(8, 3, 96, 32, 5)
+_SMALL = Shape(8, 3, 96, 32, 9)  # on tensor cores
 
 _ROUTED = {
     "one token": (_SMALL._replace(n_token=1), skewed),
@@ -26,20 +26,21 @@ _ROUTED = {
     "some ids of -1": (_SMALL, samples.some_skipped),
     "ids out of range": (_SMALL, samples.out_of_range),
     "512 experts, top 22": (Shape(512, 22, 32, 32, 2), skewed),
-    "4 tokens with few of many experts": (Shape(32, 3, 96, 32, 4), skewed),
+    "8 tokens": (_SMALL._replace(n_token=8), skewed),
     "long rows": (Shape(3, 2, 8224, 32, 1), skewed),
 }
 
 SAMPLES = {
     **{
-        f"{kind.name} among garbage": Sample(
-            samples.fitted(Shape(5, 2, 288, 48, 3), kind), kind=kind, routing=samples.odd_experts, layout=_GARBAGE
+        f"{kind.name} among garbage, {n_token} tokens": Sample(
+            samples.fitted(Shape(5, 2, 288, 48, n_token), kind), kind=kind, routing=samples.odd_experts, layout=_GARBAGE
         )
         for kind in SKINNY_TYPES
+        for n_token in (2, 9)
     },
     **{
         f"{name}, {n_token} tokens": replace(sample, shape=sample.shape._replace(n_token=n_token))
-        for n_token in (1, 2)
+        for n_token in (1, 9)
         for name, sample in (samples.FORMS | samples.NEAR_MISSES).items()
         if sample.kind.name == "q5_0" and not sample.layout.spare_rows and not sample.shape.n_out
     },
@@ -55,8 +56,7 @@ SAMPLES = {
 
 def _case(name: str, sample: Sample) -> Case:
     limit = skinny_experts_bound(sample.kind, sample.form)
-    shape = sample.shape
-    path = "matvec" if shape.n_token == 1 or 2 * shape.n_token * shape.n_used <= shape.n_expert else "mma"
+    path = "matvec" if sample.shape.n_token <= 8 else "mma"
     return Case(name, partial(run_sample, sample, path, rule="skinny_experts", limit=limit), sample.large)
 
 

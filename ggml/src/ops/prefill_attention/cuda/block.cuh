@@ -17,9 +17,10 @@ struct Work {
     int split, kv_head, seq, row_tile;
 
     SSD_DEVICE explicit Work(const Job & p)
-        : split(blockIdx.x % p.plan.n_split), kv_head(blockIdx.x / p.plan.n_split % p.n_kv_head),
-          seq(blockIdx.x / p.plan.n_split / p.n_kv_head % p.n_seq),
-          row_tile(p.plan.n_row_tile - 1 - blockIdx.x / p.plan.n_split / p.n_kv_head / p.n_seq) {}
+        : split(blockIdx.x % p.plan.n_split),
+          kv_head(p.first_kv_head + blockIdx.x / p.plan.n_split % p.plan.slab_heads),
+          seq(blockIdx.x / p.plan.n_split / p.plan.slab_heads % p.n_seq),
+          row_tile(p.plan.n_row_tile - 1 - blockIdx.x / p.plan.n_split / p.plan.slab_heads / p.n_seq) {}
 };
 
 // A tile of Q, K or V is a *panel* for each 64 channels, and a panel has a *line* of 128 bytes for each row. A line's

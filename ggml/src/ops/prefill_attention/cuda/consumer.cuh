@@ -272,8 +272,10 @@ template <int TYPE, int DIM> class Consumer {
         for (int r = 0; r < 2; ++r) {
             const Row row = row_of(work, r);
             SoftmaxState state{{{1}}, top[r], row_sum(total[r])}; // its sum shows what a sink does to ours
-            const int64_t output_row = (work.seq * p.n_query + row.query) * p.n_head + row.head;
             const bool is_split = p.plan.n_split > 1;
+            const int64_t output_row =
+                (work.seq * p.n_query + row.query) * (is_split ? p.slab_query_heads() : p.n_head) + row.head -
+                (is_split ? p.first_kv_head * p.group() : 0);
             const float inverse = is_split ? 1 : state.close(p, row.head), by = state.sum[0] * inverse;
             SSD_UNROLL
             for (int part = 0; row.exists && part < PARTS; ++part) {

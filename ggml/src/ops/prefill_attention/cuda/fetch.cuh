@@ -1,7 +1,8 @@
 // The warps that bring K or V to shared memory, but for the tiles that the mask hides whole.
 //
 // A tile of consecutive rows comes by TMA. Any other is gathered, with zeros for the keys that no query sees, as their
-// rows may hold NaN. A quantized tile is gathered too: each line gets its own two blocks, and becomes F16 in place.
+// rows may hold NaN. A quantized tile that is not expanded is gathered too: each line gets its own two blocks, and
+// becomes F16 in place.
 
 #pragma once
 
@@ -29,7 +30,9 @@ template <int DIM, bool IS_V> class Fetcher {
         for (int first = work.split; first < n_tile; first += WARP * n_split) {
             const int own = first + lane() * n_split;
             const MaskTile mask = own < n_tile ? p.mask_tiles(work.seq, work.row_tile)[own] : MaskTile::EMPTY;
-            const int run = own < n_tile && !is_quantized() ? p.runs(work.seq)[own] : NO_ROW;
+            const int run = p.is_expanded(IS_V)               ? own * Memory::KEYS
+                            : own < n_tile && !is_quantized() ? p.runs(work.seq)[own]
+                                                              : NO_ROW;
             const unsigned mixed = __ballot_sync(ALL_LANES, mask == MaskTile::MIXED);
             for (unsigned rest = __ballot_sync(ALL_LANES, mask != MaskTile::EMPTY); rest; rest &= rest - 1) {
                 const int i = __ffs(rest) - 1;
@@ -43,9 +46,10 @@ template <int DIM, bool IS_V> class Fetcher {
     }
 
   private:
-    SSD_DEVICE WeightType type() const { return IS_V ? p.types.v : p.types.k; }
-    SSD_DEVICE bool is_quantized() const { return type() == WeightType::Q8_0 || type() == WeightType::Q4_0; }
-    SSD_DEVICE int cache_seq() const { return p.page_table ? 0 : work.seq; }
+    SSD_DEVICE WeightType type() const { return p.type(IS_V); }
+    SSD_DEVICE bool is_quantized() const { return p.is_quantized(IS_V); }
+    SSD_DEVICE int cache_seq() const { return p.page_table && !p.is_expanded(IS_V) ? 0 : work.seq; }
+    SSD_DEVICE int map_head() const { return work.kv_head - (p.is_expanded(IS_V) ? p.first_kv_head : 0); }
 
     SSD_DEVICE void claim_stage(KeyTile tile) const {
         ring.await_empty();
@@ -67,7 +71,7 @@ template <int DIM, bool IS_V> class Fetcher {
             SSD_UNROLL
             for (int panel = 0; panel < Memory::PANELS; ++panel) {
                 ptx::load_tile(ptx::shared_address(ring.stage()) + panel * Memory::PANEL_BYTES, map,
-                               {panel * PANEL_CHANNELS, first_row, work.kv_head}, cache_seq(), ring.full());
+                               {panel * PANEL_CHANNELS, first_row, map_head()}, cache_seq(), ring.full());
             }
         }
         __syncwarp();

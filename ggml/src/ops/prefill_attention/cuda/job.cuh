@@ -13,9 +13,13 @@ using namespace ssd::cuda;
 struct Job : Problem {
     Plan plan;
     char * kept;
+    int first_kv_head = 0; // of the slab
 
     Job(const Problem & problem, const Plan & plan, void * kept)
         : Problem(problem), plan(plan), kept(align_scratch(kept)) {}
+
+    SSD_ANYWHERE bool is_expanded(bool is_v) const { return plan.expands && is_quantized(is_v); }
+    SSD_ANYWHERE int slab_query_heads() const { return plan.slab_heads * group(); }
 
     SSD_DEVICE MaskTile * mask_tiles(int seq, int row_tile) const {
         return reinterpret_cast<MaskTile *>(kept + plan.mask_tiles) +
@@ -30,5 +34,8 @@ struct Job : Problem {
         return static_cast<const uint16_t *>(mask.data) + mask_seq * mask.stride_seq + query * mask.stride_query;
     }
 };
+
+// Writes the slab's K or V to `to`.
+void expand(const Job & job, bool is_v, char * to, void * stream);
 
 } // namespace ssd::prefill_attention

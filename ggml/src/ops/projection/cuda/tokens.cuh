@@ -29,35 +29,40 @@ template <int N> SSD_DEVICE void load_row(Quad (&values)[N], const float * row, 
     }
 }
 
+// Each loop is free of branches, so that its shuffles or loads overlap.
 template <int N> SSD_DEVICE void normalise(Quad (&values)[N], const Activations & a) {
-    __shared__ float of_segment[MAX_COLUMNS / NORM_SEGMENT];
+    __shared__ float of_segment[MAX_COLUMNS / NORM_SEGMENT], of_group[MAX_COLUMNS / NORM_SEGMENT];
+    float squares[N];
     SSD_UNROLL
     for (int i = 0; i < N; ++i) {
         const Quad & v = values[i];
-        const float squares = warp_sum((v[0] * v[0] + v[1] * v[1]) + (v[2] * v[2] + v[3] * v[3]));
-        if (lane() == 0) {
-            of_segment[column_of(i) / NORM_SEGMENT] = squares;
-        }
+        squares[i] = warp_sum((v[0] * v[0] + v[1] * v[1]) + (v[2] * v[2] + v[3] * v[3]));
+    }
+    SSD_UNROLL
+    for (int i = 0; i < N && lane() == 0; ++i) {
+        of_segment[column_of(i) / NORM_SEGMENT] = squares[i];
     }
     __syncthreads();
     const int n_segment = ceil_div(a.norm_length, NORM_SEGMENT);
-    float scale = 0;
+    for (int first = threadIdx.x / WARP * n_segment; first * NORM_SEGMENT < a.n_column;
+         first += blockDim.x / WARP * n_segment) {
+        float sum = 0;
+        for (int s = lane(); s < n_segment; s += WARP) {
+            sum += of_segment[first + s];
+        }
+        const float scale = rsqrtf(warp_sum(sum) / float(a.norm_length) + a.epsilon);
+        for (int s = lane(); s < n_segment; s += WARP) {
+            of_group[first + s] = scale;
+        }
+    }
+    __syncthreads();
     SSD_UNROLL
     for (int i = 0; i < N; ++i) {
-        const int segment = column_of(i) / NORM_SEGMENT;
-        if (segment * NORM_SEGMENT < a.n_column && (i == 0 || a.norm_length < a.n_column)) {
-            float squares = 0;
-            for (int s = lane(); s < n_segment; s += WARP) {
-                squares += of_segment[segment / n_segment * n_segment + s];
-            }
-            scale = rsqrtf(warp_sum(squares) / float(a.norm_length) + a.epsilon);
-        }
-        if (column_of(i) < a.n_column) {
-            const Quad weights = Quad::at(a.factor + column_of(i));
-            SSD_UNROLL
-            for (int j = 0; j < 4; ++j) {
-                values[i].v[j] = values[i][j] * scale * weights[j];
-            }
+        const int column = lesser(column_of(i), a.n_column - 4);
+        const Quad weights = Quad::at(a.factor + column);
+        SSD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+            values[i].v[j] = column == column_of(i) ? values[i][j] * of_group[column / NORM_SEGMENT] * weights[j] : 0;
         }
     }
 }

@@ -45,7 +45,7 @@ SSD_DEVICE float * next_history(const Job & m, int seq) {
 }
 
 template <int D_STATE>
-__global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL, D_STATE > 128 ? 1 : 2)
+__global__ void __launch_bounds__(512, D_STATE > 128 ? 1 : 2) // 64 registers, so that three wide blocks fit an SM
     token_kernel(const __grid_constant__ Job m) {
     __shared__ __align__(16) float B_and_C[2 * D_STATE];
     __shared__ Quad windows[2 * D_STATE];
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL, D_S
     }
     const int seq = block.seq, channel = block.first_channel + block.own + own_channel();
     const int64_t in_row = int64_t(block.first_channel + block.own) * D_STATE;
-    const float *const first_state = p.first_state(seq, 0), *const history = m.first_history(seq);
+    const float *const first_state = m.first_state(seq), *const history = m.first_history(seq);
     State<D_STATE> state(first_state ? first_state + in_row : nullptr);
     Window own(p, history, channel), shared(p, history, block.channel_of<D_STATE>(threadIdx.x % (2 * D_STATE)));
     const float A = p.A[block.head], D = p.D[block.head], dt_bias = p.dt_bias[block.head];

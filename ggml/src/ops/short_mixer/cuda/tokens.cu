@@ -25,27 +25,6 @@ struct Column {
         return token >= 0 || history ? *from : 0;
     }
 
-    // It has no branch, so that all its loads wait for memory at once.
-    template <int COUNT, class Store> SSD_DEVICE void convolve_tile(int first, Store store) const {
-        const Quad weights = Quad::at(p.conv.weights + channel * CONV_WIDTH);
-        const float bias = p.conv.bias[channel];
-        const int stride = int(p.x.stride_token), n_left = p.n_token - first;
-        const float * const from = rows + first * p.x.stride_token;
-        float values[CONV_HISTORY + COUNT];
-        SSD_UNROLL
-        for (int t = -CONV_HISTORY; t < COUNT; ++t) {
-            values[CONV_HISTORY + t] = t < 0 ? (*this)[first + t] : t < n_left ? from[int64_t(t) * stride] : 0;
-        }
-        SSD_UNROLL
-        for (int t = 0; t < COUNT; ++t) {
-            values[t] = convolve(weights, bias, values + t);
-        }
-        SSD_UNROLL
-        for (int t = 0; t < COUNT; ++t) {
-            store(t, values[t]);
-        }
-    }
-
     SSD_DEVICE void store_histories(float * windows, int history_size) const {
         const int n_window = p.next_history.n_window;
         for (int window = 0; window < n_window; ++window) {
@@ -59,6 +38,54 @@ struct Column {
     const ScanProblem & p;
     int channel;
     const float *rows, *history;
+};
+
+// COUNT tokens of a column, and their weights. Loading has no branch, so that it all waits for memory at once.
+template <int COUNT> struct Run {
+    SSD_DEVICE Run(const Column & column, int first)
+        : weights(Quad::at(column.p.conv.weights + column.channel * CONV_WIDTH)),
+          bias(column.p.conv.bias[column.channel]) {
+        const int stride = int(column.p.x.stride_token), n_left = column.p.n_token - first;
+        const float * const from = column.rows + int64_t(first) * stride;
+        SSD_UNROLL
+        for (int t = -CONV_HISTORY; t < COUNT; ++t) {
+            values[CONV_HISTORY + t] = t >= n_left ? 0 : t < 0 ? column[first + t] : from[int64_t(t) * stride];
+        }
+    }
+
+    SSD_DEVICE void convolve_to(float * to, int pitch) const {
+        SSD_UNROLL
+        for (int t = 0; t < COUNT; ++t) {
+            to[t * pitch] = convolve(weights, bias, values + t);
+        }
+    }
+
+    Quad weights;
+    float bias, values[CONV_HISTORY + COUNT];
+};
+
+// What a thread reads for a tile: a column of B or C, a part of one of x and of z, and perhaps a token's dt.
+template <int D_STATE> struct Share {
+    using Tile = Tokens<D_STATE>;
+    static constexpr int PART = Tile::COUNT / THREADS_PER_CHANNEL, PITCH = sizeof Tile::inputs[0] / sizeof(float);
+
+    SSD_DEVICE static int dt_token() { return blockDim.x - 1 - threadIdx.x; }
+
+    SSD_DEVICE Share(const Block & block, const float * history, int first, int channel, int part)
+        : shared(Column(block, history, block.channel_of<D_STATE>(threadIdx.x % (2 * D_STATE))), first),
+          own(Column(block, history, block.first_channel + channel), first + part) {
+        const ScanProblem & p = block.p;
+        dt = block.rows(p.dt)[lesser(first + dt_token(), p.n_token - 1) * p.dt.stride_token + block.head];
+        SSD_UNROLL
+        for (int i = 0; i < PART; ++i) {
+            z[i] = block.rows(
+                p.z)[lesser(first + part + i, p.n_token - 1) * p.z.stride_token + block.first_channel + channel];
+        }
+    }
+
+    Run<Tile::COUNT> shared;
+    Run<PART> own;
+    float z[PART], dt;
 };
 
 // Takes in `count` tokens from `first` on, and leaves their y in the tile.
@@ -95,7 +122,7 @@ SSD_DEVICE void advance(State<D_STATE> & state, Tokens<D_STATE> & tile, const Bl
 template <int D_STATE>
 __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
     tokens_kernel(const __grid_constant__ Job m) {
-    constexpr int COUNT = Tokens<D_STATE>::COUNT, N_GATE = COUNT / THREADS_PER_CHANNEL;
+    constexpr int COUNT = Tokens<D_STATE>::COUNT, PART = Share<D_STATE>::PART, PITCH = Share<D_STATE>::PITCH;
     __shared__ Tokens<D_STATE> tile;
     ptx::release_next_launch();
     const Block block(m);
@@ -105,31 +132,37 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
         ptx::await_previous_launch();
     }
     const int64_t in_row = int64_t(block.first_channel + block.own) * D_STATE;
-    const float *const first_state = p.first_state(seq, 0), *const history = m.first_history(seq);
+    const float *const first_state = m.first_state(seq), *const history = m.first_history(seq);
     State<D_STATE> state(first_state ? first_state + in_row : nullptr);
     const float A = p.A[block.head], D = p.D[block.head], dt_bias = p.dt_bias[block.head];
     const bool crossed = block.is_crossed();
     ptx::await_previous_launch();
 
-    const int channel = threadIdx.x % block.width, first_gate = threadIdx.x / block.width;
-    const float *const dt = block.rows(p.dt) + block.head, *const z = block.rows(p.z) + block.first_channel + channel;
+    const int channel = threadIdx.x % block.width, part = threadIdx.x / block.width * PART;
     float * const gated = m.gated + int64_t(seq) * p.n_token * m.d_inner() + block.first_channel + channel;
+    Share<D_STATE> share(block, history, 0, channel, part);
     for (int first = 0; first < p.n_token; first += COUNT) {
-        const int count = lesser(COUNT, p.n_token - first), own_token = blockDim.x - 1 - threadIdx.x;
-        const float own_dt = dt[(first + lesser(own_token, count - 1)) * p.dt.stride_token];
-        float gates[N_GATE];
-        SSD_UNROLL
-        for (int i = 0; i < N_GATE; ++i) {
-            gates[i] = z[(first + lesser(first_gate + i * THREADS_PER_CHANNEL, count - 1)) * p.z.stride_token];
+        const int count = lesser(COUNT, p.n_token - first);
+        if (threadIdx.x < 2 * D_STATE) {
+            share.shared.convolve_to(tile.inputs[0] + threadIdx.x, PITCH);
         }
+        share.own.convolve_to(tile.inputs[part] + 2 * D_STATE + channel, PITCH);
 #pragma unroll 1
-        for (int input = threadIdx.x; input < n_input; input += blockDim.x) {
-            Column(block, history, block.channel_of<D_STATE>(input))
-                .template convolve_tile<COUNT>(first, [&](int t, float value) { tile.inputs[t][input] = value; });
+        for (int input = threadIdx.x + blockDim.x; input < 2 * D_STATE; input += blockDim.x) {
+            Run<COUNT>(Column(block, history, block.channel_of<D_STATE>(input)), first)
+                .convolve_to(tile.inputs[0] + input, PITCH);
         }
-        if (own_token < count) {
-            tile.step[own_token] = softplus(own_dt + dt_bias);
-            tile.decay[own_token] = expf(tile.step[own_token] * A);
+        if (const int t = share.dt_token(); t < count) {
+            tile.step[t] = softplus(share.dt + dt_bias);
+            tile.decay[t] = expf(tile.step[t] * A);
+        }
+        float gates[PART];
+        SSD_UNROLL
+        for (int i = 0; i < PART; ++i) {
+            gates[i] = silu(share.z[i]);
+        }
+        if (first + COUNT < p.n_token) {
+            share = Share<D_STATE>(block, history, first + COUNT, channel, part);
         }
         __syncthreads();
         advance(state, tile, block, first, count, D,
@@ -137,9 +170,9 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
                 crossed ? m.finish.snapshot_size : m.finish.cache_stride_snapshot);
         __syncthreads();
         SSD_UNROLL
-        for (int i = 0; i < N_GATE; ++i) {
-            if (const int t = first_gate + i * THREADS_PER_CHANNEL; t < count) {
-                gated[int64_t(first + t) * m.d_inner()] = tile.y[t][channel] * silu(gates[i]);
+        for (int i = 0; i < PART; ++i) {
+            if (const int t = part + i; t < count) {
+                gated[int64_t(first + t) * m.d_inner()] = tile.y[t][channel] * gates[i];
             }
         }
     }

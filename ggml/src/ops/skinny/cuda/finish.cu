@@ -12,7 +12,8 @@ namespace {
 
 using namespace skinny;
 
-constexpr int WARPS = 4;
+constexpr int WARPS = 4, BATCH = 4;      // parts that a warp asks for at once
+constexpr int MOST_SHARED_BLOCKS = 1280; // about one wave
 static_assert(BAND_ROWS == 4 * WARP);
 
 struct Job {
@@ -52,8 +53,7 @@ class Rows {
     int first, n_row;
 };
 
-// BATCH parts are asked for at once.
-template <int BATCH> SSD_DEVICE Quad sum_of_parts(const float * first, int n_part, int stride) {
+SSD_DEVICE Quad sum_of_parts(const float * first, int n_part, int stride) {
     Quad sum{};
     int part = 0;
 #pragma unroll 1
@@ -71,13 +71,28 @@ template <int BATCH> SSD_DEVICE Quad sum_of_parts(const float * first, int n_par
     return sum;
 }
 
-template <int BATCH, bool IS_ROUTED>
-__global__ void __launch_bounds__(WARPS * WARP) finish_kernel(const __grid_constant__ Job job) {
+// The same where a block's warps share the parts.
+SSD_DEVICE Quad shared_sum_of_parts(const float * first, int n_part, int stride) {
+    __shared__ Quad of_warps[WARPS][WARP];
+    const int own = threadIdx.x / WARP;
+    of_warps[own][lane()] = sum_of_parts(first + own * stride, (n_part - own + WARPS - 1) / WARPS, WARPS * stride);
+    __syncthreads();
+    Quad sum{};
+    SSD_UNROLL
+    for (int i = 0; i < 4 * WARPS; ++i) {
+        sum.v[i % 4] += of_warps[i / 4][lane()][i % 4];
+    }
+    return sum;
+}
+
+enum Form { DENSE, SHARED, ROUTED }; // in the second, a block has one band
+
+template <Form FORM> __global__ void __launch_bounds__(WARPS * WARP) finish_kernel(const __grid_constant__ Job job) {
     ptx::release_next_launch();
     const Plan & plan = job.plan;
     const skinny::Product & p = job.product;
     const Routed & r = job.routed;
-    const int band = lesser(int(blockIdx.x * WARPS + threadIdx.x / WARP), plan.n_band);
+    const int band = FORM == SHARED ? blockIdx.x : lesser(int(blockIdx.x * WARPS + threadIdx.x / WARP), plan.n_band);
     const int first = band * plan.n_step / plan.block_steps, last = ((band + 1) * plan.n_step - 1) / plan.block_steps;
     const int stride = plan.n_output * BAND_ROWS;
     const int64_t offset = int64_t(blockIdx.y) * p.n_row;
@@ -91,13 +106,13 @@ __global__ void __launch_bounds__(WARPS * WARP) finish_kernel(const __grid_const
 
     const float * const token_scales = reinterpret_cast<float *>(job.scratch + plan.token_scales);
     Quad sum{};
-    if constexpr (IS_ROUTED) {
+    if constexpr (FORM == ROUTED) {
 #pragma unroll 1
         for (int output = blockIdx.y * r.n_summed; output < (blockIdx.y + 1) * r.n_summed; ++output) {
             const int id = r.routing.ids[output];
             const float weight = r.router_weights ? r.router_weights[output] : 1;
             const float token_scale = token_scales[output / r.n_sharing];
-            const Quad product = sum_of_parts<BATCH>(parts + output * BAND_ROWS, last + 1 - first, stride);
+            const Quad product = sum_of_parts(parts + output * BAND_ROWS, last + 1 - first, stride);
             if (unsigned(id) < unsigned(r.routing.n_expert)) {
                 const float scale = r.scales ? r.scales[id] : 1;
                 const Quad bias = rows.load(r.biases, id * r.bias_stride);
@@ -110,13 +125,16 @@ __global__ void __launch_bounds__(WARPS * WARP) finish_kernel(const __grid_const
     } else {
         const Quad residual = rows.load(p.residual, offset), second_residual = rows.load(p.second_residual, offset);
         const float token_scale = token_scales[blockIdx.y], scale = p.scale ? *p.scale : 1;
-        sum = sum_of_parts<BATCH>(parts + blockIdx.y * BAND_ROWS, last + 1 - first, stride);
+        sum = (FORM == SHARED ? shared_sum_of_parts : sum_of_parts)(parts + blockIdx.y * BAND_ROWS, last + 1 - first,
+                                                                    stride);
         SSD_UNROLL
         for (int j = 0; j < 4; ++j) {
             sum.v[j] = fmaf(fmaf(sum[j] * token_scale, scale, residual[j]), p.factor, second_residual[j]);
         }
     }
-    rows.store(sum, p.out + offset);
+    if (FORM != SHARED || threadIdx.x < WARP) {
+        rows.store(sum, p.out + offset);
+    }
 }
 
 } // namespace
@@ -124,10 +142,15 @@ __global__ void __launch_bounds__(WARPS * WARP) finish_kernel(const __grid_const
 void finish_skinny(const skinny::Product & product, const Routed & routed, const Plan & plan, void * scratch,
                    int ordinal, void * stream) {
     const OnDevice device(ordinal);
-    chained(plan.link, dim3(ceil_div(plan.n_band, WARPS), plan.n_output / routed.n_summed), WARPS * WARP, 0, stream)
-        .run(routed.routing.ids                   ? finish_kernel<3, true>
-             : plan.n_step > 2 * plan.block_steps ? finish_kernel<12, false>
-                                                  : finish_kernel<3, false>,
+    const Form form =
+        routed.routing.ids                                                                                  ? ROUTED
+        : plan.n_step > (BATCH - 1) * plan.block_steps && plan.n_band * plan.n_output <= MOST_SHARED_BLOCKS ? SHARED
+                                                                                                            : DENSE;
+    const dim3 blocks(ceil_div(plan.n_band, form == SHARED ? 1 : WARPS), plan.n_output / routed.n_summed);
+    chained(plan.link, blocks, WARPS * WARP, 0, stream)
+        .run(form == ROUTED   ? finish_kernel<ROUTED>
+             : form == SHARED ? finish_kernel<SHARED>
+                              : finish_kernel<DENSE>,
              Job{product, routed, plan, align_scratch(scratch)});
 }
 
