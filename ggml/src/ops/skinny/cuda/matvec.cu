@@ -219,9 +219,10 @@ class Multiplier : Block {
     int segment, abreast, within, slice;
 };
 
-__global__ void __launch_bounds__(MOST_MATVEC_WARPS * WARP)
-    matvec_kernel([[maybe_unused]] const __grid_constant__ Job job) {
-#if __CUDA_ARCH__ >= 800
+__global__ void __launch_bounds__(MOST_MATVEC_WARPS * WARP) matvec_kernel(const __grid_constant__ Job job) {
+    if (!HAS_ASYNC_COPIES) {
+        return;
+    }
     const Block block(job);
     if (threadIdx.x == 0) {
         block.barriers().init(WARP, job.plan.n_warp);
@@ -234,7 +235,6 @@ __global__ void __launch_bounds__(MOST_MATVEC_WARPS * WARP)
         return ptx::await_previous_launch();
     }
     warp() < job.plan.n_warp ? Multiplier(block).run() : Fetcher(block).run();
-#endif
 }
 
 } // namespace

@@ -1,4 +1,4 @@
-// What the skinny kernels read of a router's choice.
+// What the skinny kernels share: mostly, how they read a router's choice.
 
 #pragma once
 
@@ -6,6 +6,13 @@
 #include "ops/skinny/problem.h"
 
 namespace ssd::cuda {
+
+// No plan has a skinny product on Turing, so its kernels are empty there.
+#if __CUDA_ARCH__ >= 800
+constexpr bool HAS_ASYNC_COPIES = true;
+#else
+constexpr bool HAS_ASYNC_COPIES = false;
+#endif
 
 // It is read past L1, as this launch may not have waited for the one that wrote it.
 SSD_DEVICE int id_of(const experts::Routing & r, int assignment) {

@@ -235,9 +235,10 @@ template <class Format, int TILES> SSD_DEVICE void stream(const Job & job, const
 
 // Blocks with the same weights are neighbours, so that all but one find them in the L2 cache.
 template <int TILES>
-__global__ void __launch_bounds__(THREADS, blocks_per_sm(TILES))
-    stream_kernel([[maybe_unused]] const __grid_constant__ Job job) {
-#if __CUDA_ARCH__ >= 800
+__global__ void __launch_bounds__(THREADS, blocks_per_sm(TILES)) stream_kernel(const __grid_constant__ Job job) {
+    if (!HAS_ASYNC_COPIES) {
+        return;
+    }
     ptx::release_next_launch();
     constexpr int GROUP_TOKENS = TILES * TILE_TOKENS;
     const int group = blockIdx.x % job.plan.n_group;
@@ -250,7 +251,6 @@ __global__ void __launch_bounds__(THREADS, blocks_per_sm(TILES))
     with_device_format<&WeightFormat::is_quantized>(job.product.type, [&](auto format) {
         stream<decltype(format), TILES>(job, share, blockIdx.x / job.plan.n_group);
     });
-#endif
 }
 
 } // namespace
