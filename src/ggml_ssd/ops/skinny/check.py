@@ -14,8 +14,8 @@ _FOLDED = [Sizes(48, 768, 5), Sizes(48, 768, 1)]
 _Q5_0 = find_weight_type("q5_0")
 
 
-def _case(kind: WeightType, sizes: Sizes, *fold: str, large: bool = False) -> Case:
-    return product_case("skinny", "matvec" if sizes.n_token == 1 else "mma", kind, sizes, *fold, large=large)
+def _case(kind: WeightType, sizes: Sizes, fold: str = "", large: bool = False) -> Case:
+    return product_case("skinny", "matvec" if sizes.n_token == 1 else "mma", kind, sizes, fold, large)
 
 
 def for_card(card: Card) -> Check:
