@@ -1,4 +1,4 @@
-"""Faster Mamba-2 and Nemotron-H prefill for an unmodified llama.cpp."""
+"""Faster Mamba-2 and Nemotron-H for an unmodified llama.cpp."""
 
 from importlib import import_module
 from importlib.util import find_spec

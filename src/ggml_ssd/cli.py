@@ -24,7 +24,7 @@ def _version() -> str:
 def build_parser() -> argparse.ArgumentParser:
     """The parser of every command in `ggml_ssd.commands`."""
     parser = argparse.ArgumentParser(
-        prog="ggml-ssd", description="Faster Mamba-2 and Nemotron-H prefill for an unmodified llama.cpp."
+        prog="ggml-ssd", description="Faster Mamba-2 and Nemotron-H for an unmodified llama.cpp."
     )
     parser.add_argument("--version", action="version", version=f"ggml-ssd {_version()}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
