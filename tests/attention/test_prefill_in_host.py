@@ -8,6 +8,7 @@ import prefill_graphs as graphs
 import pytest
 from attention_harness import refuse, with_mask
 from host_process import EMULATED, GPU, Child
+from ml_dtypes import bfloat16
 
 from ggml_ssd.ops.attention.bench.sources import Workload
 from ggml_ssd.ops.attention.problems import in_rows
@@ -34,6 +35,10 @@ def assert_right(run, problems, n_classified):
 
 def other_layer(prompt=SMALL, **fields):
     return replace(draw_prompt(prompt, seed=1), mask=USUAL.mask, **fields)
+
+
+def with_cache_as(problem, dtype):
+    return replace(problem, k=problem.k.astype(dtype), v=problem.v.astype(dtype))
 
 
 IN_ROWS = in_rows(USUAL)
@@ -107,10 +112,18 @@ def test_nan_in_a_key_that_is_seen_shows(child):
     assert np.argwhere(np.isnan(out).any(axis=-1)).tolist() == [[0, SMALL.n_query - 1, head] for head in (0, 1)]
 
 
+@pytest.mark.parametrize("prompt", [SMALL, Prompt(16, 1, 64, 130, head_dim=64)], ids=["gathered", "expanded"])
+def test_a_bf16_cache_gives_what_its_values_give_as_f16(child, prompt):
+    problem = with_cache_as(draw_prompt(prompt), bfloat16)
+    run = child(graphs.run, [problem, with_cache_as(problem, np.float16)])
+    assert run.counts.paths == {FIRST_PATH: 1, "wgmma": 1}
+    assert np.array_equal(*run.outs)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("cache_type", ["f16", "bf16"])
-def test_it_is_at_least_as_precise_as_stock(host, cache_type):
-    problem, child = draw_prompt(Prompt(10, 2, 256, 4096), cache_type), Child(host, GPU, **FORCED)
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16], ids=["f16", "bf16"])
+def test_it_is_at_least_as_precise_as_stock(host, dtype):
+    problem, child = with_cache_as(draw_prompt(Prompt(10, 2, 256, 4096)), dtype), Child(host, GPU, **FORCED)
     ours, exact = child(graphs.run, [problem]), attention_reference(problem).exact
     assert ours.counts.paths == {FIRST_PATH: 1}
     assert nmse(ours.outs[0], exact) <= nmse(child(attention_graphs.stock, problem).outs[0], exact)
@@ -124,9 +137,8 @@ def test_it_is_at_least_as_precise_as_stock(host, cache_type):
         (draw_prompt(replace(SMALL, n_key=113)), "odd number of keys"),
         (with_mask(USUAL, m_head=2), "different masks"),
         (replace(USUAL, v=USUAL.v.astype(np.float32)), "not F16"),
-        (replace(USUAL, v=draw_prompt(SMALL, "bf16").v), "only one"),
     ],
-    ids=["decode", "head-dim", "odd-keys", "mask-for-each-head", "f32", "half-bf16"],
+    ids=["decode", "head-dim", "odd-keys", "mask-for-each-head", "f32"],
 )
 def test_what_is_left_to_the_host(host, problem, reason):
     """The CUDA host need not have kernels of its own for these."""

@@ -34,16 +34,16 @@ void multiply(WarpgroupProduct * const * lanes) {
     const WarpgroupProduct & p = *lanes[0];
     expect(p.b_descriptor >> 46 == 1 << 16 && (p.a || p.a_descriptor >> 46 == 1 << 16),
            "no such descriptor is emulated");
-    const auto decode = p.is_bf16 ? BF16::decode : F16::decode;
     float right[K][MOST_COLUMNS];
     for (int i = 0; i < K * p.n; ++i) {
-        right[i % K][i / K] = decode(operand(p.b_descriptor, p.is_transposed, i / K, i % K));
+        right[i % K][i / K] = F16::decode(operand(p.b_descriptor, p.is_transposed, i / K, i % K));
     }
     for (int row = 0; row < 16; ++row) {
         double sums[MOST_COLUMNS] = {};
         for (int k = 0; k < K; ++k) {
-            const double left = decode(p.a ? lanes[row % 8 * 4 + k % 8 / 2]->a[k / 8 * 2 + row / 8] >> k % 2 * 16
-                                           : operand(p.a_descriptor, false, threadIdx.x / LANES % 4 * 16 + row, k));
+            const double left =
+                F16::decode(p.a ? lanes[row % 8 * 4 + k % 8 / 2]->a[k / 8 * 2 + row / 8] >> k % 2 * 16
+                                : operand(p.a_descriptor, false, threadIdx.x / LANES % 4 * 16 + row, k));
             for (int column = 0; column < p.n; ++column) {
                 sums[column] += left * right[k][column];
             }

@@ -107,44 +107,36 @@ SSD_WGMMA_BF16(96, "%48,%49,%50,%51", "%52")
 SSD_WGMMA_BF16(112, "%56,%57,%58,%59", "%60")
 SSD_WGMMA_BF16(128, "%64,%65,%66,%67", "%68")
 
-#define SSD_WGMMA_OF(n, type, operands, ...)                                                                           \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SSD_NAMES_##n "}, " operands ";" \
+#define SSD_WGMMA_F16(n, operands, ...)                                                                                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" SSD_NAMES_##n "}, " operands ";"           \
                  : SSD_FIRST_##n                                                                                       \
                  : __VA_ARGS__)
-#define SSD_WGMMA_EITHER(n, operands, ...)                                                                             \
-    if constexpr (BF16) {                                                                                              \
-        SSD_WGMMA_OF(n, "bf16", operands, __VA_ARGS__);                                                                \
-    } else {                                                                                                           \
-        SSD_WGMMA_OF(n, "f16", operands, __VA_ARGS__);                                                                 \
-    }
 
 // d[64 x n] += a[64 x 16] b[16 x n], where n is 32 or 64.
 __device__ __forceinline__ void wgmma(float (&d)[16], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_OF(32, "f16", "{%16,%17,%18,%19}, %20, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    SSD_WGMMA_F16(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
 __device__ __forceinline__ void wgmma(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_OF(64, "f16", "{%32,%33,%34,%35}, %36, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    SSD_WGMMA_F16(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
 // d[64 x n] = a[64 x 16] b[16 x n], plus d if ADD, with both operands in shared memory. n is 64 or 128.
-template <bool BF16, bool ADD> __device__ __forceinline__ void wgmma_shared(float (&d)[32], uint64_t a, uint64_t b) {
-    SSD_WGMMA_EITHER(64, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)))
+template <bool ADD> __device__ __forceinline__ void wgmma_shared(float (&d)[32], uint64_t a, uint64_t b) {
+    SSD_WGMMA_F16(64, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)));
 }
 
-template <bool BF16, bool ADD> __device__ __forceinline__ void wgmma_shared(float (&d)[64], uint64_t a, uint64_t b) {
-    SSD_WGMMA_EITHER(128, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)))
+template <bool ADD> __device__ __forceinline__ void wgmma_shared(float (&d)[64], uint64_t a, uint64_t b) {
+    SSD_WGMMA_F16(128, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)));
 }
 
 // d[64 x n] += a[64 x 16] b[16 x n], for a transposed descriptor.
-template <bool BF16>
 __device__ __forceinline__ void wgmma_transposed(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_EITHER(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+    SSD_WGMMA_F16(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
-template <bool BF16>
 __device__ __forceinline__ void wgmma_transposed(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_EITHER(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+    SSD_WGMMA_F16(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
 // Keeps the compiler from moving reads or writes of these registers across this point.

@@ -41,8 +41,8 @@ int64_t expanded_bytes(const Problem & p, const Plan & plan) {
 
 void choose_slabs(const Problem & p, Plan & plan) {
     const int64_t n_fitting = MOST_EXPANDED_BYTES / (2 * expanded_bytes(p, plan));
-    plan.expands =
-        (p.is_quantized(false) || p.is_quantized(true)) && plan.n_row_tile >= LEAST_EXPANDING_TILES && n_fitting > 0;
+    plan.expands = (p.needs_decoding(false) || p.needs_decoding(true)) && plan.n_row_tile >= LEAST_EXPANDING_TILES &&
+                   n_fitting > 0;
     for (plan.slab_heads = p.n_kv_head;
          plan.expands && (plan.slab_heads > n_fitting || p.n_kv_head % plan.slab_heads);) {
         --plan.slab_heads;
@@ -77,7 +77,7 @@ Plan plan(const Problem & p, const Card & card) {
     ScratchCursor scratch;
     for (const bool is_v : {false, true}) {
         plan.expanded[is_v] =
-            scratch.take(plan.expands && p.is_quantized(is_v) ? plan.slab_heads * expanded_bytes(p, plan) : 0);
+            scratch.take(plan.expands && p.needs_decoding(is_v) ? plan.slab_heads * expanded_bytes(p, plan) : 0);
     }
     plan.n_split = best_split(p, plan, card, MOST_SCRATCH_BYTES - scratch.size());
     plan.states = scratch.take(state_bytes(p, plan, plan.n_split));

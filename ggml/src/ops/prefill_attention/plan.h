@@ -26,8 +26,8 @@ struct Plan {
     int n_row_tile, n_key_tile; // of a sequence and a KV head
     int n_split;
 
-    // Where many rows would each decode a quantized cache, it is first *expanded* to F16 in scratch, in the order of
-    // the keys. The launches then take a slab of KV heads at a time.
+    // Where many rows would each decode a cache of another type, it is first *expanded* to F16 in scratch, in the order
+    // of the keys. The launches then take a slab of KV heads at a time.
     bool expands;
     int slab_heads;
 

@@ -12,9 +12,8 @@ struct Problem : AttentionProblem {
     CacheTypes types;
 
     SSD_ANYWHERE WeightType type(bool is_v) const { return is_v ? types.v : types.k; }
-    SSD_ANYWHERE bool is_quantized(bool is_v) const {
-        return type(is_v) == WeightType::Q8_0 || type(is_v) == WeightType::Q4_0;
-    }
+    // The products are in F16. With BF16's own, Q and the weights would lose three bits that the host keeps.
+    SSD_ANYWHERE bool needs_decoding(bool is_v) const { return type(is_v) != WeightType::F16; }
     SSD_ANYWHERE int cache_rows() const { return page_table ? n_page : n_key; }
 };
 

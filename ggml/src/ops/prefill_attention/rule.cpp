@@ -34,9 +34,6 @@ const char * obstacle(const Tensor & node) {
     if (!is_among(TYPES, WeightType(k.type)) || !is_among(TYPES, WeightType(v.type))) {
         return "its K or V is not F16, BF16, Q8_0 or Q4_0";
     }
-    if ((k.type == BF16) != (v.type == BF16)) {
-        return "only one of its K and V is BF16";
-    }
     return has_none_beyond(node, OPERANDS, PARAMETERS) ? nullptr : UNKNOWN_FORM;
 }
 

@@ -30,8 +30,9 @@ _SMALL = [
     *((prompt, "f16", form) for prompt in (_FEW_ROWS, _MANY_ROWS) for form in FORMS),
     *((replace(_FEW_ROWS, n_key=770, head_dim=dim), kind, "slots") for dim in HEAD_DIMS for kind in CACHE_TYPES),
     *((replace(_MANY_ROWS, n_key=300, head_dim=dim), "f16", "sinks") for dim in (64, 256)),
-    *((Prompt(3, 3, 17, 200, head_dim=64), kinds, "holes") for kinds in ("q8_0 q4_0", "q4_0 f16", "f16 q8_0")),
-    # With eight tiles of rows, a quantized cache is expanded first.
+    *((Prompt(3, 3, 17, 200, head_dim=64), kinds, "holes") for kinds in ("q8_0 q4_0", "q4_0 f16", "f16 bf16")),
+    # With eight tiles of rows, a cache that is not F16 is expanded first.
+    (Prompt(16, 2, 114, 258, 2, 64), "bf16", "slots"),
     *((Prompt(16, 2, 114, 258, 2, 64), kinds, form) for kinds, form in (("q8_0", "slots"), ("f16 q4_0", "sinks"))),
     (Prompt(1, 1, 300, 300), "f16", "causal"),
     (Prompt(2, 1, 33, 77), "f16", "no mask"),
@@ -51,7 +52,7 @@ _RUNS = {False: 1, True: 3}
 
 def _in_host(prompt: Prompt, cache_type: str, form: str, is_large: bool, place: Place) -> Measured:
     with place.graph() as graph:
-        node, problem = add_prompt(graph, FORMS[form](draw_prompt(prompt, cache_type)), cache_type)
+        node, problem = add_prompt(graph, FORMS[form](draw_prompt(prompt)), cache_type)
         graph.allocate()
         outs = []
         for _ in range(_RUNS[is_large]):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ggml_ssd.ggml.graph import Graph, Tensor
-from ggml_ssd.interop.frameworks import numpy_dtype
 from ggml_ssd.ops.attention.graph import add_attention, with_quantized_cache
 from ggml_ssd.ops.attention.problems import AttentionProblem, causal_mask
 
@@ -33,23 +32,19 @@ class Prompt:
         return f"{self.n_head}/{self.n_kv_head} heads of {self.head_dim}, {sequences}{self.n_query} queries"
 
 
-def draw_prompt(prompt: Prompt, cache_type: str = "f16", *, seed: int = 0) -> AttentionProblem:
-    """Standard normal values and llama.cpp's causal mask. A quantized cache is drawn as F16: see `add_prompt`."""
+def draw_prompt(prompt: Prompt, *, seed: int = 0) -> AttentionProblem:
+    """Standard normal values and llama.cpp's causal mask. The cache is F16, which `add_prompt` can convert."""
     rng, dim = np.random.default_rng(seed), prompt.head_dim
     q = rng.standard_normal((prompt.n_seq, prompt.n_query, prompt.n_head, dim), np.float32)
-    dtype = numpy_dtype("bfloat16" if cache_type == "bf16" else "float16")
-    k, v = (
-        rng.standard_normal((prompt.n_seq, prompt.n_key, prompt.n_kv_head, dim), np.float32).astype(dtype) for _ in "kv"
-    )
+    shape = prompt.n_seq, prompt.n_key, prompt.n_kv_head, dim
+    k, v = (rng.standard_normal(shape, np.float32).astype(np.float16) for _ in "kv")
     mask = causal_mask(prompt.n_query, prompt.n_key).repeat(prompt.n_seq, axis=0)
     return AttentionProblem(q, k, v, mask=mask, scale=dim**-0.5)
 
 
 def add_prompt(graph: Graph, problem: AttentionProblem, cache_type: str) -> tuple[Tensor, AttentionProblem]:
     """The node, and the problem with the values that its cache holds. `cache_type` may be K's and V's: "q8_0 f16"."""
-    tensors: dict[str, Tensor] = {}
-    if cache_type != "bf16":
-        problem, tensors = with_quantized_cache(graph, problem, *cache_type.split())
+    problem, tensors = with_quantized_cache(graph, problem, *cache_type.split())
     return graph.output(add_attention(graph, problem, **tensors)), problem
 
 

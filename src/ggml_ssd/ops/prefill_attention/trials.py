@@ -24,7 +24,7 @@ _draw = functools.lru_cache(maxsize=1)(draw_prompt)
 
 def _attention(head_dim: int, cache_type: str, depth: int, graph: Graph, n_query: int) -> Work:
     prompt = Prompt(32, 4, n_query, depth + max(n_query, _PADDING), head_dim=head_dim)
-    node, problem = add_prompt(graph, _draw(prompt, cache_type), cache_type)
+    node, problem = add_prompt(graph, _draw(prompt), cache_type)
     return Work([node], 2 * (problem.q.nbytes + problem.k.nbytes + n_query * prompt.n_key))
 
 

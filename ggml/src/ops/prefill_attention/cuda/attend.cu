@@ -15,7 +15,7 @@ struct Maps {
     CUtensorMap k, v;
 };
 
-template <int TYPE, int DIM>
+template <int DIM>
 __global__ void __launch_bounds__(THREADS, 1)
     prefill_kernel([[maybe_unused]] const __grid_constant__ Job p, [[maybe_unused]] const __grid_constant__ Maps maps,
                    [[maybe_unused]] float * states) {
@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(THREADS, 1)
             }
         } else {
             ptx::raise_registers<224>();
-            Consumer<TYPE, DIM>(p, role).run(states);
+            Consumer<DIM>(p, role).run(states);
         }
     }
 }
@@ -60,9 +60,9 @@ __global__ void __launch_bounds__(MERGE_WARPS * WARP)
     }
 }
 
-// A quantized cache has none, unless it is expanded.
+// A cache that is not F16 has none, unless it is expanded.
 CUtensorMap map_of(const Job & p, bool is_v, char * scratch) {
-    if (p.is_quantized(is_v) && !p.plan.expands) {
+    if (p.needs_decoding(is_v) && !p.plan.expands) {
         return {};
     }
     const bool is_own = p.is_expanded(is_v);
@@ -85,8 +85,7 @@ CUtensorMap map_of(const Job & p, bool is_v, char * scratch) {
 template <int DIM> void launch(const Job & p, const Maps & maps, float * states, cudaStream_t stream) {
     const Grid config{dim3(p.n_seq * p.plan.slab_heads * p.plan.n_row_tile * p.plan.n_split), THREADS,
                       Stages<DIM>::BYTES, stream};
-    config.run(p.types.k == WeightType::BF16 ? prefill_kernel<GGML_SSD_BF16, DIM> : prefill_kernel<GGML_SSD_F16, DIM>,
-               p, maps, states);
+    config.run(prefill_kernel<DIM>, p, maps, states);
 }
 
 } // namespace

@@ -14,14 +14,13 @@
 
 namespace ssd::prefill_attention {
 
-template <int TYPE, int DIM> class Consumer {
+template <int DIM> class Consumer {
     using Memory = Stages<DIM>;
     using SoftmaxState = cuda::attention::SoftmaxState;
     static constexpr float LOG2_E = cuda::attention::LOG2_E;
-    static constexpr bool IS_BF16 = TYPE == GGML_SSD_BF16;
     static constexpr int KEYS = Memory::KEYS, PARTS = count_parts(DIM), WIDTH = part_channels(DIM);
-    static constexpr float QUERY_RANGE = IS_BF16 ? 1 : 0x1p13f;
-    static constexpr float LOG2_TOP_WEIGHT = IS_BF16 ? 0 : 15; // keeps small weights from vanishing in F16
+    static constexpr float QUERY_RANGE = 0x1p13f;
+    static constexpr float LOG2_TOP_WEIGHT = 15; // keeps small weights from vanishing in F16
 
   public:
     SSD_DEVICE Consumer(const Job & p, int warp)
@@ -92,7 +91,7 @@ template <int TYPE, int DIM> class Consumer {
             }
             const Scale scale(row_max(most));
             const float by = copysignf(scale.inverse() * QUERY_RANGE, p.scale);
-            const auto pair = [&](int i, int j) { return round_pair<TYPE>(q[i][j] * by, q[i][j + 1] * by); };
+            const auto pair = [&](int i, int j) { return round_pair<GGML_SSD_F16>(q[i][j] * by, q[i][j + 1] * by); };
             SSD_UNROLL
             for (int i = 0; i < N_PIECE; ++i) {
                 *reinterpret_cast<uint4 *>(Memory::queries() + i / 2 * Memory::QUERY_PANEL_BYTES +
@@ -121,11 +120,11 @@ template <int TYPE, int DIM> class Consumer {
         const auto step_of = [](int k, int panel_bytes) { return (k / 4 * panel_bytes + k % 4 * 32) / 16; };
         ptx::pin(logits);
         ptx::wgmma_fence();
-        ptx::wgmma_shared<IS_BF16, false>(logits, left, right);
+        ptx::wgmma_shared<false>(logits, left, right);
         SSD_UNROLL
         for (int k = 1; k < DIM / TILE; ++k) {
-            ptx::wgmma_shared<IS_BF16, true>(logits, left + step_of(k, Memory::QUERY_PANEL_BYTES),
-                                             right + step_of(k, Memory::PANEL_BYTES));
+            ptx::wgmma_shared<true>(logits, left + step_of(k, Memory::QUERY_PANEL_BYTES),
+                                    right + step_of(k, Memory::PANEL_BYTES));
         }
         ptx::wgmma_commit();
     }
@@ -139,7 +138,7 @@ template <int TYPE, int DIM> class Consumer {
         for (int i = 0; i < KEYS / TILE * PARTS; ++i) {
             const int k = i / PARTS, part = i % PARTS;
             const int bytes = k * TILE * LINE_BYTES + part * WIDTH / PANEL_CHANNELS * Memory::PANEL_BYTES;
-            ptx::wgmma_transposed<IS_BF16>(sums[part], weights[k], right + bytes / 16);
+            ptx::wgmma_transposed(sums[part], weights[k], right + bytes / 16);
         }
         ptx::wgmma_commit();
     }
@@ -252,7 +251,7 @@ template <int TYPE, int DIM> class Consumer {
         for (int k = 0; k < KEYS / TILE; ++k) {
             SSD_UNROLL
             for (int word = 0; word < 4; ++word) {
-                weights[k][word] = round_pair<TYPE>(logits[8 * k + 2 * word], logits[8 * k + 2 * word + 1]);
+                weights[k][word] = round_pair<GGML_SSD_F16>(logits[8 * k + 2 * word], logits[8 * k + 2 * word + 1]);
             }
             ptx::pin(weights[k]);
         }

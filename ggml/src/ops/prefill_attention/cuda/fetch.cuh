@@ -1,8 +1,8 @@
 // The warps that bring K or V to shared memory, but for the tiles that the mask hides whole.
 //
 // A tile of consecutive rows comes by TMA. Any other is gathered, with zeros for the keys that no query sees, as their
-// rows may hold NaN. A quantized tile that is not expanded is gathered too: each line gets its own two blocks, and
-// becomes F16 in place.
+// rows may hold NaN. A tile of another type than F16 is gathered too, unless it was expanded: each line gets its own 64
+// channels, which become F16 in place.
 
 #pragma once
 
@@ -30,9 +30,9 @@ template <int DIM, bool IS_V> class Fetcher {
         for (int first = work.split; first < n_tile; first += WARP * n_split) {
             const int own = first + lane() * n_split;
             const MaskTile mask = own < n_tile ? p.mask_tiles(work.seq, work.row_tile)[own] : MaskTile::EMPTY;
-            const int run = p.is_expanded(IS_V)               ? own * Memory::KEYS
-                            : own < n_tile && !is_quantized() ? p.runs(work.seq)[own]
-                                                              : NO_ROW;
+            const int run = p.is_expanded(IS_V)                 ? own * Memory::KEYS
+                            : own < n_tile && !needs_decoding() ? p.runs(work.seq)[own]
+                                                                : NO_ROW;
             const unsigned mixed = __ballot_sync(ALL_LANES, mask == MaskTile::MIXED);
             for (unsigned rest = __ballot_sync(ALL_LANES, mask != MaskTile::EMPTY); rest; rest &= rest - 1) {
                 const int i = __ffs(rest) - 1;
@@ -47,7 +47,7 @@ template <int DIM, bool IS_V> class Fetcher {
 
   private:
     SSD_DEVICE WeightType type() const { return p.type(IS_V); }
-    SSD_DEVICE bool is_quantized() const { return p.is_quantized(IS_V); }
+    SSD_DEVICE bool needs_decoding() const { return p.needs_decoding(IS_V); }
     SSD_DEVICE int cache_seq() const { return p.page_table && !p.is_expanded(IS_V) ? 0 : work.seq; }
     SSD_DEVICE int map_head() const { return work.kv_head - (p.is_expanded(IS_V) ? p.first_kv_head : 0); }
 
@@ -106,12 +106,13 @@ template <int DIM, bool IS_V> class Fetcher {
         ptx::copy_wait<0>();
         __syncwarp();
 #pragma unroll 1
-        for (int i = 0; is_quantized() && i < LANE_KEYS * Memory::PANELS; ++i) {
+        for (int i = 0; needs_decoding() && i < LANE_KEYS * Memory::PANELS; ++i) {
             const int key = i % LANE_KEYS, panel = i / LANE_KEYS;
             char * const first = lines + key * WARP * LINE_BYTES + panel * Memory::PANEL_BYTES;
             const int within = uintptr_t(raw_line(key ? rows[LANE_KEYS - 1] : rows[0], panel)) % 16;
-            type() == WeightType::Q8_0 ? expand<WeightType::Q8_0>(first, within)
-                                       : expand<WeightType::Q4_0>(first, within);
+            type() == WeightType::Q8_0   ? expand<WeightType::Q8_0>(first, within)
+            : type() == WeightType::Q4_0 ? expand<WeightType::Q4_0>(first, within)
+                                         : convert(first);
         }
         ptx::proxy_fence_shared();
         __syncwarp();
@@ -132,17 +133,26 @@ template <int DIM, bool IS_V> class Fetcher {
         }
     }
 
+    SSD_DEVICE static uint4 & own_piece(char * lines, int i) {
+        return *reinterpret_cast<uint4 *>(lines + piece_offset(lane(), i));
+    }
+
+    // The lane's line is BF16.
+    SSD_DEVICE static void convert(char * lines) {
+#pragma unroll 4
+        for (int i = 0; i < LINE_PIECES; ++i) {
+            own_piece(lines, i) = to_f16(own_piece(lines, i));
+        }
+    }
+
     // The lane's line has two blocks, from `within` bytes on. 4 divides that.
     template <WeightType TYPE> SSD_DEVICE static void expand(char * lines, int within) {
         constexpr int N_WORD = RAW_LINE_BYTES<TYPE> / 4, N_PIECE = (N_WORD + 3) / 4;
         static_assert(4 * N_PIECE == N_WORD + 3 && LANE_KEYS <= 2);
-        const auto piece = [&](int i) -> uint4 & {
-            return *reinterpret_cast<uint4 *>(lines + piece_offset(lane(), i));
-        };
         uint32_t words[4 * N_PIECE];
         SSD_UNROLL
         for (int i = 0; i < N_PIECE; ++i) {
-            const uint4 loaded = piece(i);
+            const uint4 loaded = own_piece(lines, i);
             memcpy(words + 4 * i, &loaded, sizeof loaded);
         }
         SSD_UNROLL
@@ -158,7 +168,8 @@ template <int DIM, bool IS_V> class Fetcher {
                 decltype(format_of<TYPE>())::template decode_words<__half>(words + block * (N_WORD / 2), 2 * block);
             SSD_UNROLL
             for (int w = 0; w < 8; w += 2) {
-                piece(4 * block + w / 2) = {c.pair(w, 0, 1), c.pair(w, 2, 3), c.pair(w + 1, 0, 1), c.pair(w + 1, 2, 3)};
+                own_piece(lines, 4 * block + w / 2) = {c.pair(w, 0, 1), c.pair(w, 2, 3), c.pair(w + 1, 0, 1),
+                                                       c.pair(w + 1, 2, 3)};
             }
         }
     }

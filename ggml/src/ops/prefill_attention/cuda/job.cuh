@@ -18,7 +18,7 @@ struct Job : Problem {
     Job(const Problem & problem, const Plan & plan, void * kept)
         : Problem(problem), plan(plan), kept(align_scratch(kept)) {}
 
-    SSD_ANYWHERE bool is_expanded(bool is_v) const { return plan.expands && is_quantized(is_v); }
+    SSD_ANYWHERE bool is_expanded(bool is_v) const { return plan.expands && needs_decoding(is_v); }
     SSD_ANYWHERE int slab_query_heads() const { return plan.slab_heads * group(); }
 
     SSD_DEVICE MaskTile * mask_tiles(int seq, int row_tile) const {
@@ -34,6 +34,15 @@ struct Job : Problem {
         return static_cast<const uint16_t *>(mask.data) + mask_seq * mask.stride_seq + query * mask.stride_query;
     }
 };
+
+// Eight BF16 values as F16.
+SSD_DEVICE uint4 to_f16(uint4 values) {
+    const auto pair = [](uint32_t word) {
+        return round_pair<GGML_SSD_F16>(widen(uint16_t(word), GGML_SSD_BF16),
+                                        widen(uint16_t(word >> 16), GGML_SSD_BF16));
+    };
+    return {pair(values.x), pair(values.y), pair(values.z), pair(values.w)};
+}
 
 // Writes the slab's K or V to `to`.
 void expand(const Job & job, bool is_v, char * to, void * stream);

@@ -10,8 +10,8 @@ namespace emulator {
 struct WarpgroupProduct {
     float * d;
     int n;
-    bool is_bf16, adds, is_transposed; // the last is of b
-    const uint32_t * a;                // without it, there is a descriptor.
+    bool adds, is_transposed; // the last is of b
+    const uint32_t * a;       // without it, there is a descriptor.
     uint64_t a_descriptor, b_descriptor;
 };
 
@@ -27,16 +27,16 @@ constexpr bool HAS_WGMMA = true;
 
 inline char * swizzled_shared() { return cuda::dynamic_shared(); }
 
-template <bool BF16, bool ADD, int N> void wgmma_shared(float (&d)[N], uint64_t a, uint64_t b) {
-    emulator::start_product({d, 2 * N, BF16, ADD, false, nullptr, a, b});
+template <bool ADD, int N> void wgmma_shared(float (&d)[N], uint64_t a, uint64_t b) {
+    emulator::start_product({d, 2 * N, ADD, false, nullptr, a, b});
 }
 
-template <bool BF16, int N> void wgmma_transposed(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
-    emulator::start_product({d, 2 * N, BF16, true, true, a, 0, b});
+template <int N> void wgmma_transposed(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
+    emulator::start_product({d, 2 * N, true, true, a, 0, b});
 }
 
 template <int N> void wgmma(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
-    emulator::start_product({d, 2 * N, false, true, false, a, 0, b});
+    emulator::start_product({d, 2 * N, true, false, a, 0, b});
 }
 
 template <class Registers> void pin(Registers &) {}
