@@ -9,6 +9,10 @@ from mixer_harness import ROUNDED, refuse
 from small_models import write_lora
 
 from ggml_ssd.ops.ssm_scan.bounds import STRICT
+from ssd_gguf.spec import Family
+
+CLASH = "other nodes use its memory while it runs"
+N_MOVING_STEP = 3
 
 
 @pytest.fixture(params=[EMULATED.param(), GPU.param()])
@@ -27,10 +31,10 @@ def play(player_for, host, variant):
     return play
 
 
-def assert_all_taken(playback, model, n_ubatch):
+def assert_all_taken(playback, model, n_ubatch, n_clash=0):
     assert (playback.paths("short_mixer"), playback.declined("short_mixer")) == (
-        {"recurrent": n_ubatch * model.n_mixer},
-        {},
+        {"recurrent": n_ubatch * model.n_mixer - n_clash},
+        {CLASH: n_clash} if n_clash else {},
     )
     assert playback.counters["uncut_graphs"] == n_ubatch
 
@@ -57,16 +61,30 @@ def test_several_sequences_need_no_gather(play, model):
     assert gatherers(playback) == {"kernel"}
 
 
-def test_slots_join_leave_fork_and_are_restored(play, model):
+def changing_slots():
+    """In `N_MOVING_STEP` of the steps an idle slot's rows move, unless the host gives such sequences a ubatch each."""
     script = Script().decode(3, 3).decode(1, 1).decode(1, 1, 1, 1).decode(1, 1, 1, 1).decode(1, 1, 1, 1)
     script.decode(1, 0, 0, 1).decode(1, 0, 0, 1).decode(1, 1, 1, 1)
     script.copy(0, 1).copy(0, 3).decode(1, 1, 1, 1).clear(0).decode(1, 1, 1, 1)
-    script.copy(2, 0, as_bytes=True).decode(1, 1, 1, 1).decode(0, 2, 0, 2).decode(1, 0, 1)
-    playback = play(model, script, n_seq=4, kv_unified=1)
-    assert_all_taken(playback, model, playback.counters["uncut_graphs"])
+    return script.copy(2, 0, as_bytes=True).decode(1, 1, 1, 1).decode(0, 2, 0, 2).decode(1, 0, 1)
+
+
+def test_slots_join_leave_fork_and_are_restored(play, model):
+    playback = play(model, script := changing_slots(), n_seq=4, kv_unified=1)
+    may_clash = model.spec.family in (Family.GRANITE, Family.FALCON_H1)
+    n_clash = playback.declined("short_mixer").get(CLASH, 0) if may_clash else 0
+    assert n_clash <= N_MOVING_STEP
+    assert_all_taken(playback, model, playback.counters["uncut_graphs"], n_clash)
     assert playback.counters["uncut_graphs"] >= script.records.count("logits")
-    # In some steps an idle slot's rows move, unless the host gives such sequences a ubatch each.
     assert gatherers(playback) == ({"kernel", "host"} if model.spec.attention else {"kernel"})
+
+
+@pytest.mark.parametrize("variant", [EMULATED.param()])
+def test_moving_states_that_overwrite_the_histories_leave_the_mixer_to_the_host(play, model_named):
+    """With this ubatch, the host's allocator gives both gathers of the last layer the same memory."""
+    model = model_named("falcon-h1-no-norm")
+    playback = play(model, changing_slots(), n_seq=4, kv_unified=1, n_ubatch=512)
+    assert_all_taken(playback, model, playback.counters["uncut_graphs"], N_MOVING_STEP)
 
 
 def test_rollback_of_drafts(play, model_named):
