@@ -47,11 +47,12 @@ def all_logits(model):
     mask[0, :9] = 0
     cache = DynamicCache(config=model.config)
     results = [
-        model(tokens, use_cache=False, output_hidden_states=True),
-        model(tokens, attention_mask=mask, use_cache=False),
-        *(model(piece, cache=cache, use_cache=True) for piece in tokens.split([40, 29, 1], dim=1)),
+        model(tokens, use_cache=False, output_hidden_states=True).logits,
+        # A padding token attends to nothing, and PyTorch's attention kernels differ in what they give it.
+        model(tokens, attention_mask=mask, use_cache=False).logits[mask.bool()],
+        *(model(piece, cache=cache, use_cache=True).logits for piece in tokens.split([40, 29, 1], dim=1)),
     ]
-    return [wide(result.logits) for result in results]
+    return list(map(wide, results))
 
 
 @pytest.fixture
