@@ -225,8 +225,11 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
 
 
 def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
-    one, four, nine = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0))["skinny"] for n_token in (1, 4, 9))
-    assert (one, four["the host is as fast for 2 to 8 tokens"], nine["mma"]) == ({"matvec": 225}, 221, 221)
+    one, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in (1, 2, 9, 24, 25))
+    assert (one["skinny"], more["skinny"]["mma"]) == ({"matvec": 225}, 221)
+    for found in few:
+        assert found["skinny"]["the host is as fast for 2 to 24 tokens"] == 221
+        assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
     assert SMALL in verdicts("minimax-m3-small", "h100", ("-p", 1, "-n", 0))["skinny"]
 
 

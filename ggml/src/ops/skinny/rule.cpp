@@ -49,17 +49,17 @@ bool is_case(const std::string & name) {
     return is_weight_type(name.substr(0, slash)) && (slash == name.npos || name.substr(slash) == MATVEC_CASE);
 }
 
-// By `ggml-ssd tune` on an H200, the host's own matvec is as fast as our tensor cores for 2 to 8 tokens, or faster.
+// On an H200 the host's matvec is as fast as our tensor cores for 2 to 8 tokens. With Llama-8B's Q4_K its int8 products
+// are up to 1.3 times as fast from there to 24, and slower by a third from 25 on.
 const char * why_slower(const Survey & survey, const Tensor & node) {
-    constexpr int64_t LEAST_WEIGHTS = 1 << 22;
+    constexpr int64_t LEAST_WEIGHTS = 1 << 22, MOST_HOST_TOKENS = 24;
     const int64_t n_token = projection::tokens_of_product(survey.nodes, node);
     const bool is_small = node.src[0]->n_element() < LEAST_WEIGHTS;
-    const bool draws_level =
-        n_token > 1 && n_token <= projection::DECODE_TOKENS && survey.target.card().has_built_in_costs();
-    if ((is_small || draws_level) && !has_mixers(survey.nodes)) {
-        return is_small ? "the host is faster for so small a product" : "the host is as fast for 2 to 8 tokens";
+    const bool is_few = n_token > 1 && n_token <= MOST_HOST_TOKENS && survey.target.card().has_built_in_costs();
+    if ((is_small || is_few) && !has_mixers(survey.nodes)) {
+        return is_small ? "the host is faster for so small a product" : "the host is as fast for 2 to 24 tokens";
     }
-    if (draws_level && !is_found_wrong(survey.target, "skinny")) {
+    if (is_few && n_token <= projection::DECODE_TOKENS && !is_found_wrong(survey.target, "skinny")) {
         return nullptr;
     }
     const std::string type = weight_format(node.src[0]->type)->name;
