@@ -65,6 +65,11 @@ template <class T> struct Codes {
                                  (__bfloat16_as_ushort(minimum[w / 4]) ^ 0x8000) * 0x10001);
         }
     }
+
+    // Codes 8i to 8i + 7, in order.
+    SSD_DEVICE uint4 eight(int i) const {
+        return {pair(2 * i, 0, 1), pair(2 * i, 2, 3), pair(2 * i + 1, 0, 1), pair(2 * i + 1, 2, 3)};
+    }
 };
 
 struct Piece {

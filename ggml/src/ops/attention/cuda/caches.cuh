@@ -51,10 +51,8 @@ struct QuantizedCache : CacheTypes {
         __syncwarp();
         SSD_UNROLL
         for (int i = 0; i < 8; ++i) {
-            const Codes<__half> & c = codes[i / 4];
-            const int w = i % 4 * 2;
-            *reinterpret_cast<uint4 *>(own + Rows::offset(lane_row() + i / 4 * 8, lane() % 4 * 4 + i % 4)) = {
-                c.pair(w, 0, 1), c.pair(w, 2, 3), c.pair(w + 1, 0, 1), c.pair(w + 1, 2, 3)};
+            *reinterpret_cast<uint4 *>(own + Rows::offset(lane_row() + i / 4 * 8, lane() % 4 * 4 + i % 4)) =
+                codes[i / 4].eight(i % 4);
         }
     }
 

@@ -34,9 +34,7 @@ __global__ void __launch_bounds__(THREADS)
     } else {
         using Format = decltype(format_of<TYPE>());
         const Codes<__half> c = Format::template codes_of<__half>(Format::block_at(blocks, own % head_blocks));
-        store([&](int i) {
-            return uint4{c.pair(2 * i, 0, 1), c.pair(2 * i, 2, 3), c.pair(2 * i + 1, 0, 1), c.pair(2 * i + 1, 2, 3)};
-        });
+        store([&](int i) { return c.eight(i); });
     }
 }
 

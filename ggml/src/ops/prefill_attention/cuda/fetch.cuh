@@ -167,9 +167,8 @@ template <int DIM, bool IS_V> class Fetcher {
             const Codes<__half> c =
                 decltype(format_of<TYPE>())::template decode_words<__half>(words + block * (N_WORD / 2), 2 * block);
             SSD_UNROLL
-            for (int w = 0; w < 8; w += 2) {
-                own_piece(lines, 4 * block + w / 2) = {c.pair(w, 0, 1), c.pair(w, 2, 3), c.pair(w + 1, 0, 1),
-                                                       c.pair(w + 1, 2, 3)};
+            for (int i = 0; i < 4; ++i) {
+                own_piece(lines, 4 * block + i) = c.eight(i);
             }
         }
     }

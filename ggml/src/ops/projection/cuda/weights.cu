@@ -29,9 +29,8 @@ template <class Format> __global__ void __launch_bounds__(THREADS) dequantize_ke
     if (own < total) {
         const Codes<__half> codes = decode_quarter<Format>(slab.product, own / per_row, own % per_row);
         SSD_UNROLL
-        for (int w = 0; w < 8; w += 2) {
-            staged[threadIdx.x * 5 + w / 2] = {codes.pair(w, 0, 1), codes.pair(w, 2, 3), codes.pair(w + 1, 0, 1),
-                                               codes.pair(w + 1, 2, 3)};
+        for (int i = 0; i < 4; ++i) {
+            staged[threadIdx.x * 5 + i] = codes.eight(i);
         }
     }
     __syncthreads();
