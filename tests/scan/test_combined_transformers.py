@@ -1,5 +1,7 @@
 """transformers' Mamba-2 and Nemotron-H, with random weights, before and after the example of docs/api.md."""
 
+from typing import NamedTuple
+
 import pytest
 import torch
 from api_examples import examples
@@ -11,22 +13,28 @@ from ggml_ssd.precision.compare import nmse
 N_SCAN_LAYER = 2
 # Of the logits' NMSE. On a GPU, transformers' own scan may be mamba_ssm's, whose products are in TF32.
 LIMITS = {"cpu": bounds.STRICT, "cuda": 1e-5}
+PATHS = {"cpu": "cpu", "cuda": "fused"}
 
 each_family = pytest.mark.parametrize("family", ["mamba2", "nemotron_h"])
 
 
-def small_model(family, device, **settings):
+class Scan(NamedTuple):
+    path: str
+    is_gated: bool  # whether the kernel itself applied dt_bias and D
+
+
+def small_model(family, device, d_state=64, **settings):
     import transformers
 
     settings |= {"vocab_size": 64, "hidden_size": 32, "n_groups": 2, "chunk_size": 16, "initializer_range": 0.2}
     if family == "mamba2":
         config = transformers.Mamba2Config(
-            num_hidden_layers=N_SCAN_LAYER, num_heads=4, head_dim=16, state_size=64, **settings
+            num_hidden_layers=N_SCAN_LAYER, num_heads=4, head_dim=16, state_size=d_state, **settings
         )
     else:
         config = transformers.NemotronHConfig(
             layers_block_type=["linear_attention", "full_attention", "linear_attention", "mlp"],
-            **{"mamba_num_heads": 4, "mamba_head_dim": 16, "ssm_state_size": 64, "intermediate_size": 32},
+            **{"mamba_num_heads": 4, "mamba_head_dim": 16, "ssm_state_size": d_state, "intermediate_size": 32},
             **{"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16},
             **settings,
         )
@@ -57,24 +65,24 @@ def all_logits(model):
 
 @pytest.fixture
 def follow_the_manual(monkeypatch):
-    """A function that runs the example. It returns a list, which gets the plan of each scan that the library runs."""
+    """A function that runs the example. It returns a list, which gets a `Scan` for each that the library runs."""
     from transformers.models.mamba2 import modeling_mamba2
     from transformers.models.nemotron_h import modeling_nemotron_h
 
     for module in (modeling_mamba2, modeling_nemotron_h):
         monkeypatch.setattr(module, "mamba2_chunk_scan", module.mamba2_chunk_scan)  # to be put back afterwards
-    plans, scan = [], torch_op.scan
+    scans, scan = [], torch_op.scan
 
     def recorded(**arguments):
         result = scan(**arguments)
-        plans.append(result.plan)
+        scans.append(Scan(result.plan.path, is_gated=arguments["gate"] is not None))
         return result
 
     def follow():
         (example,) = (each for each in examples("python") if "transformers" in each)
         exec(example, {})
         monkeypatch.setattr(torch_op, "scan", recorded)
-        return plans
+        return scans
 
     return follow
 
@@ -84,11 +92,11 @@ def follow_the_manual(monkeypatch):
 def test_the_logits_are_the_same(torch_device, family, settings, follow_the_manual, monkeypatch, measured):
     model = small_model(family, torch_device, **settings)
     theirs = all_logits(model)
-    plans = follow_the_manual()
+    scans = follow_the_manual()
     errors = list(map(nmse, all_logits(model), theirs))
     measured(f"worst NMSE of the logits {max(errors):.1e}")
     assert max(errors) <= LIMITS[torch_device]
-    assert [plan.path for plan in plans] == ["cpu" if torch_device == "cpu" else "fused"] * 4 * N_SCAN_LAYER
+    assert scans == [Scan(PATHS[torch_device], is_gated=False)] * 4 * N_SCAN_LAYER
 
     # These logits do show a fault: here the scan forgets each token at once.
     scan = torch_op.scan
@@ -97,12 +105,14 @@ def test_the_logits_are_the_same(torch_device, family, settings, follow_the_manu
 
 
 @each_family
-def test_in_bf16_the_logits_are_as_near_to_those_of_f32(torch_device, family, follow_the_manual, measured):
-    model = small_model(family, torch_device).bfloat16()
+@pytest.mark.parametrize("d_state", [64, 128])
+def test_in_bf16_the_logits_are_as_near_to_those_of_f32(torch_device, family, d_state, follow_the_manual, measured):
+    model = small_model(family, torch_device, d_state).bfloat16()
     exact = all_logits(model.float())
     theirs = max(map(nmse, all_logits(model.bfloat16()), exact))
-    plans = follow_the_manual()
+    scans = follow_the_manual()
     ours = max(map(nmse, all_logits(model), exact))
     measured(f"worst NMSE of the logits {ours:.1e}, and with transformers' own scan {theirs:.1e}")
-    assert len(plans) == 4 * N_SCAN_LAYER
+    is_gated = torch_device == "cuda" and d_state == 128  # as in the published Nemotron models
+    assert scans == [Scan(PATHS[torch_device], is_gated)] * 4 * N_SCAN_LAYER
     assert ours <= 2 * theirs < 1e-2
