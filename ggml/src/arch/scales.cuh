@@ -31,6 +31,7 @@ SSD_ANYWHERE constexpr float gram_excess(int d_state) {
 SSD_ANYWHERE constexpr float gram_factor(int d_state) { return 1 / (BC_RANGE * gram_excess(d_state)); }
 
 constexpr float LARGEST_BOUND = 0x1p125f;
+constexpr float F16_RANGE = 0x1p13f; // for a product's activations; it leaves room for magnitudes above LARGEST_BOUND
 
 class Scale {
   public:

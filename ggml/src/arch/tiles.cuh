@@ -182,4 +182,6 @@ template <int N> SSD_DEVICE CausalTile causal_tile(int index) {
     return {source, index - causal_index<N>(source, 0)};
 }
 
+SSD_DEVICE float2 from_bf16(uint32_t pair) { return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)}; }
+
 } // namespace ssd::cuda

@@ -21,8 +21,6 @@ SSD_DEVICE uint32_t to_bf16(float low, float high) {
     return reinterpret_cast<const uint32_t &>(pair);
 }
 
-SSD_DEVICE float2 from_bf16(uint32_t pair) { return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)}; }
-
 template <class T> T * in_scratch(const Launch & launch, int64_t offset) {
     return reinterpret_cast<T *>(align_scratch(launch.scratch) + offset);
 }

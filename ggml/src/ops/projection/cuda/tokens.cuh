@@ -10,7 +10,6 @@
 namespace ssd::cuda::projection {
 
 constexpr int MAX_TOKEN_THREADS = 1024;
-constexpr float F16_RANGE = 0x1p13f; // leaves room for magnitudes above the largest Scale
 static_assert(NORM_SEGMENT == 4 * WARP);
 
 struct TokenBlock {

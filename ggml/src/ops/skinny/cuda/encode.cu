@@ -17,7 +17,6 @@ namespace {
 using namespace skinny;
 
 constexpr int MOST_THREADS = 1024;
-constexpr float F16_RANGE = 0x1p13f; // leaves room for magnitudes above the largest Scale
 
 // The k-th product of a step has the k-th four columns of each quarter. A thread takes N such *operands*.
 constexpr int OPERAND_COLUMNS = 16, STEP_OPERANDS = STEP / OPERAND_COLUMNS;

@@ -78,7 +78,7 @@ class GatedStreams {
     SSD_DEVICE float value(int buffer, int tile, int r, int j) const {
         const char * const own = memory + lane() % 4 * GROUP_BYTES + 4 * lane_row();
         const uint32_t pair = *reinterpret_cast<const uint32_t *>(own + buffer * BYTES + place(tile * TILE + j));
-        return __uint_as_float(r ? pair & 0xffff0000 : pair << 16);
+        return r ? from_bf16(pair).y : from_bf16(pair).x;
     }
 
     SSD_DEVICE static void await() {

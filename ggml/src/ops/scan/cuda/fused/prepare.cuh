@@ -41,8 +41,8 @@ SSD_DEVICE void load_tokens(Tile (&tiles)[N], const ggml_ssd_rows & rows, const 
             SSD_UNROLL
             for (int k = 0; k < N; ++k) {
                 const uint2 pairs = token + 2 * r < end ? *reinterpret_cast<const uint2 *>(row + k * TILE) : uint2{};
-                tiles[k].set_row(r, {{__uint_as_float(pairs.x << 16), __uint_as_float(pairs.x & 0xffff0000),
-                                      __uint_as_float(pairs.y << 16), __uint_as_float(pairs.y & 0xffff0000)}});
+                const float2 low = from_bf16(pairs.x), high = from_bf16(pairs.y);
+                tiles[k].set_row(r, {{low.x, low.y, high.x, high.y}});
             }
         }
         return;
