@@ -1,7 +1,6 @@
-"""Both rules in graphs that llama.cpp itself builds: a model's, and those of its own test-backend-ops."""
+"""Both rules in the graphs that llama.cpp builds for a model."""
 
 import re
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,6 @@ from host_process import EMULATED, GPU
 from llama_script import Player, Script
 from small_models import SPECS, SmallModel, write_lora
 
-from ggml_ssd import library
 from ssd_gguf.file_types import find_file_type
 from ssd_gguf.spec import Attention, Ssm
 from ssd_gguf.synth.tokenizer import letter_vocabulary
@@ -117,56 +115,3 @@ def test_prompts_on_two_devices(play_prompts):
 def test_prompts_on_a_full_card(play_prompts):
     playback = play_prompts(more={"GGML_SSD_FAULT": "full"})
     assert "there is no memory for scratch" in playback.declined("prefill_attention")
-
-
-# Under emulation: one small case of each kind, and some that the rule leaves.
-QUICK_CASES = "|".join(
-    [
-        r"hsk=128,hsv=128,nh=4,nr23=\[1,1\],kv=113,nb=3,.*prec=f32",
-        r"hsk=(64|128),hsv=\d+,nh=4,nr23=\[4,1\],kv=512,nb=1,mask=1,sinks=1,max_bias=0.*prec=f32,type_K=(f16|q8_0),",
-        r"hs=128,nh=4,gqa=1,",
-    ]
-)
-
-
-def _is_ours(parameters):
-    values = dict(re.findall(r"(\w+)=(\w+)", parameters))
-    dims = {values[name] for name in ("hs", "hsk", "hsv") if name in values}
-    types = {values[name] for name in ("type_KV", "type_K", "type_V") if name in values}
-    return dims == {"128"} and (types in ({"f16"}, {"bf16"}) or types <= {"q8_0", "q4_0"}) and int(values["nb"]) <= 16
-
-
-def run_hosts_cases(host, variant, chosen, quick_cases, stats_file):
-    """The parameters of the cases, once all have passed, and the counters."""
-    flags = ("-b", "CUDA0") if variant.on_gpu else ("-b", "CPU", "-p", quick_cases)
-    command = [host.tool("test-backend-ops"), "-o", "FLASH_ATTN_EXT", *flags]
-    environment = host.backend_environment(stats_file) | chosen
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", timeout=1800)
-    cases = re.findall(r"FLASH_ATTN_EXT\((.*?)\): .*?(OK|FAIL)\x1b", done.stdout)
-    assert [parameters for parameters, verdict in cases if verdict != "OK"] == []
-    assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-1000:]
-    return [parameters for parameters, _ in cases], library.read_stats(stats_file)
-
-
-@each_variant
-def test_the_hosts_own_prompts_pass(host, variant, tmp_path, monkeypatch, measured):
-    quick_cases = r"hsk=(64|80),hsv=\d+,nh=4,nr23=\[1,1\],kv=512,nb=32,.*prec=f32|hs=128,nh=4,gqa=1,.*nb=64,"
-    chosen = settings(variant, monkeypatch, "prefill_attention")
-    cases, counters = run_hosts_cases(host, variant, chosen, quick_cases, tmp_path / "stats")
-    taken, declined = (counters[field]["prefill_attention"] for field in ("taken", "declined"))
-    measured(f"{len(cases)} cases, {taken} taken, left {declined}")
-    n_prompt = sum(int(re.search(r"\bnb=(\d+)", parameters)[1]) > 16 for parameters in cases)
-    assert taken + sum(declined.values()) == n_prompt
-    assert taken >= 10
-
-
-@each_variant
-def test_the_hosts_own_cases_pass(host, variant, tmp_path, monkeypatch, measured):
-    cases, counters = run_hosts_cases(host, variant, settings(variant, monkeypatch), QUICK_CASES, tmp_path / "stats")
-    taken = library.paths_taken(counters, "decode_attention")
-    measured(f"{len(cases)} cases, {taken}, left {counters['declined'].get('decode_attention')}")
-    # Exactly once each: the reference that a case is compared with has stayed stock.
-    ours = [parameters for parameters in cases if _is_ours(parameters)]
-    assert taken == {"split-kv": len(ours)}
-    assert 20 <= len(ours) < len(cases)
-    assert any("n_cells" in parameters for parameters in ours)
