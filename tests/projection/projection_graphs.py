@@ -101,6 +101,7 @@ class Run:
     fault: str | None
     nmse: float  # of the worst output
     digests: list  # of each repetition's results
+    n_handover: int  # the products whose log line says that they wrote the next one's operands
     stock_nmse: float | None = None
     stock_digest: str | None = None
 
@@ -141,6 +142,7 @@ def run(device, build, kind, arguments, bound, *, with_stock=False, by_token=Fal
             next(filter(None, faults), None),
             max(map(nmse, outputs, exact)),
             [_digest(outputs)],
+            sum("the next one's operands" in line for line in log),
         )
         for _ in range(n_repeat - 1):
             graph.reset()

@@ -10,8 +10,8 @@ import pytest
 from gguf import GGUFReader
 from host_process import CPU
 from llama_script import Player, Script
-from projection_harness import refuse
-from small_models import SPECS, SmallModel, widen, write_small_model
+from projection_harness import refuse, require_card_for
+from small_models import SPECS, SmallModel, widen, write_lora, write_small_model
 
 from ggml_ssd import library
 from ggml_ssd.commands.demo import MODEL, TEXT
@@ -142,3 +142,45 @@ def test_llama_imatrix_keeps_each_products_input(host, tmp_path):
     watched = products("llama-imatrix", "-o", tmp_path / "matrix.gguf")
     assert len(watched) >= 5
     assert not [line for line in watched if "after a" in line or "residual" in line]
+
+
+@pytest.fixture
+def play_mlps(player, tmp_path):
+    """Whether the MLPs' operands were handed over, and the playback. Without a GPU the card is only described."""
+
+    def play(on_gpu, settings=None, lora=None, **options):
+        spec = replace(MODELS["nemotron-h"][0], layers="M-M-*M")
+        chosen = {"GGML_SSD_PROJECTION": "on", "GGML_SSD_LOG": "1"} | (settings or {})
+        chosen |= {} if on_gpu else CPU.settings | {"GGML_SSD_EXPLAIN": str(CARDS["h100"])}
+        options |= {"lora": write_lora(spec, tmp_path / "lora.gguf", roles=(lora,))} if lora else {}
+        model = write_small_model(spec, tmp_path / "model.gguf", "q8_0")
+        playback = player.play(model, Script().decode(300), chosen, n_ubatch=512, n_gpu_layer=99 * on_gpu, **options)
+        if on_gpu:
+            require_card_for("wgmma")
+            refuse(playback.first_mismatch(PEER_PROJECTION))
+        return "it writes the next one's operands" in playback.log, playback
+
+    return play
+
+
+@each_device
+@pytest.mark.parametrize(
+    "reader",
+    [{}, {"lora": "ffn_up.weight"}, {"lora": "ffn_down.weight"}, {"cut_after": "MUL_MAT"}, {"cut_after": "SQR"}],
+    ids=lambda options: "".join(options.values()) or "none",
+)
+def test_operands_are_handed_over_unless_they_have_another_reader(play_mlps, on_gpu, reader):
+    is_handed_over, playback = play_mlps(on_gpu, **reader)
+    assert (is_handed_over, playback.paths("projection")["wgmma"] >= 10) == (not reader, True)
+
+
+@pytest.mark.gpu
+def test_a_handover_on_two_devices(play_mlps):
+    is_handed_over, playback = play_mlps(True, {"GGML_CUDA_DEVICES": "2"})
+    assert (is_handed_over, set(re.findall(r"(CUDA\d) model buffer size", playback.log))) == (True, {"CUDA0", "CUDA1"})
+
+
+@pytest.mark.gpu
+def test_no_handover_on_a_full_card(play_mlps, faulty_library):
+    is_handed_over, playback = play_mlps(True, {"GGML_SSD_LIBRARY": str(faulty_library), "GGML_SSD_FAULT": "scratch"})
+    assert (is_handed_over, "there is no memory for scratch" in playback.declined("projection")) == (False, True)

@@ -26,8 +26,9 @@ inline Range rows_range(const Activations & a, const float * rows, int64_t strid
 // Where the activations come from.
 struct Source {
     Activations activations;
-    std::vector<int> folded; // the nodes that would have made them
-    int position;            // at which the host would have begun to read them
+    std::vector<int> folded;     // the nodes that would have made them
+    int position;                // at which the host would have begun to read them
+    bool holds_operands = false; // they are encoded in their own memory, where the products read them
 };
 
 // Products that share one encoding of their activations.
@@ -46,13 +47,16 @@ template <class Kind> class Group {
 
     Activations plain;
 
+    bool is_single() const { return members.size() == 1; }
+    typename Kind::Plan & first_plan() { return members[0].plan; }
+
     // Adds the group to `take`, with as many of the nodes after it as is safe. Returns why it cannot, or NULL.
     const char * join(Take & take, const Source & source) const {
         const char * reason = nullptr;
         for (int n_after = int(after.size()); n_after >= 0; --n_after) {
             Claim claim = extended(take.claim, source, n_after);
             if (!(reason = survey.obstacle(claim))) {
-                add_steps(take, source.activations, n_after);
+                add_steps(take, source, n_after);
                 take.claim = std::move(claim);
                 break;
             }
@@ -86,7 +90,7 @@ template <class Kind> class Group {
         return joins;
     }
 
-    bool is_encoded_once() const { return Kind::ENCODES && is_one_slab; }
+    bool is_encoded_once(const Source & source) const { return Kind::ENCODES && is_one_slab && !source.holds_operands; }
 
     // One slab is encoded before anything is written. Otherwise, results must not land on tokens that are still to be
     // read.
@@ -94,7 +98,7 @@ template <class Kind> class Group {
         int phase = claim.next_phase();
         const Activations & a = source.activations;
         const Span reading{source.position, members[Kind::ENCODES ? 0 : members.size() - 1].position};
-        const Span encoding{phase, is_encoded_once() ? phase : LAST_PHASE};
+        const Span encoding{phase, is_encoded_once(source) ? phase : LAST_PHASE};
         claim.reads(rows_range(a, a.data, a.stride), reading, encoding);
         if (a.factor) {
             claim.reads(rows_range(a, a.factor, a.factor_stride), reading, encoding);
@@ -127,8 +131,9 @@ template <class Kind> class Group {
         claim.writes(nodes.range(out), span, phases, in_place);
     }
 
-    void add_steps(Take & take, const Activations & activations, int n_after) const {
-        const Leftover own{is_encoded_once() ? &input : nullptr, Kind::form(members[0].plan)};
+    void add_steps(Take & take, const Source & source, int n_after) const {
+        const Activations & activations = source.activations;
+        const Leftover own{is_encoded_once(source) ? &input : nullptr, Kind::form(members[0].plan)};
         const Leftover found = survey.selection.leftover_at(nodes, members[0].position);
         bool is_encoded = take.steps.empty() && found.tensor == &input && found.form == own.form;
         for (const Member & each : members) {
@@ -154,8 +159,8 @@ template <class Kind> class Group {
     bool is_one_slab;
 };
 
-template <class Kind> Verdict take_group(const Survey & survey, int position) {
-    const Group<Kind> group(survey, position);
+// `group` begins at `position`.
+template <class Kind> Verdict take_group(const Survey & survey, int position, const Group<Kind> & group) {
     Take take;
     const std::optional<FunctionBefore> before = function_before(survey.nodes, position);
     if (before && !group.join(take, {before->activations, before->positions, before->positions.front()})) {
@@ -163,6 +168,10 @@ template <class Kind> Verdict take_group(const Survey & survey, int position) {
     }
     const char * reason = group.join(take, {group.plain, {}, position});
     return reason ? Verdict(reason) : std::move(take);
+}
+
+template <class Kind> Verdict take_group(const Survey & survey, int position) {
+    return take_group(survey, position, Group<Kind>(survey, position));
 }
 
 // Adds the group to a take that makes its activations. Throws a Mismatch or an Error where it cannot.

@@ -107,6 +107,17 @@ Plan plan(const Activations & a, const Product & p, std::string_view choice, con
     return plan;
 }
 
+int64_t handed_bytes(int n_token, int n_column) {
+    return int64_t(round_up(n_token, WIDE_TOKENS)) * round_up(n_column, STEP) * 2;
+}
+
+bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & a) {
+    const int64_t bytes = handed_bytes(a.n_token, a.n_column);
+    return giver.path == Path::WGMMA && taker.path == Path::WGMMA && giver.slab_rows >= a.n_column &&
+           a.function == Activations::SQUARED_RELU && a.stride == a.n_column &&
+           bytes + bytes / (STEP / STRIPS) <= int64_t(a.n_token) * a.n_column * 4;
+}
+
 const char * path_name(Path path) {
     constexpr const char * names[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"};
     return names[int(path)];
@@ -119,8 +130,8 @@ std::string describe(const Activations & a, const Product & p) {
 }
 
 std::string describe(const Activations & a, const Product & p, const Plan & plan) {
-    return format("%s: %s; %.1f MB of scratch", path_name(plan.path), describe(a, p).c_str(),
-                  double(plan.scratch_bytes) / 1e6);
+    return format("%s: %s; %.1f MB of scratch%s", path_name(plan.path), describe(a, p).c_str(),
+                  double(plan.scratch_bytes) / 1e6, plan.gives_operands ? "; it writes the next one's operands" : "");
 }
 
 } // namespace ssd::projection

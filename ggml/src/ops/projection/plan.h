@@ -13,7 +13,7 @@ namespace ssd::projection {
 // A cluster of the wgmma kernel's blocks takes TILE_ROWS rows and TILE_TOKENS or WIDE_TOKENS tokens, STEP columns at a
 // time.
 constexpr int CLUSTER = 2, TILE_ROWS = 256, TILE_TOKENS = 128, WIDE_TOKENS = 256, STEP = 128;
-constexpr int CONSUMER_WARPS = 8;
+constexpr int CONSUMER_WARPS = 8, STRIPS = 8; // a strip is the part of a token's step that one wgmma reads
 constexpr int64_t CUBLAS_WORKSPACE_BYTES = 32 << 20;
 
 enum class Path {
@@ -43,6 +43,8 @@ struct Plan {
     int64_t workspace; // cuBLAS's, or the wgmma kernel's partial sums
     int64_t row_scales, weights;
     int64_t scratch_bytes;
+
+    bool takes_operands, gives_operands; // in a hand-over
 };
 
 // How the wgmma kernel's clusters of blocks share its tiles. The first `n_shared` are cut along their columns into
@@ -56,6 +58,12 @@ Tiling tile(int n_row, int n_column, int n_token, int n_processor);
 
 // `choice` is a value of GGML_SSD_PROJECTION. Throws an Error that is UNSUPPORTED where it cannot run the product.
 Plan plan(const Activations & activations, const Product & product, std::string_view choice, const Card & card);
+
+// Handed-over operands are in Encoding::F16_TILES. They take this many bytes, and the strips' largest values follow.
+int64_t handed_bytes(int n_token, int n_column);
+
+// Whether a product with the first plan can write the operands of one with the second, which has these activations.
+bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & activations);
 
 const char * path_name(Path path);
 std::string describe(const Activations & activations, const Product & product);

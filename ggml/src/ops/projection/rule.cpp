@@ -118,6 +118,36 @@ struct Kind {
     }
 };
 
+// The product at `position`, a squared ReLU and the next product, if the first can write the operands of the second.
+std::optional<Take> take_handover(const Survey & survey, int position) {
+    const Nodes & nodes = survey.nodes;
+    int next = position;
+    for (int i = 0; i < 3 && next >= 0; ++i) {
+        next = nodes.next_work(next);
+    }
+    if (next < 0 || !would_take(survey, next)) {
+        return std::nullopt;
+    }
+    const std::optional<FunctionBefore> between = function_before(nodes, next);
+    if (!between || nodes[between->positions.front()].src[0] != &nodes[position]) {
+        return std::nullopt;
+    }
+    Group<Kind> giver(survey, position), taker(survey, next);
+    if (!taker.is_single() || !can_hand_over(giver.first_plan(), taker.first_plan(), between->activations)) {
+        return std::nullopt;
+    }
+    giver.first_plan().gives_operands = taker.first_plan().takes_operands = true;
+    Verdict verdict = take_group(survey, position, giver);
+    Take * const take = std::get_if<Take>(&verdict);
+    if (!take) {
+        return std::nullopt;
+    }
+    take->claim.unwritten.push_back(position);
+    return taker.join(*take, {between->activations, between->positions, position, true})
+               ? std::nullopt
+               : std::optional(std::move(*take));
+}
+
 Verdict examine(const Survey & survey, int position) {
     const Tensor & node = survey.nodes[position];
     if (!is_projection(survey.nodes, node)) {
@@ -125,6 +155,9 @@ Verdict examine(const Survey & survey, int position) {
     }
     if (const char * reason = obstacle(node, survey.target)) {
         return reason;
+    }
+    if (std::optional<Take> take = attempt([&] { return take_handover(survey, position); }).value_or(std::nullopt)) {
+        return std::move(*take);
     }
     return take_group<Kind>(survey, position);
 }

@@ -27,6 +27,7 @@ _STREAM_K = Sizes(132, 4096, 129)  # so few tiles, of so many steps, that severa
 _LONG_STREAM_K = Sizes(132, 16416, 129)
 _SEVERAL_WAVES = Sizes(9220, 544, 900)
 _FOLDED = Sizes(512, 768, 131)
+_HANDED_OVER = Sizes(132, 544, 301)
 
 # A type only decides how blocks are decoded, which small products show. So the large ones are for these types alone.
 COMMON_TYPES = tuple(
@@ -74,6 +75,24 @@ def _in_host(rule: str, path: str, kind: WeightType, sizes: Sizes, fold: str, pl
     return Measured(hold("the product's", actual, exact, limit, ("token", "row")), limit, path)
 
 
+def _handed_over(kind: WeightType, sizes: Sizes, place: Place) -> Measured:
+    """Two products with a squared ReLU between. The tokens' magnitudes reach far outside F16's range on both sides."""
+    with place.graph() as graph:
+        first = draw_weights(place.backend.api, kind, sizes.n_column, 256)
+        second = draw_weights(place.backend.api, kind, sizes.n_row, sizes.n_column)
+        magnitudes = np.logspace(-8, 8, sizes.n_token)[:, None]
+        x = (np.random.default_rng(0).standard_normal((sizes.n_token, 256)) * magnitudes).astype(np.float32)
+        between = graph.op("sqr", graph.op("relu", add_product(graph, first, graph.input(x))))
+        node = graph.output(add_product(graph, second, between))
+        exact = np.maximum(x.astype(np.float64) @ first.values().T, 0) ** 2 @ second.values().T
+        graph.allocate()
+        place.compute(graph, "projection", "wgmma", 2)
+        actual = graph.read(node).reshape(exact.shape)
+    limit = 5 * projection_bound(kind, "wgmma")  # the square doubles the first product's relative error
+    error = hold("the products'", actual / magnitudes**2, exact / magnitudes**2, limit, ("token", "row"))
+    return Measured(error, limit, "wgmma")
+
+
 def product_case(rule: str, path: str, kind: WeightType, sizes: Sizes, fold: str = "", large: bool = False) -> Case:
     """At the next number of columns that the type allows."""
     fitted = sizes._replace(n_column=sizes.n_column + -sizes.n_column % kind.column_unit)
@@ -95,6 +114,8 @@ def _job(
     cases += [_case(path, kind, sizes) for sizes in common for kind in COMMON_TYPES if path in kind.paths]
     cases += [_case(path, _Q8_0, _FOLDED, fold) for fold in FOLDS]
     cases += [_case(path, _Q8_0, sizes) for sizes in one_type]
+    if path == "wgmma":
+        cases.append(Case("q8_0, handed over", partial(_handed_over, _Q8_0, _HANDED_OVER)))
     return Job(f"projection {path}", cases, {"GGML_SSD_PROJECTION": path}, in_host=True, uses_cublas="cublas" in path)
 
 

@@ -11,17 +11,13 @@ namespace {
 
 static_assert(STEP == 4 * WARP);
 
-// A warp has one step. In the wgmma kernel, the lane with quarter q gives its columns 4s to 4s + 3 to the step's
-// product s, in the order 0, 2, 1, 3: so they belong at 16s + 2q, + 1, + 8 and + 9. Then each token's 64 columns are
-// 128 bytes, whose eighths are swizzled by the token.
+// A warp has one step.
 SSD_DEVICE void store_tiled(char * tiles, int token, int column, int n_step, const Quad & v, float factor) {
     const uint32_t even = bits_of(__floats2half2_rn(v[0] * factor, v[2] * factor));
     const uint32_t odd = bits_of(__floats2half2_rn(v[1] * factor, v[3] * factor));
     const int q = lane() / 8, s = lane() % 8;
     const uint32_t other = __shfl_xor_sync(ALL_LANES, q % 2 ? even : odd, 8);
-    const int eighth = s % 4 * 2 + q % 2;
-    const int64_t half_step = (int64_t(token / TILE_TOKENS) * n_step + column / STEP) * 2 + s / 4;
-    char * to = tiles + (half_step * TILE_TOKENS + token % TILE_TOKENS) * 128 + (eighth ^ token % 8) * 16 + q / 2 * 8;
+    char * to = tiles + tiled_offset(token, column / STEP * STRIPS + s, q % 2, n_step) + q / 2 * 8;
     *reinterpret_cast<uint2 *>(to) = q % 2 ? uint2{other, odd} : uint2{even, other};
 }
 
@@ -43,7 +39,7 @@ __global__ void __launch_bounds__(MAX_TOKEN_THREADS) encode_kernel(const Activat
     if (plan.encoding == Encoding::FP8_ROWS) {
         scale = fp8_scale(largest);
     } else if (plan.encoding == Encoding::BF16_ROWS ||
-               (plan.encoding == Encoding::F16_ROWS && largest >= 0x1p-7f && largest <= 0x1p15f)) {
+               (plan.encoding == Encoding::F16_ROWS && needs_no_scale(largest))) {
         scale = 1;
     }
     if (threadIdx.x == 0) {

@@ -12,6 +12,14 @@ namespace {
 
 using namespace cuda::projection;
 
+// In the memory of F32 rows, from this token on. Slabs begin with whole tiles.
+Handover handover_in(const float * rows, int n_token, int n_column, int token) {
+    char * const start = reinterpret_cast<char *>(const_cast<float *>(rows));
+    const int64_t skipped = handed_bytes(token, n_column);
+    return {start + skipped,
+            reinterpret_cast<uint16_t *>(start + handed_bytes(n_token, n_column) + skipped / (STEP / STRIPS))};
+}
+
 // Calls each(slab, first_token, first_row), with the rows innermost.
 template <class Each>
 void for_each_slab(const Activations & a, const Product & p, const Plan & plan, char * scratch, int ordinal,
@@ -30,7 +38,9 @@ void for_each_slab(const Activations & a, const Product & p, const Plan & plan, 
                                p.residual ? p.residual + offset : nullptr,
                                p.codebook};
             each(Slab{plan, scratch, part, lesser(plan.slab_tokens, a.n_token - token), a.n_column, p.n_row,
-                      dependent_launch},
+                      dependent_launch,
+                      plan.takes_operands ? handover_in(a.data, a.n_token, a.n_column, token) : Handover{},
+                      plan.gives_operands ? handover_in(p.raw, a.n_token, p.n_row, token) : Handover{}},
                  token, row);
         }
     }
@@ -104,7 +114,9 @@ void project(const Activations & activations, bool is_encoded, const Product & p
     const auto stream = static_cast<cudaStream_t>(queue);
     for_each_slab(activations, product, plan, align_scratch(scratch), ordinal,
                   [&](const Slab & slab, int token, int row) {
-                      if (row == 0 && !is_encoded) {
+                      if (row == 0 && !is_encoded && plan.takes_operands) {
+                          settle_operands(slab, stream);
+                      } else if (row == 0 && !is_encoded) {
                           Activations part = activations;
                           part.data += token * part.stride;
                           part.factor += token * part.factor_stride;

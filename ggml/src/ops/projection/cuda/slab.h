@@ -10,6 +10,12 @@ namespace ssd::cuda::projection {
 
 using namespace ssd::projection;
 
+// Where the operands of a slab's tokens are handed over, or NULL: see handover.cuh.
+struct Handover {
+    char * tiles;
+    uint16_t * largest; // of each strip
+};
+
 struct Slab {
     Plan plan;
     char * scratch;
@@ -17,12 +23,16 @@ struct Slab {
     int n_token, n_column;
     int64_t out_stride;
     bool dependent_launch; // see Grid
+    Handover taken, given; // from the product before, and to the one after
 
     template <class T> SSD_ANYWHERE T * at(int64_t offset) const { return reinterpret_cast<T *>(scratch + offset); }
 };
 
 // Applies the activations' function, and writes them and their scales to scratch. It also clears the flags.
 void encode_activations(const Activations & activations, const Slab & slab, cudaStream_t stream);
+
+// In its place, for operands that were handed over.
+void settle_operands(const Slab & slab, cudaStream_t stream);
 
 // To scratch, as rows of F16.
 void dequantize_weights(const Slab & slab, cudaStream_t stream);

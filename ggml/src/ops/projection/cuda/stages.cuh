@@ -5,20 +5,20 @@
 #include "arch/ptx/cluster.cuh"
 #include "arch/ptx/copy.cuh"
 #include "arch/stage_ring.cuh"
+#include "ops/projection/cuda/operands.cuh"
 #include "ops/projection/cuda/schedule.cuh"
 #include "weights/staged.cuh"
 
 namespace ssd::cuda::projection {
 
 constexpr int CONSUMERS = CONSUMER_WARPS * WARP, WEIGHT_FETCHERS = 3 * WARP;
-constexpr int LINE_BYTES = STEP; // one token's half of a step
 constexpr int SHARED_BYTES = 227 * 1024, BARRIER_BYTES = 256;
 
 template <class Format> struct WeightStage {
     static constexpr int ROW_UNITS = StagedRow<Format>::UNITS;
 
-    // A gap after each thread's two rows spreads a warp's loads over the banks.
-    SSD_ANYWHERE static constexpr int place(int row) { return (row * ROW_UNITS + row / 2) * 16; }
+    // A gap after each thread's two rows spreads a warp's loads over the banks. The second gap does so for a hand-over.
+    SSD_ANYWHERE static constexpr int place(unsigned row) { return (row * ROW_UNITS + row / 2 + row / 32 * 2) * 16; }
 };
 
 template <class Format, int TOKENS> struct Stages {
@@ -46,11 +46,10 @@ template <class Format, int TOKENS> struct Stages {
     // For one thread. Each block of a cluster fetches half of the tokens, for both.
     SSD_DEVICE void fetch_activations(const Slab & slab, const Schedule & schedule) {
         constexpr int OWN_BYTES = ACTIVATION_BYTES / CLUSTER, HALF_STEP_BYTES = TILE_TOKENS * LINE_BYTES;
+        const char * const tiles = slab.taken.tiles ? slab.taken.tiles : slab.at<char>(slab.plan.activations);
         schedule.for_each_run([&](const Run & run) {
             const int token = schedule.first_token(run.tile) + Schedule::rank() * TOKENS / CLUSTER;
-            const char * const first = slab.at<char>(slab.plan.activations) +
-                                       int64_t(token / TILE_TOKENS) * 2 * schedule.n_step * HALF_STEP_BYTES +
-                                       token % TILE_TOKENS * LINE_BYTES;
+            const char * const first = tiles + tiled_offset(token, 0, 0, schedule.n_step);
             for (int half = 2 * run.begin; half < 2 * run.end; ++half, activations.advance()) {
                 activations.await_empty();
                 ptx::arrive_and_expect(activations.full(), ACTIVATION_BYTES);

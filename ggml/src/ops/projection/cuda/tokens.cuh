@@ -4,8 +4,7 @@
 
 #include "arch/activations.cuh"
 #include "arch/reductions.cuh"
-#include "arch/scales.cuh"
-#include "ops/projection/problem.h"
+#include "ops/projection/cuda/operands.cuh"
 
 namespace ssd::cuda::projection {
 

@@ -5,6 +5,7 @@
 // warpgroup fetches. Two others take 64 rows each: while their products run, they decode the next operands.
 
 #include "arch/ptx/wgmma.cuh"
+#include "ops/projection/cuda/handover.cuh"
 #include "ops/projection/cuda/stages.cuh"
 #include "runtime/cuda/launching.h"
 
@@ -12,6 +13,7 @@ namespace ssd::cuda::projection {
 namespace {
 
 constexpr int THREADS = CONSUMERS + WARP + WEIGHT_FETCHERS;
+static_assert(BLOCK_ROWS == STEP && CONSUMER_WARPS == STRIPS, "a block hands over one step, and a warp one strip");
 
 // A thread has two adjacent rows. Its sum 4n + 2r + j is row r, and token 8n + 2q + j.
 template <class Format, int TOKENS> class Consumer {
@@ -22,7 +24,8 @@ template <class Format, int TOKENS> class Consumer {
 
   public:
     SSD_DEVICE Consumer(const Slab & slab, const Schedule & schedule, const Stages<Format, TOKENS> & stages, int warp)
-        : slab(slab), schedule(schedule), stages(stages), warp(warp), own_row(warp * TILE + lane_row() * 2) {}
+        : slab(slab), schedule(schedule), stages(stages), warp(warp),
+          own_row(slab.given.tiles ? row_in_strip(warp) : warp * TILE + lane_row() * 2) {}
 
     SSD_DEVICE void run(const Run & run) {
         Sums sums = {};
@@ -111,6 +114,13 @@ template <class Format, int TOKENS> class Consumer {
                 sum(i, r) *= scale.x;
                 sum(i + 1, r) *= scale.y;
             }
+        }
+        if (slab.given.tiles) {
+            if (const int first_row = schedule.first_row(tile); first_row < p.n_row) {
+                hand_over(sums, row < p.n_row, slab.given, schedule.first_token(tile), first_row / TILE + warp,
+                          ceil_div(p.n_row, STEP));
+            }
+            return;
         }
         if (p.residual) {
             char * line = reinterpret_cast<char *>(const_cast<float *>(p.residual) + first);
