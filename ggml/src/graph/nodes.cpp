@@ -89,7 +89,7 @@ const Tensor * Nodes::reader(int position, std::string_view op, int operand) con
 // The scheduler ends a part after each node that an eval callback asks for. The callback may then read that node and
 // its operands, as llama-imatrix does.
 bool Nodes::is_seen_from_outside(const Tensor & tensor) const {
-    const Tensor & last = *graph.nodes[size() - 1];
+    const Tensor & last = *graph.nodes[graph.n_node - 1];
     return tensor.flags & words.output_flag ||
            (graph.is_part() && (&tensor == &last || std::count(std::begin(last.src), std::end(last.src), &tensor)));
 }

@@ -64,11 +64,18 @@ bool has_only(const Tensor & node, int n_source, int n_param);
 class Nodes {
   public:
     Nodes(const Graph & graph, const Vocabulary & words, size_t (*nbytes)(const Tensor *))
-        : words(words), graph(graph), nbytes(nbytes) {}
+        : words(words), graph(graph), nbytes(nbytes), n_node(graph.n_node) {}
 
     const Vocabulary & words;
 
-    int size() const { return graph.n_node; }
+    // The first `count` alone. What the others read is not private.
+    Nodes head(int count) const {
+        Nodes fewer = *this;
+        fewer.n_node = count;
+        return fewer;
+    }
+
+    int size() const { return n_node; }
     const Tensor & operator[](int position) const { return *graph.nodes[position]; }
     Range range(const Tensor & tensor) const { return {tensor.data, tensor.data + nbytes(&tensor)}; }
 
@@ -102,6 +109,7 @@ class Nodes {
 
     const Graph & graph;
     size_t (*nbytes)(const Tensor *);
+    int n_node;
 };
 
 } // namespace ssd::graph

@@ -54,9 +54,43 @@ int Executor::compute_hook(Backend backend, Graph * graph) {
     return executor.is_bypassed ? executor.stock.compute(backend, graph) : executor.compute(*graph);
 }
 
-// The counting comes last, when a GPU already has its work.
 int Executor::compute(Graph & graph) {
-    Route * const route = route_for(graph);
+    if (refused_bytes != INT64_MAX && std::chrono::steady_clock::now() > refused_at + REFUSAL_LASTS) {
+        refused_bytes = INT64_MAX;
+        routes.clear();
+    }
+    Route of_head;
+    const int n_head = is_gpu() ? route_head(graph, of_head) : 0;
+    if (n_head == 0) {
+        return follow(graph, route_for(graph));
+    }
+    Graph head = graph.with_nodes(graph.nodes, n_head);
+    Graph rest = graph.with_nodes(graph.nodes + n_head, graph.n_node - n_head);
+    const int status = follow(head, &of_head);
+    if (settings().log) {
+        warn("a graph's first %d nodes run while the rules read the other %d", head.n_node, rest.n_node);
+    }
+    return status == STATUS_SUCCESS ? follow(rest, route_for(rest)) : status;
+}
+
+// The size of the head, or 0 where the graph may stay whole: the host can then replay it, which gains more.
+int Executor::route_head(const Graph & graph, Route & route) noexcept try {
+    const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
+    const int size = head_size(nodes);
+    const auto kept = size > 0 && stock.abi.graphs_have_uid ? routes.find(graph.nodes[0]) : routes.end();
+    if (size == 0 || (kept != routes.end() && graph.uid != 0 && kept->second.uid == graph.uid)) {
+        return 0;
+    }
+    const Nodes head = nodes.head(size);
+    route = Route(graph, head, select(head, *this));
+    return route.selection.is_replayable() ? 0 : size;
+} catch (const std::exception & error) {
+    warn("%s, so a graph is read whole", error.what());
+    return 0;
+}
+
+// The counting comes last, when a GPU already has its work.
+int Executor::follow(Graph & graph, Route * route) {
     if (!route) {
         return stock.compute(stock.backend, &graph);
     }
@@ -79,10 +113,6 @@ int Executor::compute(Graph & graph) {
 // In generation the GPU idles while the rules read a graph. The host gives a graph a new uid whenever it changes it.
 // For older hosts a signature is far quicker than the rules.
 Route * Executor::route_for(const Graph & graph) noexcept try {
-    if (refused_bytes != INT64_MAX && std::chrono::steady_clock::now() > refused_at + REFUSAL_LASTS) {
-        refused_bytes = INT64_MAX;
-        routes.clear();
-    }
     if (routes.size() > MOST_ROUTES) {
         routes.clear();
     }

@@ -59,6 +59,8 @@ class Executor : public Target {
     static void free_hook(Backend backend);
 
     int compute(Graph & graph);
+    int follow(Graph & graph, Route * route); // with no route the host has it all
+    int route_head(const Graph & graph, Route & route) noexcept;
     Route * route_for(const Graph & graph) noexcept;
     const TuningRecord & record() final;
     void require_scratch(int64_t bytes, int64_t kept) final;

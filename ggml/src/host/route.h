@@ -16,6 +16,9 @@ struct Stretch {
 // Runs this stretch's step, and those after it that no node of the host's comes between. Returns the next stretch.
 const Stretch * run_steps(const Stretch * stretch, const graph::Resources & resources);
 
+// How many nodes of a prompt's graph are its *head*, which can run while the rules read the others. 0 if it has none.
+int head_size(const graph::Nodes & nodes);
+
 struct Route {
     Route() = default;
     Route(const graph::Graph & graph, const graph::Nodes & nodes, graph::Selection selection);
