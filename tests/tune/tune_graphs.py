@@ -5,6 +5,7 @@ import os
 from ggml_ssd.check.trials import Work
 from ggml_ssd.ggml import Graph, count_by_rule, draw_weights
 from ggml_ssd.ops.projection.graph import add_product, draw_activations
+from ggml_ssd.tune.worker import Point, fill
 from ggml_ssd.weight_types import find_weight_type
 
 
@@ -19,6 +20,5 @@ def crash(graph, size):
 
 def counts_of(device, trial, size):
     with Graph(device.stock) as graph, device.ours() as backend:
-        trial.builds[0](graph, size)
-        graph.allocate()
+        fill(graph, Point(trial, trial.builds[0], size))
         return count_by_rule(lambda: graph.compute(backend))[trial.rule]

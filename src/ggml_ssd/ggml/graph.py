@@ -38,6 +38,11 @@ class Graph:
     def api(self) -> ctypes.CDLL:
         return self._api
 
+    @property
+    def is_half_empty(self) -> bool:
+        """The host aborts if a graph gets too many nodes."""
+        return bool(self._api.ggml_graph_n_nodes(self._graph) < _MAX_TENSORS // 2)
+
     def __enter__(self) -> "Graph":
         return self
 

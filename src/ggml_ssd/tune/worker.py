@@ -53,10 +53,10 @@ def worst_nmse(actual: Values, wanted: Values) -> float:
         return float(errors.max() / np.square(wanted).mean())
 
 
-def _fill(graph: Graph, point: Point) -> list[Work]:
+def fill(graph: Graph, point: Point) -> list[Work]:
     """A node of the host's follows each copy, so that ours pay for getting into the graph."""
     copies: list[Work] = []
-    while len(copies) < _MOST_COPIES and sum(work.n_byte for work in copies) < _ROTATED_BYTES:
+    while len(copies) < _MOST_COPIES and sum(work.n_byte for work in copies) < _ROTATED_BYTES and graph.is_half_empty:
         copies.append(point.build(graph, point.size))
         graph.output(graph.op("relu", graph.view(copies[-1].outputs[0], (1, 4), (4,))))
     graph.allocate()
@@ -78,7 +78,7 @@ class Worker:
             signal.alarm(_HANG_SECONDS)
             with Graph(self._stock) as graph:
                 try:
-                    copies = _fill(graph, point)
+                    copies = fill(graph, point)
                     wanted = self._run_stock(graph, copies[-1])
                 except (UserError, MemoryError) as error:
                     connection.send(str(error) or "there is too little memory")

@@ -12,10 +12,11 @@ TOKENS = (16, 32, 64, 128, 256, 512, 1024, 2048)
 SHAPES = ((4096, 4096), (12288, 4096))  # rows and columns, as in a model of 8B parameters
 
 _draw = functools.lru_cache(maxsize=len(SHAPES))(draw_weights)
+_draw_activations = functools.lru_cache(maxsize=len(TOKENS))(draw_activations)
 
 
 def _product(kind: WeightType, shape: tuple[int, int], graph: Graph, n_token: int) -> Work:
-    weights, x = _draw(graph.api, kind, *shape), draw_activations(n_token, shape[1])
+    weights, x = _draw(graph.api, kind, *shape), _draw_activations(n_token, shape[1])
     return Work([graph.output(add_product(graph, weights, graph.input(x)))], weights.encoded.nbytes + x.nbytes)
 
 
