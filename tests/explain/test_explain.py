@@ -298,7 +298,8 @@ def test_prefill_attention_classifies_the_mask_once_a_ubatch(verdicts, monkeypat
     monkeypatch.setenv("GGML_SSD_PREFILL_ATTENTION", "on")
     found = verdicts(preset, "h100", (*flags, "-n", 0))["prefill_attention"]
     n_ubatch, n_layer = 17 if "-d" in flags else 1, PRESETS[preset].spec.layers.count(ATTENTION)
-    assert found == {"classify+wgmma": n_ubatch, "wgmma": n_ubatch * (n_layer - 1)}
+    n_part = 2 if preset == "nano-30b" else 1  # whose graph has attention in its head too
+    assert found == {"classify+wgmma": n_ubatch * n_part, "wgmma": n_ubatch * (n_layer - n_part)}
 
 
 @pytest.mark.parametrize(
