@@ -60,9 +60,10 @@ class _Builder:
         return self._graph.view(self._operand(ranking), ids.shape, ranking.shape[1:], first)
 
     def _weights(self, matrices: Matrices) -> Tensor:
-        layout, kind, data = self._layout, matrices.pool.type, matrices.encoded()
+        layout, kind, data = self._layout, matrices.pool.type, matrices.encoded
         n_row, n_column = matrices.rows.shape[1], matrices.pool.shape[1]
         if layout.garbage:
+            data = data.copy()
             data[~np.isin(np.arange(self._n_expert), self._layer.ids)] = _GARBAGE
         if layout.spare_rows:
             data = np.pad(data, ((0, 0), (0, layout.spare_rows), (0, 0)), constant_values=_GARBAGE)

@@ -32,6 +32,7 @@ class Matrices:
     def pool_values(self) -> NDArray[np.float64]:
         return self.pool.values()
 
+    @functools.cached_property
     def encoded(self) -> NDArray[np.uint8]:
         """[expert, row, byte]"""
         return self.pool.encoded.reshape(_POOL_ROWS, -1).take(self.rows, axis=0)

@@ -4,7 +4,7 @@ Their size is the tokens that an expert gets on average, which lets a part of a 
 """
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 from ggml_ssd.check.jobs import AMPERE, Card
 from ggml_ssd.check.trials import Trial, Work
@@ -16,13 +16,15 @@ from ggml_ssd.ops.experts.shapes import SQUARED_RELU, Form, Shape
 from ggml_ssd.ops.projection.trials import rank_of, tolerance_of
 from ggml_ssd.weight_types import WeightType
 
-_LAYER = Shape(32, 6, 2560, 1792, 0)  # a quarter of one of the 30B's, in rows that every type fits
-_TOKENS_OF_EXPERT = (3, 6, 12, 24, 96)
+_LAYER = Shape(32, 6, 2560, 1792, 512)  # a quarter of one of the 30B's, in rows that every type fits
+_TOKENS_OF_EXPERT = (3, 6, 12, 24, 96)  # the last is all the layer's tokens
+
+_draw = lru_cache(maxsize=1)(draw_layer)
 
 
-def layer_work(kind: WeightType, graph: Graph, n_token: int, shape: Shape = _LAYER) -> Work:
-    layer = draw_layer(graph.api, kind, shape._replace(n_token=n_token), Form(SQUARED_RELU))
-    expert_bytes = 2 * shape.n_ff * graph.api.ggml_row_size(kind.number, shape.n_embd)
+def layer_work(kind: WeightType, graph: Graph, n_token: int) -> Work:
+    layer = _draw(graph.api, kind, _LAYER, Form(SQUARED_RELU)).of_tokens(slice(n_token))
+    expert_bytes = 2 * _LAYER.n_ff * graph.api.ggml_row_size(kind.number, _LAYER.n_embd)
     return Work([add_experts(graph, layer, Layout(computed=False)).out], len(set(layer.ids.flat)) * expert_bytes)
 
 
