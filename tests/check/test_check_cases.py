@@ -15,6 +15,7 @@ from host_process import EMULATED
 
 from ggml_ssd.check.jobs import Card, Case
 from ggml_ssd.check.launcher import Launcher
+from ggml_ssd.check.older import SHARED_KIB
 from ggml_ssd.check.place import Place
 from ggml_ssd.check.runner import Run, run_job
 from ggml_ssd.check.timings import run_timing
@@ -66,11 +67,23 @@ def test_every_hard_input_runs_on_every_path():
     assert {f"{name}, {variant}" for name in HARD_INPUTS for variant in variants} <= names
 
 
-def test_the_scans_cases_suit_the_paths_that_they_force():
-    cases = [case for job in checks()["scan"](H100).sanitized for case in job.cases]
+@pytest.mark.parametrize(("capability", "kib"), [*SHARED_KIB.items(), (90, 227)])
+def test_the_scans_cases_suit_the_paths_that_they_force(capability, kib):
+    card, device = Card("", capability), Device(capability, 132, kib << 10)
+    cases = [case for job in checks()["scan"](card).sanitized for case in job.cases]
+    assert cases
     for (_, sample), variant, _ in (case.run.args for case in cases):
-        chosen = plan(Shape(*sample.sizes), Device(90, 132, 227 << 10), path=variant.path, precision=variant.precision)
+        chosen = plan(Shape(*sample.sizes), device, path=variant.path, precision=variant.precision)
         assert chosen.path == variant.counted_as
+    assert bool(checks()["mixer"](card).jobs) == (capability > 75)
+
+
+@pytest.mark.parametrize(("capability", "left_out"), [(90, set()), (80, {"f32"}), (86, {"f32", "bf16"})])
+def test_experts_are_checked_in_the_types_that_fit_shared_memory(capability, left_out):
+    def types_on(card):
+        return {case.run.args[0].kind.name for job in checks()["experts"](card).jobs for case in job.cases}
+
+    assert types_on(H100) - types_on(Card("", capability)) == left_out
 
 
 def test_every_type_of_weights_is_sanitized_on_each_of_its_paths():

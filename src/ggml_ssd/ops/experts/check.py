@@ -15,12 +15,13 @@ from ggml_ssd.ops.experts.bounds import PEER_EXPERTS, experts_bound
 from ggml_ssd.ops.experts.problems import Layer
 from ggml_ssd.ops.experts.reference import experts_reference, hidden_reference, product_reference
 from ggml_ssd.ops.experts.samples import FORMS, GROUPS, RAGGED, ROUTINGS, SIZES, Sample
-from ggml_ssd.weight_types import F8_E4M3, F32
+from ggml_ssd.weight_types import BF16, F8_E4M3, F32
 
 SETTINGS = {"wgmma": "on", "mma": "mma"}  # the value of GGML_SSD_EXPERTS for each path
 
 _N_REPEAT = 2  # the host replays a graph from its third run
 _AXES = ("token", "slot", "row")
+_WITH_99_KIB = (86, 89, 120, 121)  # of shared memory
 
 # racecheck is slow, and the types differ only in how they are decoded. So it gets these, and memcheck the rest too.
 _RACED = (
@@ -95,12 +96,14 @@ def _job(name: str, path: str, samples: Mapping[str, Sample], sanitized: bool = 
 
 def _suited(samples: Mapping[str, Sample], card: Card) -> dict[str, Sample]:
     """On a card with no FP8, stock multiplies such weights in F16, which is finer than BF16. F32 weights need more
-    shared memory than most cards have."""
-    lacks_fp8 = card.compute_capability < ADA
+    shared memory than most cards have, and BF16 weights more than a GeForce has."""
+    capability = card.compute_capability
+    lacks_fp8 = capability < ADA
+    too_wide = () if capability == HOPPER else (F32, BF16) if capability in _WITH_99_KIB else (F32,)
     return {
         name: replace(sample, beside_stock=False) if lacks_fp8 and sample.kind == F8_E4M3 else sample
         for name, sample in samples.items()
-        if sample.kind != F32 or card.compute_capability == HOPPER
+        if sample.kind not in too_wide
     }
 
 

@@ -60,7 +60,8 @@ def _job(variant: Variant, with_hard_inputs: bool) -> Job:
 
 
 def for_card(card: Card) -> Check:
-    chosen = variants(card, FUSED)
+    if not (chosen := variants(card, FUSED)):
+        return Check()
     sizes = "--shapes nano-9b --tokens 2048" if card.is_gpu else "--shapes 8x80x2x128 --tokens 128"
     return Check(
         [_job(variant, with_hard_inputs=True) for variant in chosen],

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.check.jobs import Card, Case, Check, Job, Measured, Timing, hold, refuse
+from ggml_ssd.check.jobs import AMPERE, Card, Case, Check, Job, Measured, Timing, hold, refuse
 from ggml_ssd.check.place import Place
 from ggml_ssd.interop.frameworks import Array
 from ggml_ssd.ops.ssm_scan.bounds import bound
@@ -53,7 +53,10 @@ class Variant(NamedTuple):
 
 
 def variants(card: Card, paths: tuple[str, ...] = PATHS) -> list[Variant]:
-    return [Variant(path, each) for path in paths for each in ("fast", "strict")] if card.is_gpu else [Variant("cpu")]
+    if not card.is_gpu:
+        return [Variant("cpu")]
+    present = [path for path in paths if path not in FUSED or card.compute_capability >= AMPERE]
+    return [Variant(path, each) for path in present for each in ("fast", "strict")]
 
 
 @dataclass(frozen=True)
