@@ -146,8 +146,9 @@ class Multiplier : Block {
         ptx::release_next_launch(); // a fence's first
         HeldSlice token(encoder.slices[segment * (a.n_column / QUARTER) + slice]);
         token.multiply(factor * (a.function == Activations::NORM ? norm_factor(a, encoder.squares, slice) : 1));
-        if (p.n_early < p.n_stage) {
+        if (p.n_early < p.n_stage) { // a stage lies over the slices
             ptx::proxy_fence_shared();
+            sync(); // for racecheck, which does not see a __syncwarp() that is compiled away
         }
         arrive(token_is_read());
 
