@@ -13,18 +13,20 @@ from ggml_ssd.ops.projection.trials import rank_of, tolerance_of
 from ggml_ssd.weight_types import WEIGHT_TYPES, WeightType
 
 _HIDDEN, _WIDTH = 4096, 12288  # as in a model of 8B parameters
+_IN_A_ROW = 4
 
 _draw = functools.lru_cache(maxsize=2)(draw_weights)
 
 
 def _feed_forward(kind: WeightType, graph: Graph, n_token: int) -> Work:
-    """A whole block, as the rule gains by the nodes that it folds in, and its products share a waypoint."""
+    """Whole blocks in a row, as the rule gains by the nodes that it folds in, and a model's layers share a waypoint."""
     up, down = _draw(graph.api, kind, _WIDTH, _HIDDEN), _draw(graph.api, kind, _HIDDEN, _WIDTH)
     x = graph.input(draw_activations(n_token, _HIDDEN))
-    normed = graph.op("mul", graph.op("rms_norm", x, 1e-5), graph.input(np.ones(_HIDDEN, np.float32)))
-    hidden = graph.op("sqr", graph.op("relu", add_product(graph, up, normed)))
-    out = graph.op("add", add_product(graph, down, hidden), x)
-    return Work([graph.output(out)], up.encoded.nbytes + down.encoded.nbytes)
+    for _ in range(_IN_A_ROW):
+        normed = graph.op("mul", graph.op("rms_norm", x, 1e-5), graph.input(np.ones(_HIDDEN, np.float32)))
+        hidden = graph.op("sqr", graph.op("relu", add_product(graph, up, normed)))
+        x = graph.op("add", add_product(graph, down, hidden), x)
+    return Work([graph.output(x)], _IN_A_ROW * (up.encoded.nbytes + down.encoded.nbytes))
 
 
 def skinny_trials(
