@@ -109,7 +109,7 @@ template <int DIM> class Consumer {
 
     SSD_DEVICE KeyTile next_tile() const {
         keys.await_full();
-        const KeyTile tile = Memory::key_tile(keys);
+        const KeyTile tile = lane() == 0 ? Memory::key_tile(keys) : KeyTile{}; // the lane that releases the stage
         return {__shfl_sync(ALL_LANES, tile.number, 0), __shfl_sync(ALL_LANES, tile.is_mixed, 0)};
     }
 

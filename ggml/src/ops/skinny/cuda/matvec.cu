@@ -148,9 +148,8 @@ class Multiplier : Block {
         token.multiply(factor * (a.function == Activations::NORM ? norm_factor(a, encoder.squares, slice) : 1));
         if (p.n_early < p.n_stage) { // a stage lies over the slices
             ptx::proxy_fence_shared();
-            sync(); // for racecheck, which does not see a __syncwarp() that is compiled away
         }
-        arrive(token_is_read());
+        ptx::barrier_arrive(token_is_read()); // racecheck follows only a reader's own arrival
 
         with_device_format<&WeightFormat::is_quantized>(product.type, [&](auto format) {
             multiply<decltype(format)>(token, uint32_t(uintptr_t(rows_of(expert))), slice < within || expert.is_void);
@@ -227,7 +226,7 @@ __global__ void __launch_bounds__(MOST_MATVEC_WARPS * WARP) matvec_kernel(const 
     const Block block(job);
     if (threadIdx.x == 0) {
         block.barriers().init(WARP, job.plan.n_warp);
-        ptx::barrier_init(block.token_is_read(), job.plan.n_warp);
+        ptx::barrier_init(block.token_is_read(), job.plan.n_warp * WARP);
         ptx::proxy_fence_shared();
     }
     __syncthreads();
