@@ -1,5 +1,6 @@
 """transformers' Mamba-2 and Nemotron-H, with random weights, before and after the example of docs/api.md."""
 
+import inspect
 from typing import NamedTuple
 
 import pytest
@@ -53,12 +54,15 @@ def all_logits(model):
     tokens = torch.randint(64, (2, 70), generator=torch.Generator().manual_seed(0)).to(model.device)
     mask = torch.ones_like(tokens)
     mask[0, :9] = 0
-    cache = DynamicCache(config=model.config)
+    # Its name depends on the family and on transformers' version, and an unknown one is ignored.
+    known = inspect.signature(model.forward).parameters
+    name = next(each for each in ("cache", "cache_params", "past_key_values") if each in known)
+    cache = {name: DynamicCache(config=model.config)}
     results = [
         model(tokens, use_cache=False, output_hidden_states=True).logits,
         # A padding token attends to nothing, and PyTorch's attention kernels differ in what they give it.
         model(tokens, attention_mask=mask, use_cache=False).logits[mask.bool()],
-        *(model(piece, cache=cache, use_cache=True).logits for piece in tokens.split([40, 29, 1], dim=1)),
+        *(model(piece, **cache, use_cache=True).logits for piece in tokens.split([40, 29, 1], dim=1)),
     ]
     return list(map(wide, results))
 
