@@ -29,6 +29,11 @@ def test_cuts_leave_a_host_with_one_graph_capturing(conda_host):
     assert emulated(conda_host, "no-cue,one-graph")(graphs.attention_runs, [0] * 2, n_layer=6) == ["taken"] * 2
 
 
+@pytest.mark.parametrize("faults", ["reads-past", "reads-past,no-cue"], ids=["waypoints", "cuts"])
+def test_the_host_may_read_past_a_parts_last_node(host, faults):
+    assert emulated(host, faults)(graphs.attention_runs, [0] * 2, n_layer=3) == ["taken"] * 2
+
+
 def test_a_host_without_events_is_told_why(host):
     (reason,) = emulated(host, "no-events")(graphs.attention_runs, [0])
     assert "GGML_CUDA_NO_PEER_COPY" in reason

@@ -8,6 +8,7 @@
 //     launch, capture     the first launch of ours fails, outside a capture or in one
 //     one-graph           it keeps one graph, and fails where such a host would stop capturing for good
 //     steady              it fails where a graph would displace another that has the same first node
+//     reads-past          it fails unless an empty node follows a part's last, where the host would read one
 //     no-events           it was built without peer copies
 //     full                the first time that it is asked, it has no free memory
 //     always-full         it never has any
@@ -92,8 +93,17 @@ bool gives_up_capturing(const Graph & graph) {
     return imitation.n_change >= 4;
 }
 
+// The graph that proves the waypoints, whose hash set has one place, holds no router.
+bool would_read_garbage(const Graph & graph) {
+    const Tensor nothing{};
+    return graph.is_part() && graph.hash_size > 1 && std::memcmp(graph.nodes[graph.n_node], &nothing, sizeof nothing);
+}
+
 int compute(Backend backend, Graph * graph) {
     const std::lock_guard lock(imitation.mutex);
+    if (emulator::has_fault("reads-past") && would_read_garbage(*graph)) {
+        return STATUS_FAILED;
+    }
     if (is_away || was_overtaken || (emulator::has_fault("one-graph") && gives_up_capturing(*graph))) {
         return STATUS_FAILED;
     }

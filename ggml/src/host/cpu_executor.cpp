@@ -61,7 +61,7 @@ class CpuExecutor : public Executor {
                 nodes.push_back(&stand_in.node);
             }
         }
-        return run_part(graph, nodes);
+        return run_part(graph, std::move(nodes));
     }
 
     const std::string own_name = "CPU";

@@ -84,11 +84,11 @@ class CudaExecutor : public Executor {
         ggml.backend_event_wait(stock.backend, step_done.get());
     }
 
-    int run_part(const Graph & graph, std::vector<Tensor *> & nodes) override {
+    int run_part(const Graph & graph, std::vector<Tensor *> nodes) override {
         if (batch_mark) {
             nodes.push_back(&batch_mark->sum);
         }
-        return Executor::run_part(graph, nodes);
+        return Executor::run_part(graph, std::move(nodes));
     }
 
     bool has_waypoints() override {
@@ -139,7 +139,7 @@ class CudaExecutor : public Executor {
             }
             of_all = mix(of_all, signature);
         }
-        Graph rewritten = graph.with_nodes(nodes.data(), nodes.size());
+        Graph rewritten = for_host(graph, nodes);
         // A uid spares the host from comparing every node on every token.
         if (stock.abi.graphs_have_uid && graph.uid != 0) {
             rewritten.uid = mix(of_all, graph.uid);

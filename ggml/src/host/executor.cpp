@@ -140,8 +140,16 @@ int Executor::run(const Graph & graph, Route & route) {
     }
 }
 
-int Executor::run_part(const Graph & graph, std::vector<Tensor *> & nodes) {
-    Graph part = graph.with_nodes(nodes.data(), nodes.size());
+Graph Executor::for_host(const Graph & graph, std::vector<Tensor *> & nodes) {
+    constexpr size_t N_AFTER = 32; // more than the host fuses at once
+    static Tensor nothing{};
+    const size_t n_node = nodes.size();
+    nodes.resize(n_node + N_AFTER, &nothing);
+    return graph.with_nodes(nodes.data(), n_node);
+}
+
+int Executor::run_part(const Graph & graph, std::vector<Tensor *> nodes) {
+    Graph part = for_host(graph, nodes);
     has_begun = true;
     return stock.compute(stock.backend, &part);
 }

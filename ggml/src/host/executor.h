@@ -44,7 +44,11 @@ class Executor : public Target {
     // What a cut needs: the two halves of a hand-off between the host's work and ours, and the host's part.
     virtual Resources follow_host() { return {}; }
     virtual void hand_back() {}
-    virtual int run_part(const Graph & graph, std::vector<Tensor *> & nodes);
+    virtual int run_part(const Graph & graph, std::vector<Tensor *> nodes);
+
+    // `graph` with `nodes` in place of its own, for the host. Its CUDA backend reads past the last node where that ends
+    // a router, so this appends some that belong to no graph and match nothing.
+    static Graph for_host(const Graph & graph, std::vector<Tensor *> & nodes);
 
     // Runs `work` between the two, and hands back after a failure too: the host must not overtake what has been queued,
     // and cannot end a capture that our stream has not rejoined.
