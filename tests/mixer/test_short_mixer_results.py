@@ -14,6 +14,9 @@ from ggml_ssd.ops.ssm_scan.bounds import STRICT
 
 ONCE = {"recurrent": 1}
 
+# For head dims that 16 does not divide, which the host's CUDA backend refuses.
+only_emulated = pytest.mark.parametrize("variant", [EMULATED.param()])
+
 
 class ShortChild(Child):
     def __init__(self, host, variant, **settings):
@@ -61,6 +64,7 @@ def test_sizes(child, head_dim, d_state):
     child.check(draw_mixer(small(9, head_dim=head_dim, d_state=d_state)))
 
 
+@only_emulated
 def test_the_narrowest_heads(child):
     child.check(draw_mixer(small(17, n_head=16, head_dim=8)))
 
@@ -74,8 +78,8 @@ def test_several_sequences(child, route, n_token):
 
 def test_more_sequences_than_a_block_has_threads(child):
     """The first is done before the last starts, and writes the cell that the last starts from."""
-    shape = small(1, n_head=16, head_dim=8, n_seq=35)
-    child.check(draw_mixer(shape, ids=[*range(34), 0]))
+    shape = small(1, n_head=16, head_dim=16, n_seq=67)
+    child.check(draw_mixer(shape, ids=[*range(66), 0]))
 
 
 @pytest.mark.parametrize("n_token", [1, 2, 4, 18])
@@ -129,6 +133,7 @@ def test_any_order_among_foreign_nodes(child, ids, n_snapshot):
     assert n_taken.keys() == {0, 1}
 
 
+@only_emulated
 def test_heads_that_the_kernel_lacks(child):
     child.assert_declined("head dim", draw_mixer(small(1, n_head=32, head_dim=4)))
 
