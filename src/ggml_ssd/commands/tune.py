@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"only cards that need a record and have none, and the common cases first, for {_ONCE_SECONDS} seconds",
     )
     parser.add_argument(
-        "--margin", type=_percent, default=10, metavar="PERCENT", help="by which ours must be faster (default: 10)"
+        "--margin", type=_percent, default=5, metavar="PERCENT", help="by which ours must be faster (default: 5)"
     )
     parser.add_argument("--dry-run", action="store_true", help="show the result, and store nothing")
     parser.add_argument("--format", choices=["table", "markdown"], default="table", help="what to print")
