@@ -115,7 +115,7 @@ def _job(
     cases += [_case(path, _Q8_0, _FOLDED, fold) for fold in FOLDS]
     cases += [_case(path, _Q8_0, sizes) for sizes in one_type]
     if path == "wgmma":
-        cases.append(Case("q8_0, handed over", partial(_handed_over, _Q8_0, _HANDED_OVER)))
+        cases.append(Case("q8_0 handed over", partial(_handed_over, _Q8_0, _HANDED_OVER)))
     return Job(f"projection {path}", cases, {"GGML_SSD_PROJECTION": path}, in_host=True, uses_cublas="cublas" in path)
 
 
