@@ -8,6 +8,7 @@ from typing import Any
 
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host
+from ggml_ssd.interop.device import SHARED_KIB
 from ggml_ssd.sweep import llama_bench
 from ggml_ssd.sweep.table import Table
 
@@ -24,11 +25,8 @@ class Card:
         return f"{self.compute_capability} {self.n_processor} {self.shared_bytes} {self.name}"
 
 
-# By compute capability, as in cuda::arch_traits of NVIDIA's CCCL.
-_SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 110: 227, 120: 99, 121: 99}
-
 CARDS = {
-    key: Card(name, capability, n_processor, _SHARED_KIB[capability] << 10)
+    key: Card(name, capability, n_processor, SHARED_KIB[capability] << 10)
     for key, name, capability, n_processor in (
         ("t4", "Tesla T4", 75, 40),
         ("rtx-2060", "NVIDIA GeForce RTX 2060", 75, 30),

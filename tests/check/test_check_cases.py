@@ -15,11 +15,11 @@ from host_process import EMULATED
 
 from ggml_ssd.check.jobs import Card, Case
 from ggml_ssd.check.launcher import Launcher
-from ggml_ssd.check.older import SHARED_KIB
 from ggml_ssd.check.place import Place
 from ggml_ssd.check.runner import Run, run_job
 from ggml_ssd.check.timings import run_timing
 from ggml_ssd.check.worker import run_case
+from ggml_ssd.interop.device import SHARED_KIB
 from ggml_ssd.ops import Device, Shape, plan
 from ggml_ssd.ops.registry import OPS, checks
 from ggml_ssd.ops.ssm_scan.hard_inputs import HARD_INPUTS
@@ -67,7 +67,7 @@ def test_every_hard_input_runs_on_every_path():
     assert {f"{name}, {variant}" for name in HARD_INPUTS for variant in variants} <= names
 
 
-@pytest.mark.parametrize(("capability", "kib"), [*SHARED_KIB.items(), (90, 227)])
+@pytest.mark.parametrize(("capability", "kib"), SHARED_KIB.items())
 def test_the_scans_cases_suit_the_paths_that_they_force(capability, kib):
     card, device = Card("", capability), Device(capability, 132, kib << 10)
     cases = [case for job in checks()["scan"](card).sanitized for case in job.cases]

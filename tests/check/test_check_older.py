@@ -13,14 +13,14 @@ from ggml_ssd.ops.registry import checks
 
 @pytest.fixture
 def folder(tmp_path):
-    for capability in older.SHARED_KIB:
+    for capability in older.CAPABILITIES:
         (tmp_path / str(capability)).mkdir()
         (tmp_path / str(capability) / LIBRARY_NAME).touch()
     return tmp_path
 
 
 def test_each_library_gets_the_jobs_of_its_generation(folder):
-    paths = {capability: set() for capability in older.SHARED_KIB}
+    paths = {capability: set() for capability in older.CAPABILITIES}
     for run in older.runs_for(folder, Card("H100", 90), checks()):
         capability = int(run.op[3:5])
         assert run.job.settings["GGML_SSD_LIBRARY"] == str(folder / str(capability) / LIBRARY_NAME)

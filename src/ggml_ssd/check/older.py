@@ -9,10 +9,10 @@ from ggml_ssd.check.jobs import Card, Case, Check, Job, Measured, refuse
 from ggml_ssd.check.place import Place
 from ggml_ssd.check.runner import Run
 from ggml_ssd.errors import UserError
-from ggml_ssd.interop.device import Device
+from ggml_ssd.interop.device import SHARED_KIB, Device
 from ggml_ssd.library import LIBRARY_NAME
 
-SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99}  # by compute capability, the most for a block
+CAPABILITIES = (75, 80, 86, 89)
 CAVEAT = "This shows the results of older cards' code, with their limits on shared memory. It says nothing of speed."
 
 
@@ -27,7 +27,7 @@ def _poses_as(capability: int, _: Place) -> Measured:
 def runs_for(folder: Path, card: Card, checks: Mapping[str, Callable[[Card], Check]]) -> list[Run]:
     """Those of each generation that is not newer than `card`. Its first shows that the library is that generation's."""
     runs = []
-    for capability in (each for each in SHARED_KIB if each <= card.compute_capability):
+    for capability in (each for each in CAPABILITIES if each <= card.compute_capability):
         if not (path := folder.absolute() / str(capability) / LIBRARY_NAME).is_file():
             raise UserError(f"{path} is missing: scripts/older-builds makes it")
         jobs = [("library", Job("library", [Case("its limits", partial(_poses_as, capability))]))]

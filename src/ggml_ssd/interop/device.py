@@ -10,6 +10,9 @@ from ggml_ssd.interop import capi
 _INT32_MAX = 2**31 - 1
 UNREAD_POINTER = 16  # for a field of which a plan asks only whether it is set
 
+# The most shared memory for a block, by compute capability, as in cuda::arch_traits of NVIDIA's CCCL.
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 110: 227, 120: 99, 121: 99}
+
 
 def check_count(name: str, value: object, least: int = 1, most: int = _INT32_MAX) -> None:
     """ctypes would wrap a size that does not fit its field, without a word."""

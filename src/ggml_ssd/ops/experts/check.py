@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ggml_ssd.check.jobs import ADA, AMPERE, HOPPER, Card, Case, Check, Job, Measured, Timing, hold, refuse
 from ggml_ssd.check.place import Place
+from ggml_ssd.interop.device import SHARED_KIB
 from ggml_ssd.ops.experts.bounds import PEER_EXPERTS, experts_bound
 from ggml_ssd.ops.experts.problems import Layer
 from ggml_ssd.ops.experts.reference import experts_reference, hidden_reference, product_reference
@@ -21,7 +22,6 @@ SETTINGS = {"wgmma": "on", "mma": "mma"}  # the value of GGML_SSD_EXPERTS for ea
 
 _N_REPEAT = 2  # the host replays a graph from its third run
 _AXES = ("token", "slot", "row")
-_WITH_99_KIB = (86, 89, 120, 121)  # of shared memory
 
 # racecheck is slow, and the types differ only in how they are decoded. So it gets these, and memcheck the rest too.
 _RACED = (
@@ -99,7 +99,7 @@ def _suited(samples: Mapping[str, Sample], card: Card) -> dict[str, Sample]:
     shared memory than most cards have, and BF16 weights more than a GeForce has."""
     capability = card.compute_capability
     lacks_fp8 = capability < ADA
-    too_wide = () if capability == HOPPER else (F32, BF16) if capability in _WITH_99_KIB else (F32,)
+    too_wide = () if capability == HOPPER else (F32, BF16) if SHARED_KIB.get(capability) == 99 else (F32,)
     return {
         name: replace(sample, beside_stock=False) if lacks_fp8 and sample.kind == F8_E4M3 else sample
         for name, sample in samples.items()
