@@ -61,9 +61,8 @@ def test_a_foreign_node_reuses_an_input(child, labels, victim):
 @pytest.mark.parametrize("n_snapshot", [1, 3])
 @pytest.mark.parametrize("ids", [[0], [1, 0]], ids=["one-sequence", "two"])
 def test_any_order_among_foreign_nodes(host, variant, ids, n_snapshot):
-    child = MixerChild(
-        host, variant, GGML_SSD_SHORT_MIXER="off"
-    )  # which would take some orders that this rule declines
+    """The short mixer would take some orders that this rule declines."""
+    child = MixerChild(host, variant, GGML_SSD_SHORT_MIXER="off")
     n_taken = Counter()
     for seed in range(60):
         shape = small((8, 40, 100)[seed % 3], n_seq=len(ids), n_snapshot=n_snapshot)
