@@ -1,11 +1,12 @@
 """A deep model's prompt begins to run before the rules have read all its graph."""
 
+import re
 from dataclasses import replace
 
 import pytest
 from host_process import CPU
 from llama_script import Player, Script
-from small_models import SPECS, write_small_model
+from small_models import SPECS, write_lora, write_small_model
 
 from ggml_ssd.explain import CARDS
 from ggml_ssd.ops.projection.bounds import PEER_PROJECTION
@@ -13,17 +14,19 @@ from ssd_gguf.spec import Ssm
 
 SPEC = replace(SPECS["nemotron-h"], layers="M-" * 12 + "*M", ssm=Ssm(4, 64, 64, 1))
 BEGAN_EARLY = "nodes run while the rules read the other"
+only_on_a_gpu = pytest.mark.parametrize("play", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 
 
 @pytest.fixture(params=["described", pytest.param("gpu", marks=pytest.mark.gpu)])
 def play(request, host, tmp_path):
     on_gpu = request.param == "gpu"
 
-    def play(script, **options):
+    def play(script, spec=SPEC, more=None, **options):
         settings = {f"GGML_SSD_{rule}": "on" for rule in ("PROJECTION", "SHORT_MIXER")} | {"GGML_SSD_LOG": "1"}
         settings |= {} if on_gpu else CPU.settings | {"GGML_SSD_EXPLAIN": str(CARDS["h100"])}
+        settings |= more or {}
         options |= {"usual_attention": 1, "n_gpu_layer": 99 * on_gpu, "n_ubatch": 512}
-        model = write_small_model(SPEC, tmp_path / "model.gguf", "q8_0")
+        model = write_small_model(spec, tmp_path / "model.gguf", "q8_0")
         playback = Player(host, tmp_path).play(model, script, settings, **options)
         assert not on_gpu or playback.first_mismatch(PEER_PROJECTION) is None
         return playback
@@ -31,10 +34,28 @@ def play(request, host, tmp_path):
     return play
 
 
-def test_every_layer_of_a_prompt_is_taken(play):
-    playback = play(Script().decode(70))
+@pytest.mark.parametrize("reader", ["none", "lora", "callback"])
+def test_every_layer_of_a_prompt_is_taken(play, reader, tmp_path):
+    lora = write_lora(SPEC, tmp_path / "lora.gguf", roles=("ffn_up.weight", "ssm_out.weight"))
+    options = {"none": {}, "lora": {"lora": lora}, "callback": {"cut_after": "FLASH_ATTN_EXT"}}[reader]
+    playback = play(Script().decode(70), **options)
     assert BEGAN_EARLY in playback.log
     assert sum(playback.paths("mixer").values()) == SPEC.layers.count("M")
+
+
+@only_on_a_gpu
+def test_a_prompt_on_two_devices(play):
+    twice = replace(SPEC, layers=2 * SPEC.layers)
+    playback = play(Script().decode(70), twice, {"GGML_CUDA_DEVICES": "2"})
+    assert set(re.findall(r"(CUDA\d) model buffer size", playback.log)) == {"CUDA0", "CUDA1"}
+    assert BEGAN_EARLY in playback.log
+    assert sum(playback.paths("mixer").values()) == twice.layers.count("M")
+
+
+@only_on_a_gpu
+def test_a_prompt_on_a_full_card(play, faulty_library):
+    playback = play(Script().decode(70), more={"GGML_SSD_LIBRARY": str(faulty_library), "GGML_SSD_FAULT": "scratch"})
+    assert "there is no memory for scratch" in playback.declined("projection")
 
 
 def test_short_sequences_in_a_large_batch(play):
