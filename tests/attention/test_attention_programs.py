@@ -111,7 +111,8 @@ def test_prompts_on_two_devices(play_prompts):
     assert sum(playback.paths("prefill_attention").values()) == 4
 
 
-@pytest.mark.parametrize("variant", [EMULATED.param()])
-def test_prompts_on_a_full_card(play_prompts):
-    playback = play_prompts(more={"GGML_SSD_FAULT": "full"})
+@each_variant
+def test_prompts_on_a_full_card(play_prompts, variant, faulty_library):
+    on_gpu = {"GGML_SSD_LIBRARY": str(faulty_library), "GGML_SSD_FAULT": "scratch"}
+    playback = play_prompts(more=on_gpu if variant.on_gpu else {"GGML_SSD_FAULT": "full"})
     assert "there is no memory for scratch" in playback.declined("prefill_attention")

@@ -43,6 +43,12 @@ def test_every_layer_of_a_prompt_is_taken(play, reader, tmp_path):
     assert sum(playback.paths("mixer").values()) == SPEC.layers.count("M")
 
 
+def test_a_setting_keeps_the_graph_whole(play):
+    playback = play(Script().decode(70), more={"GGML_SSD_EARLY_START": "0"})
+    assert BEGAN_EARLY not in playback.log
+    assert sum(playback.paths("mixer").values()) == SPEC.layers.count("M")
+
+
 @only_on_a_gpu
 def test_a_prompt_on_two_devices(play):
     twice = replace(SPEC, layers=2 * SPEC.layers)

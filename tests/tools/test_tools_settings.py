@@ -102,6 +102,7 @@ def test_stats_file_that_cannot_be_written_is_named_once(cpu, tmp_path):
         ("GGML_SSD_MIXER", "off"),
         ("GGML_SSD_PROJECTION", "int4"),
         ("GGML_SSD_CPU", "sse"),
+        ("GGML_SSD_EARLY_START", "no"),
         ("GGML_SSD_MIN_TOKENS", "many"),
         ("GGML_SSD_MIN_TOKENS", "-1"),
         ("GGML_SSD_MIN_TOKENS", "8k"),

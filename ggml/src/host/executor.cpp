@@ -60,7 +60,7 @@ int Executor::compute(Graph & graph) {
         routes.clear();
     }
     Route of_head;
-    const int n_head = is_gpu() ? route_head(graph, of_head) : 0;
+    const int n_head = is_gpu() && settings().starts_early ? route_head(graph, of_head) : 0;
     if (n_head == 0) {
         return follow(graph, route_for(graph));
     }

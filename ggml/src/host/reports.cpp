@@ -19,6 +19,7 @@ namespace {
 std::string describe_all() {
     json::Members chosen = graph::rule_settings();
     chosen.insert(chosen.begin(), {"enabled", json::boolean(settings().enabled)});
+    chosen.push_back({"early_start", json::boolean(settings().starts_early)});
     return json::object({{"version", json::string(host::VERSION)},
                          {"cpu", json::string(cpu_vectors())},
                          {"cuda", cuda::describe()},

@@ -54,6 +54,7 @@ const Settings & settings() {
         return Settings{enabled,
                         log == "1",
                         log != "quiet",
+                        read_choice("GGML_SSD_EARLY_START", {"1", "0"}) == "1",
                         std::atoi(variable("GGML_CUDA_GRAPH_OPT").c_str()) == 1,
                         variable("GGML_SSD_STATS"),
                         variable("GGML_SSD_EXPLAIN")};

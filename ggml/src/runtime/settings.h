@@ -12,6 +12,7 @@ struct Settings {
     bool enabled;
     bool log;
     bool greets;
+    bool starts_early;       // a graph's head, before the rules have read the rest
     bool host_forks_streams; // before a decode's attention, to join them at a node that a take may remove
     std::string stats_file;
     std::string explained_card;

@@ -23,6 +23,7 @@ _DEFAULT_SETTINGS = {
     "skinny": "auto",
     "skinny_experts": "auto",
     "min_tokens": 64,
+    "early_start": True,
 }
 
 
