@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(THREADS, 1)
                    [[maybe_unused]] float * states) {
     if constexpr (ptx::HAS_WGMMA && DIM > 0) {
         if (threadIdx.x == 0) {
-            Stages<DIM>::ring(false).init(FETCHER_WARPS, CONSUMER_WARPS);
+            Stages<DIM>::ring(false).init(FETCHER_WARPS, CONSUMER_WARPS * WARP);
             Stages<DIM>::ring(true).init(FETCHER_WARPS, CONSUMER_WARPS);
             ptx::proxy_fence_shared();
         }

@@ -109,7 +109,7 @@ template <int DIM> class Consumer {
 
     SSD_DEVICE KeyTile next_tile() const {
         keys.await_full();
-        const KeyTile tile = lane() == 0 ? Memory::key_tile(keys) : KeyTile{}; // the lane that releases the stage
+        const KeyTile tile = Memory::key_tile(keys);
         return {__shfl_sync(ALL_LANES, tile.number, 0), __shfl_sync(ALL_LANES, tile.is_mixed, 0)};
     }
 
@@ -143,15 +143,11 @@ template <int DIM> class Consumer {
         ptx::wgmma_commit();
     }
 
-    SSD_DEVICE static void release(typename Memory::Ring & ring) {
-        ptx::barrier_arrive(ring.empty(), lane() == 0);
-        ring.advance();
-    }
-
     template <int PENDING> SSD_DEVICE void await_logits() {
         ptx::wgmma_wait<PENDING>();
         ptx::pin(logits);
-        release(keys);
+        ptx::barrier_arrive(keys.empty()); // each lane read the tile, and racecheck follows only its own arrival
+        keys.advance();
     }
 
     // The weights in `logits` are made before it, and rounded after it.
@@ -160,7 +156,8 @@ template <int DIM> class Consumer {
         ptx::wgmma_wait<0>();
         ptx::pin(logits);
         pin_sums();
-        release(values);
+        ptx::barrier_arrive(values.empty(), lane() == 0);
+        values.advance();
     }
 
     SSD_DEVICE void pin_sums() {
