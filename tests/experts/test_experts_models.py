@@ -43,6 +43,9 @@ EXPERT_ROLES = ("ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.wei
 # The host offloads only batches of 32 tokens or more, and reads its cache only for those of 32 or fewer.
 LONG, SHORT = (150, 70), (20, 9)
 
+# A LoRA adds two products to each. The second has as many columns as the rank, which are too few to take.
+WITH_A_LORA = 2
+
 each_model = pytest.mark.parametrize("name", ["nemotron", "granite"])
 each_device = pytest.mark.parametrize(
     "on_gpu", [pytest.param(False, id="cpu"), pytest.param(True, id="gpu", marks=pytest.mark.gpu)]
@@ -108,7 +111,8 @@ def play(player, files_of, measured):
         settings = settings_for(path) | (settings or {}) | ({} if on_gpu else CPU.settings)
         playback = player.play(files.quantized, script, settings, n_gpu_layer=99 * on_gpu, **options)
 
-        assert playback.paths("experts") == ({path: len(lengths) * files.n_product} if on_gpu else {})
+        n_product = files.n_product * (WITH_A_LORA if adapter else 1)
+        assert playback.paths("experts") == ({path: len(lengths) * n_product} if on_gpu else {})
         exact, ours, stock = (np.vstack(list(side.values())) for side in (exact, playback.ours, playback.stock))
         exact = exact.astype(np.float64)
         assert mismatch("stock's logits", stock, exact, PEER_EXPERTS, ("token", "logit")) is None
@@ -155,6 +159,18 @@ def test_a_lora_on_the_experts(play, name, on_gpu, tmp_path):
     adapted = play(name, on_gpu, LONG, lora=write_lora(MODELS[name], tmp_path / "lora.gguf", roles=EXPERT_ROLES))
     plain = play(name, on_gpu, LONG)
     assert nmse(adapted.ours["batch 1, logits"], plain.ours["batch 1, logits"]) > 10 * ROUNDED
+
+
+@each_model
+def test_a_described_card_takes_a_loras_first_product(player, files_of, name, tmp_path):
+    settings = settings_for("wgmma") | CPU.settings | {"GGML_SSD_EXPLAIN": str(CARDS["h100"])}
+    lora = write_lora(MODELS[name], tmp_path / "lora.gguf", roles=EXPERT_ROLES)
+    playback = player.play(files_of(name).quantized, script_of(LONG), settings, repack=0, lora=lora)
+    n_product = len(LONG) * files_of(name).n_product
+    assert playback.paths("experts") == {"wgmma": WITH_A_LORA * n_product}
+    assert playback.declined("experts") == {
+        "it needs columns in multiples of 32, and an even number of rows": n_product
+    }
 
 
 @each_device
