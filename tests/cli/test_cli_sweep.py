@@ -26,7 +26,8 @@ def _check_real_sweep(cli, host, path, **variables):
     done = cli("sweep", "-m", model, "--host", host.bin_dir, "--json", "--", *flags, **variables)
     document = json.loads(done.stdout)
     rows = _rows(document)
-    assert {size: row["path"] for size, row in rows.items()} == {64: "stock", 128: path, None: "stock"}
+    short = {size: "recurrent" if "short_mixer" in rows[size]["took"] else "stock" for size in (64, None)}
+    assert {size: row["path"] for size, row in rows.items()} == short | {128: path}
     assert document["rows"][0]["lowered"]["paths"] == [path]
     assert rows[128]["took"] in ("mixer", "mixer+projection")
     assert rows[128]["scratch_bytes"] > 0

@@ -3,9 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
 from matplotlib.figure import Figure
 
-from ggml_ssd.sweep import chart, compare, measure, store
+from ggml_ssd.sweep import chart, compare, measure, report, store
 from ggml_ssd.sweep.results import Row, Series
 
 RELEASED = Path(__file__).with_name("sweep-0.1.0.json")
@@ -50,3 +51,24 @@ def test_the_chart_has_generation_beside_the_prompts(monkeypatch, tmp_path):
     _, generation = drawn[0].axes
     lines = {each.get_label(): each[0].get_xydata().round().tolist() for each in generation.containers}
     assert lines == {"stock": [[1, 231], [4, 500]], "ggml-ssd": [[1, 230], [4, 750]]}
+
+
+@pytest.mark.parametrize(
+    ("lowered", "labels"),
+    [(150, {"top": "lowered +50.0%", "bottom": "+100.0%"}), (250, {"top": "+100.0%", "bottom": "lowered +150.0%"})],
+)
+def test_the_faster_points_label_is_the_upper_one(lowered, labels, monkeypatch, tmp_path):
+    sweep, drawn = store.load(RELEASED), []
+    sweep.rows = [Row(32, *(Series([speed - 1, speed + 1]) for speed in (100, 200, lowered)))]
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    chart.draw(sweep, tmp_path / "sweep.png")
+    assert {text.get_va(): text.get_text().replace("\n", " ") for text in drawn[0].axes[0].texts} == labels
+
+
+@pytest.mark.parametrize(("taken", "path"), [({"short_mixer": 27}, "recurrent"), ({"skinny": 9}, "stock")])
+def test_the_short_mixer_counts_as_running_the_scans(taken, path):
+    sweep = store.load(RELEASED)
+    sweep.rows = [Row(32, Series([99, 101]), Series([199, 201], declined=["they are short"], taken=taken))]
+    assert report.records(sweep)[0]["path"] == path
+    text = report.table(sweep).markdown()
+    assert ("declined the scans" in text, "took no scan" in text) == (path == "stock",) * 2

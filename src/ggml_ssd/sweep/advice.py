@@ -44,7 +44,7 @@ def _ubatch(rows: list[Row], drift: float) -> tuple[int | None, list[str]]:
         lines = [f"Use -ub {best.ubatch}: {_mean(best.ours):.0f} tokens/s{against}."]
     else:
         lines = ["The ubatches differ by no more than the noise, so none is recommended: more --rounds may tell."]
-    if not any(row.ours.paths for row in measured):
+    if not any(row.ours.scan_paths for row in measured):
         reasons = sorted({reason for row in measured for reason in row.ours.declined})
         lines.append(f"The backend took no scan: {'; '.join(reasons) or 'it was offered none'}.")
     return best.ubatch if best else None, lines

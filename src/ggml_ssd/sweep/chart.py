@@ -37,12 +37,13 @@ def _panel(axes: Axes, rows: dict[int, Row]) -> None:
     _line(axes, {size: row.ours for size, row in rows.items()}, "ggml-ssd", _BLUE, "o-")
     _line(axes, {size: row.lowered for size, row in rows.items() if row.lowered}, "threshold lowered", _BLUE, "^:")
     for size, row in rows.items():
-        failure = report.speed_cell(row.stock if row.ours.speed else row.ours)
-        if row.lowered and (gain := row.lowered.gain_over(row.stock)):
-            _label(axes, size, [row.stock, row.ours], str(row.gain or failure), above=False)
-            _label(axes, size, list(row.series().values()), f"lowered {gain}")
-        else:
-            _label(axes, size, list(row.series().values()), str(row.gain or failure))
+        points = list(row.series().values())
+        text = str(row.gain or report.speed_cell(row.stock if row.ours.speed else row.ours))
+        ours_is_higher = True
+        if row.lowered and (lowered := row.lowered.speed) and (gain := row.lowered.gain_over(row.stock)):
+            ours_is_higher = bool(row.ours.speed and row.ours.speed.mean > lowered.mean)
+            _label(axes, size, points, f"lowered {gain}", above=not ours_is_higher)
+        _label(axes, size, points, text, above=ours_is_higher)
 
     axes.set_xscale("log", base=2)
     axes.set_xticks(list(rows), [str(size) for size in rows])

@@ -100,7 +100,7 @@ def _notes(sweep: Sweep) -> list[str]:
         for kind, series in row.series().items():
             if series.failure not in (None, OUT_OF_MEMORY):
                 notes.append(f"At {row.title}, {kind} failed: {series.failure}")
-        if row.ubatch and not row.lowered and not row.ours.paths and row.ours.declined:
+        if row.ubatch and not row.lowered and not row.ours.scan_paths and row.ours.declined:
             notes.append(f"At {row.title} the backend declined the scans: {'; '.join(row.ours.declined)}.")
     if sweep.drift:
         notes.append(

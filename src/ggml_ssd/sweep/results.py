@@ -14,8 +14,8 @@ class Series:
     """The runs of one row in one configuration."""
 
     samples: list[float] = field(default_factory=list)  # tokens a second
-    paths: list[str] = field(default_factory=list)  # that the backend's counters named
-    declined: list[str] = field(default_factory=list)  # the reasons that they gave
+    paths: list[str] = field(default_factory=list)  # of the rule `scan`
+    declined: list[str] = field(default_factory=list)  # that rule's reasons
     taken: dict[str, int] = field(default_factory=dict)  # by rule; the scans include those inside mixers
     scratch_bytes: int = 0
     failure: str | None = None  # OUT_OF_MEMORY, or llama-bench's own words
@@ -25,9 +25,14 @@ class Series:
         return Speed.of(self.samples) if self.samples and not self.failure else None
 
     @property
+    def scan_paths(self) -> list[str]:
+        """Our kernels that ran scans. The short mixer's one path does so without the rule `scan`."""
+        return self.paths + (["recurrent"] if self.taken.get("short_mixer") else [])
+
+    @property
     def path(self) -> str:
         """Who ran the scans."""
-        return ("+".join(self.paths) or "stock") if self.speed else ""
+        return ("+".join(self.scan_paths) or "stock") if self.speed else ""
 
     @property
     def scope(self) -> str:
