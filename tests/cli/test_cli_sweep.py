@@ -19,15 +19,14 @@ def _rows(document):
     return {row["ubatch"]: row for row in document["summary"]}
 
 
-def _check_real_sweep(cli, host, path, **variables):
+def _check_real_sweep(cli, host, path, short_path="stock", **variables):
     model = shutil.copy(MODEL, cli.folder / "a, b.gguf")  # llama-bench itself would split the name at the comma
     n_seq = 3 if host.find_command("llama-batched-bench") else 0  # 0.1.0 built its host without that
     flags = (*QUICK, "-ub", "64,128", "-npl", n_seq)
     done = cli("sweep", "-m", model, "--host", host.bin_dir, "--json", "--", *flags, **variables)
     document = json.loads(done.stdout)
     rows = _rows(document)
-    short = {size: "recurrent" if "short_mixer" in rows[size]["took"] else "stock" for size in (64, None)}
-    assert {size: row["path"] for size, row in rows.items()} == short | {128: path}
+    assert {size: row["path"] for size, row in rows.items()} == {64: short_path, 128: path, None: short_path}
     assert document["rows"][0]["lowered"]["paths"] == [path]
     assert rows[128]["took"] in ("mixer", "mixer+projection")
     assert rows[128]["scratch_bytes"] > 0
@@ -45,7 +44,7 @@ def test_real_sweep(cli, host):
 
 @pytest.mark.gpu
 def test_real_sweep_on_the_gpu(cli, host):
-    _check_real_sweep(cli, host, "fused")
+    _check_real_sweep(cli, host, "fused", "recurrent", GGML_SSD_SHORT_MIXER="on")
 
 
 def test_real_sweep_with_an_older_host(cli, conda_host):

@@ -26,6 +26,17 @@ def _with_sequences(speed):
     return measure.resume(store.load(RELEASED), fresh)
 
 
+@pytest.fixture
+def axes_of(monkeypatch, tmp_path):
+    def draw(sweep):
+        drawn = []
+        monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+        chart.draw(sweep, tmp_path / "sweep.png")
+        return drawn[0].axes
+
+    return draw
+
+
 def test_saving_it_again_keeps_every_value(tmp_path):
     store.save(store.load(RELEASED), tmp_path)
     assert _holds(json.loads((tmp_path / "sweep.json").read_bytes()), json.loads(RELEASED.read_bytes()))
@@ -44,11 +55,8 @@ def test_parallel_rows_are_compared():
     assert (last["test"], last["sequences"], last["change_percent"]) == ("tg128 x4", 4, 50)
 
 
-def test_the_chart_has_generation_beside_the_prompts(monkeypatch, tmp_path):
-    drawn = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
-    chart.draw(_with_sequences(750), tmp_path / "sweep.png")
-    _, generation = drawn[0].axes
+def test_the_chart_has_generation_beside_the_prompts(axes_of):
+    _, generation = axes_of(_with_sequences(750))
     lines = {each.get_label(): each[0].get_xydata().round().tolist() for each in generation.containers}
     assert lines == {"stock": [[1, 231], [4, 500]], "ggml-ssd": [[1, 230], [4, 750]]}
 
@@ -57,12 +65,10 @@ def test_the_chart_has_generation_beside_the_prompts(monkeypatch, tmp_path):
     ("lowered", "labels"),
     [(150, {"top": "lowered +50.0%", "bottom": "+100.0%"}), (250, {"top": "+100.0%", "bottom": "lowered +150.0%"})],
 )
-def test_the_faster_points_label_is_the_upper_one(lowered, labels, monkeypatch, tmp_path):
-    sweep, drawn = store.load(RELEASED), []
+def test_the_faster_points_label_is_the_upper_one(lowered, labels, axes_of):
+    sweep = store.load(RELEASED)
     sweep.rows = [Row(32, *(Series([speed - 1, speed + 1]) for speed in (100, 200, lowered)))]
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
-    chart.draw(sweep, tmp_path / "sweep.png")
-    assert {text.get_va(): text.get_text().replace("\n", " ") for text in drawn[0].axes[0].texts} == labels
+    assert {text.get_va(): text.get_text().replace("\n", " ") for text in axes_of(sweep)[0].texts} == labels
 
 
 @pytest.mark.parametrize(("taken", "path"), [({"short_mixer": 27}, "recurrent"), ({"skinny": 9}, "stock")])

@@ -90,6 +90,9 @@ def settings_for(path):
     return {"GGML_SSD_EXPERTS": SETTINGS[path], "GGML_SSD_PROJECTION": "on", "GGML_SSD_LOG": "1"}
 
 
+DESCRIBED = settings_for("wgmma") | CPU.settings | {"GGML_SSD_EXPLAIN": str(CARDS["h100"])}
+
+
 def script_of(lengths):
     """Each batch is one ubatch, of more than 8 tokens."""
     return functools.reduce(Script.decode, lengths, Script(saves_states=False))
@@ -135,8 +138,7 @@ def test_logits(play, name, path):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_described_card_folds_the_hosts_own_blocks(player, files_of, name):
-    settings = settings_for("wgmma") | CPU.settings | {"GGML_SSD_EXPLAIN": str(CARDS["h100"])}
-    playback = player.play(files_of(name).quantized, script_of(LONG), settings, repack=0)
+    playback = player.play(files_of(name).quantized, script_of(LONG), DESCRIBED, repack=0)
     assert (playback.paths("experts"), playback.declined("experts")) == ({"wgmma": 2 * files_of(name).n_product}, {})
     lines = re.findall(r"^ggml-ssd: experts .*", playback.log, re.MULTILINE)
     assert (folds(playback), [line for line in lines if ", then " not in line]) == (FOLDS[name], [])
@@ -163,9 +165,8 @@ def test_a_lora_on_the_experts(play, name, on_gpu, tmp_path):
 
 @each_model
 def test_a_described_card_takes_a_loras_first_product(player, files_of, name, tmp_path):
-    settings = settings_for("wgmma") | CPU.settings | {"GGML_SSD_EXPLAIN": str(CARDS["h100"])}
     lora = write_lora(MODELS[name], tmp_path / "lora.gguf", roles=EXPERT_ROLES)
-    playback = player.play(files_of(name).quantized, script_of(LONG), settings, repack=0, lora=lora)
+    playback = player.play(files_of(name).quantized, script_of(LONG), DESCRIBED, repack=0, lora=lora)
     n_product = len(LONG) * files_of(name).n_product
     assert playback.paths("experts") == {"wgmma": WITH_A_LORA * n_product}
     assert playback.declined("experts") == {

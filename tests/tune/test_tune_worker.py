@@ -85,4 +85,4 @@ def test_the_command_on_this_card(host, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cli.main(["tune", "--host", str(host.bin_dir), "--rules", "scan", "short_mixer"]) == 0
     (path,) = store.folder().iterdir()
-    assert sorted(line.split()[0] for line in path.read_text().splitlines()[2:]) == ["scan", "short_mixer"]
+    assert [line.split()[0] for line in path.read_text().splitlines()[2:]] == ["short_mixer", "scan"]
