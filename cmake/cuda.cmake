@@ -40,8 +40,12 @@ set(CMAKE_CUDA_ARCHITECTURES 75) # only for CMake's own test of the compiler
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-if(CMAKE_CUDA_COMPILER MATCHES "^(.*/nvidia/cu13)/bin/nvcc$") # it looks for its libraries in lib64
-    set(CMAKE_CUDA_FLAGS_INIT "\"-L${CMAKE_MATCH_1}/lib\"")
+# NVIDIA's packaged nvcc looks for its libraries in lib64, and they are in lib. A flag would not do: CMake's test of
+# the compiler drops it if CUDAFLAGS is set, and in older versions keeps its quotes.
+if(CMAKE_CUDA_COMPILER MATCHES "^(.*/nvidia/cu13)/bin/nvcc$")
+    string(JOIN ":" library_path "${CMAKE_MATCH_1}/lib" $ENV{LIBRARY_PATH})
+    set(ENV{LIBRARY_PATH} "${library_path}")
+    link_directories("${CMAKE_MATCH_1}/lib")
 endif()
 enable_language(CUDA)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
