@@ -4,7 +4,6 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from ggml_ssd import released
 from ggml_ssd.hosts.in_process import enable
 from ggml_ssd.library import library_path
 
@@ -14,8 +13,6 @@ if TYPE_CHECKING:
 
 # Without mamba_chunk_scan_combined, so that a star import does not need PyTorch.
 __all__ = ["decode_attention", "enable", "index_pages", "library_path", "plan", "plan_attention", "plan_index", "scan"]
-
-released.keep_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ NO_PROCESS = 2**22 + 1  # above Linux's highest process id
 # Each writes the file of its first argument.
 WRITERS = {
     "synth": "from ggml_ssd.cli import main; main(['synth', 'tiny', '--force', '-o', sys.argv[1]])",
-    "tune": "from ggml_ssd.tune.store import save; save(pathlib.Path(sys.argv[1]), {'f16': 1})",
+    "tune": "from ggml_ssd.tune.store import write_lines; write_lines(pathlib.Path(sys.argv[1]), ['line'])",
 }
 # The other arguments are signals: the first comes when the partial file is whole, the second as it is removed.
 SIGNALLED = """
@@ -56,7 +56,7 @@ def test_the_next_run_removes_what_a_killed_one_left(writer, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("write", [lambda path: synthesize("tiny", path), lambda path: tune_store.save(path, {})])
+@pytest.mark.parametrize("write", [lambda out: synthesize("tiny", out), lambda out: tune_store.write_lines(out, [])])
 def test_only_leftovers_of_the_same_file_are_removed(write, tmp_path):
     kept = {f"out.{os.getppid()}.partial", "out.mine.partial", f"other.{NO_PROCESS}.partial"}
     for name in (*kept, f"out.{NO_PROCESS}.partial", f"out.{os.getpid()}.partial"):

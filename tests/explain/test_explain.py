@@ -14,11 +14,11 @@ from ggml_ssd.explain import CARDS, explain
 from ggml_ssd.hosts.probe import probe
 from ggml_ssd.tune import record, store
 from ggml_ssd.tune.cards import HostCard
-from ggml_ssd.weight_types import WEIGHT_TYPES
 from ssd_gguf.layout import tensors_of
 from ssd_gguf.spec import ATTENTION, MAMBA, PARALLEL, SPARSE
 from ssd_gguf.synth.presets import PRESETS
 
+RECORDS = Path(__file__).with_name("records")  # as earlier versions wrote them
 GENERATIONS = {"turing": "t4", "ampere": "rtx-3090", "ada": "rtx-4090", "hopper": "h100", "blackwell": "rtx-5090"}
 ONE_UBATCH_AND_A_DECODE = ("-p", 0, "-n", 1, "-d", 2048, "-ub", 2048)
 FEW_TOKENS = ("SHORT_MIXER", "ROUTER", "SKINNY", "SKINNY_EXPERTS")
@@ -88,9 +88,10 @@ def present(counts_by_rule):
 
 
 def tune(card, tokens):
+    """Gives it the stored record of version 1, with these tokens for every type."""
     path = store.file_of(CARDS[card].name)
     path.parent.mkdir(parents=True)
-    store.save(path, {kind.name: tokens for kind in WEIGHT_TYPES})
+    path.write_text((RECORDS / "version-1.txt").read_text().replace(" 128\n", f" {tokens}\n"))
     return path
 
 
@@ -162,12 +163,13 @@ def write_record(host, verdicts):
         path = HostCard(owner, "", found["version"], host_version or found["host"]["version"]).record_file
         store.check_writable(path)
         store.write_lines(path, [record.HEADER, *lines])
+        return path
 
     return write
 
 
 def test_a_record_turns_rules_on_where_they_gain(verdicts, write_record):
-    write_record("experts:q5_0 96", "experts:q8_0 97", "decode_attention:32/2 2048", "mixer 4096", "projection:q5_0 64")
+    write_record().write_bytes((RECORDS / "version-2.txt").read_bytes())
     found = verdicts("nano-30b", "rtx-4090")
     assert (set(found["experts"]), found["decode_attention"]) == ({"mma", NO_GAIN}, {"split-kv": 6})
     assert (found["mixer"], found["scan"]["fused"]) == ({NO_GAIN: 23}, 23)

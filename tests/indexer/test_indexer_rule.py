@@ -9,7 +9,7 @@ from host_process import CPU, EMULATED, GPU, Child
 from indexer_graphs import PAGE, Form
 from indexer_harness import F16, refuse
 
-from ggml_ssd.ggml.graph import POOL_AVERAGE, POOL_MAX
+from ggml_ssd.ggml.graph import POOL_MAX
 from ggml_ssd.ops.indexer.reference import QUERY_ROUNDING, chain_of, draw_index_problem
 
 LOWEST = np.finfo(np.float32).min
@@ -142,7 +142,7 @@ def assert_left_to_the_host(child, reason, chain, form=USUAL):
 
 STAGES = ("gathered", "products", "masked")
 DECLINED = {
-    "average": (Form(pool=(POOL_AVERAGE, PAGE, 1, PAGE, 1, 0, 0)), "pooling"),
+    "average": (Form(pool=(POOL_MAX + 1, PAGE, 1, PAGE, 1, 0, 0)), "pooling"),
     "pages-of-64": (Form(pool=(POOL_MAX, 64, 1, 64, 1, 0, 0)), "pooling"),
     "half-of-each-page": (Form(pool=(POOL_MAX, 64, 1, PAGE, 1, 0, 0)), "pooling"),
     "over-heads-too": (Form(pool=(POOL_MAX, PAGE, 2, PAGE, 2, 0, 0)), "pooling"),

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from ggml_ssd.ops.registry import OPS
-from ggml_ssd.released.paths import MOVED_MODULES, MOVED_NAMES, MOVED_PACKAGES
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "ggml_ssd"
@@ -63,15 +62,6 @@ def test_ops_import_only_ops_and_neutral_packages(graph):
 
 def test_the_list_has_every_folder():
     assert {path.parent.name for path in SOURCE.glob("ops/*/__init__.py")} == set(OPS.values())
-
-
-def test_the_project_uses_no_released_path():
-    left = (f"{module}.{name}" for module, homes in MOVED_NAMES.items() for names in homes.values() for name in names)
-    released = tuple(f"{path}." for path in (*MOVED_MODULES, *MOVED_PACKAGES, *left))
-    files = [path for folder in ("src", "gguf-py", "tests", "scripts") for path in (ROOT / folder).rglob("*.py")]
-    files += [path for path in (ROOT / "tools").iterdir() if path.is_file() and b"python" in path.read_bytes()[:32]]
-    uses = [f"{path}: {name}" for path in files for name in imports_of(path) if f"{name}.".startswith(released)]
-    assert uses == []
 
 
 NEW_OP = """

@@ -75,11 +75,11 @@ def test_the_fp8_paths(command, host):
 
 
 @pytest.mark.gpu
-def test_the_backend_obeys_the_file_that_tune_writes(command, host, tmp_path, monkeypatch):
+def test_the_backend_obeys_a_record_of_version_1(command, host, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     path = store.file_of(library.describe()["cuda"]["gpus"][0]["name"])
     store.check_writable(path)
-    store.save(path, {kind.name: 0 for kind in WEIGHT_TYPES} | {"q4_K": 1000})
+    path.write_text("ggml-ssd-tune 1\nq4_K 1000\nq8_0 0\n")
     flags = ("--types", "q4_K", "q8_0", "--shapes", "2048x2048", "--tokens", 999, 1000, "--columns", "auto")
     done = command("bench", "--projection", "--host", host.bin_dir, *flags, "--samples", 1, "--json")
     assert [bool(row["cells"]["auto"]["us"]) for row in done.json()["rows"]] == [False, True, False, False]

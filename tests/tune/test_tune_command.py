@@ -103,8 +103,8 @@ def test_each_kind_of_card_gets_a_file(tune):
     assert (status, [card["device"] for card in found]) == (0, ["CUDA0", "CUDA2"])
     names = sorted(path.name for path in store.folder().iterdir())
     assert names == ["Card---.0-2-0.sm89.1-0-abc.txt", "Card-A-1.0-2-0.sm89.1-0-abc.txt"]
-    crossovers = {each["type"]: each["tokens"] for each in found[0]["crossovers"]}
-    assert crossovers == {kind.name: 0 if kind.name == "f8_e4m3" else 64 for kind in WEIGHT_TYPES}
+    crossovers = {each["case"]: each["least"] for each in found[0]["findings"] if each["rule"] == "projection"}
+    assert crossovers == {kind.name: None if kind.name == "f8_e4m3" else 64 for kind in WEIGHT_TYPES}
 
 
 def test_hopper_keeps_its_defaults_for_unquantized_projections(tune):
@@ -165,7 +165,7 @@ def test_once_leaves_hopper_and_cards_with_a_record_alone(tune):
     tune(rising, "--once")
     assert tune(pytest.fail, "--once") == (0, "", "")
     assert "tuning for Card" in tune(rising, "--once", version="1.1 def")[2]
-    store.save(store.file_of("Card"), {"q4_K": 64})
+    store.file_of("Card").write_text("ggml-ssd-tune 1\nq4_K 64\n")
     assert tune(pytest.fail, "--once", version="1.2 012") == (0, "", "")
 
 

@@ -49,8 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # A program may call this with arguments of its own, and --host alone.
-    model, card, flags = (getattr(args, name, None) for name in ("model", "card", "flags"))
+    model, card, flags = args.model, args.card, args.flags
     if not model and (card or flags):
         raise UserError("--card and llama-bench's flags need a model: add -m")
     if model and not model.is_file():

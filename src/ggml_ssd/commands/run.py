@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     gpus.warn_if_backend_misses_gpu()
     if _is_static(Path(program), host):
         print(f"ggml-ssd: {program} is a static build, so it runs as stock: {STATIC_REMEDY}", file=sys.stderr)
-    if not (getattr(args, "no_tune", False) or {"-h", "--help", "--version"} & set(command)):
+    if not (args.no_tune or {"-h", "--help", "--version"} & set(command)):
         tune_if_new(host)
     if args.json:
         return _run_and_report(command, environment)

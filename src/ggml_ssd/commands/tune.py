@@ -80,11 +80,6 @@ def _document(card: "HostCard", found: list["Finding"], is_stored: bool) -> dict
         "device": card.device,
         "file": str(card.record_file) if is_stored else None,
         "findings": list(map(dataclasses.asdict, found)),
-        "crossovers": [
-            {"type": each.case, "tokens": each.least or 0, "speedups": each.speedups, "note": each.note}
-            for each in found
-            if each.rule == "projection"
-        ],
     }
 
 
@@ -95,11 +90,9 @@ def run(args: argparse.Namespace) -> int:
     from ggml_ssd.tune import findings, record, store
     from ggml_ssd.tune.cards import find_cards
 
-    # A program may call this with arguments of its own, which lack these.
-    is_once, rules = getattr(args, "once", False), getattr(args, "rules", None)
     host, margin = find_host(args.host), args.margin / 100
     cards = find_cards(host)
-    if is_once:  # Hopper's costs are built in
+    if args.once:  # Hopper's costs are built in
         cards = [each for each in cards if not each.has_record and each.card.compute_capability != HOPPER]
     if not args.dry_run:
         for card in cards:
@@ -107,17 +100,17 @@ def run(args: argparse.Namespace) -> int:
 
     documents, is_wrong = [], False
     for number, card in enumerate(cards, 1):
-        if is_once:
+        if args.once:
             print(f"ggml-ssd: tuning for {card.card.name}, once, in a minute or less; Ctrl-C skips it", file=sys.stderr)
-        deadline = start + _ONCE_SECONDS * number / len(cards) if is_once else math.inf
-        found = _examine(host, card, rules, margin, deadline)
+        deadline = start + _ONCE_SECONDS * number / len(cards) if args.once else math.inf
+        found = _examine(host, card, args.rules, margin, deadline)
         if not args.dry_run:
             record.update(card.record_file, found)
         documents.append(_document(card, found, not args.dry_run))
         is_wrong |= any(each.is_wrong for each in found)
         if not args.json:
             ending = "Nothing was stored." if args.dry_run else f"Stored in {card.record_file}."
-            ending += " `ggml-ssd tune` measures every rule and type." * is_once
+            ending += " `ggml-ssd tune` measures every rule and type." * args.once
             print_table(findings.table(card.card.name, found, margin, ending), args.format)
     if args.json:
         print_json({"host": str(host.bin_dir), "margin_percent": args.margin, "cards": documents})

@@ -4,8 +4,5 @@ from ggml_ssd.ggml.counters import Counts, count_by_rule
 from ggml_ssd.ggml.graph import Graph
 from ggml_ssd.ggml.runtime import Backend, Ggml
 from ggml_ssd.ggml.weights import Weights, draw_weights
-from ggml_ssd.released import keep_moved_names
 
 __all__ = ["Backend", "Counts", "Ggml", "Graph", "Weights", "count_by_rule", "draw_weights"]
-
-keep_moved_names(__name__)

@@ -64,9 +64,6 @@ class Ggml:
         self.api.ggml_log_set(_LOGGER, None)
         atexit.register(self.api.ggml_log_set, None, None)
 
-    def has_device(self, name: str) -> bool:
-        return bool(self.api.ggml_backend_dev_by_name(name.encode()))
-
     def stock(self, device: str, n_thread: int | None = None) -> Backend:
         """An instance of "CPU" or "CUDA0" as the host made it. It stays so after the backend has attached."""
         if self._attached:

@@ -3,9 +3,8 @@
 Each op has a folder here, and a line in `registry`.
 """
 
-from typing import TYPE_CHECKING
-
-from ggml_ssd.lazy import offer
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ggml_ssd.interop.capi import ArgumentError, LibraryError, UnsupportedError
@@ -41,16 +40,25 @@ __all__ = [
 ]
 
 # The bindings bring in NumPy, and the command line imports this package at start-up.
-offer(
-    __name__,
-    {
-        "interop.capi": ("ArgumentError", "LibraryError", "UnsupportedError"),
-        "interop.device": ("Device",),
-        "ops.attention.launch": ("AttentionResult", "decode_attention"),
-        "ops.attention.planning": ("AttentionCosts", "AttentionPlan", "AttentionShape", "plan_attention"),
-        "ops.indexer.launch": ("IndexResult", "index_pages"),
-        "ops.indexer.planning": ("IndexPlan", "IndexShape", "plan_index"),
-        "ops.ssm_scan.launch": ("ScanResult", "scan"),
-        "ops.ssm_scan.planning": ("Plan", "Shape", "plan"),
-    },
-)
+_HOMES = {
+    "interop.capi": ("ArgumentError", "LibraryError", "UnsupportedError"),
+    "interop.device": ("Device",),
+    "ops.attention.launch": ("AttentionResult", "decode_attention"),
+    "ops.attention.planning": ("AttentionCosts", "AttentionPlan", "AttentionShape", "plan_attention"),
+    "ops.indexer.launch": ("IndexResult", "index_pages"),
+    "ops.indexer.planning": ("IndexPlan", "IndexShape", "plan_index"),
+    "ops.ssm_scan.launch": ("ScanResult", "scan"),
+    "ops.ssm_scan.planning": ("Plan", "Shape", "plan"),
+}
+
+if not TYPE_CHECKING:  # so that type checkers still find a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"ggml_ssd.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggml_ssd.interop.frameworks import Array
-from ggml_ssd.released import keep_moved_names
 
 
 def nmse(actual: Array, exact: Array) -> float:
@@ -60,6 +59,3 @@ def mismatch(name: str, actual: NDArray[Any], exact: NDArray[Any], bound: float,
         f"{name} NMSE {error:.2g} > {bound:.2g}: {wrong.sum()} {kind}{not_finite} in {box}, "
         f"worst {worst} {actual[worst]:.6g} for {exact[worst]:.6g}"
     )
-
-
-keep_moved_names(__name__)

@@ -1,15 +1,13 @@
-"""The folder of tuning records, and their version 1, which has a card's projections alone."""
+"""The folder of tuning records."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ggml_ssd.errors import UserError
 from ggml_ssd.signals import exit_on_termination
 from ssd_gguf.staging import replacing
-
-HEADER = "ggml-ssd-tune 1"
 
 
 def folder() -> Path:
@@ -21,6 +19,7 @@ def in_file_name(text: str) -> str:
 
 
 def file_of(card: str) -> Path:
+    """Where the backend looks for a record of version 1."""
     return folder() / f"{in_file_name(card)}.txt"
 
 
@@ -32,11 +31,6 @@ def check_writable(path: Path) -> None:
         raise UserError(f"cannot make {path.parent}: {error.strerror}; XDG_CACHE_HOME names another place") from None
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise UserError(f"cannot write {path}; XDG_CACHE_HOME names another place")
-
-
-def save(path: Path, least_tokens: Mapping[str, int]) -> None:
-    comment = "# A type of weights, and the fewest tokens from which the backend takes it; 0 is never."
-    write_lines(path, [HEADER, comment, *(f"{name} {tokens}" for name, tokens in least_tokens.items())])
 
 
 def write_lines(path: Path, lines: Sequence[str]) -> None:
