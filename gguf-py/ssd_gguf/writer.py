@@ -13,6 +13,7 @@ from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from .appender import appending
 from .file_types import FileType, assign_types, byte_size, total_bytes
 from .layout import Tensor, tensors_of
 from .metadata import add_architecture
@@ -53,12 +54,14 @@ class Summary:
         return f"{self.path}: {self.name}, {self.architecture}, {self.parameters:,} parameters, {size} ({types})"
 
 
-def write_model(model: Model, path: Path, file_type: FileType, *, force: bool, progress: bool) -> Summary:
+def write_model(
+    model: Model, path: Path, file_type: FileType, *, force: bool, progress: bool, n_thread: int = 1
+) -> Summary:
     with staged_file(path, total_bytes(_types(model, file_type)), force) as staged:
-        return replace(write_file(model, staged, file_type, progress=progress), path=str(path))
+        return replace(write_file(model, staged, file_type, progress=progress, n_thread=n_thread), path=str(path))
 
 
-def write_file(model: Model, path: Path, file_type: FileType, *, progress: bool) -> Summary:
+def write_file(model: Model, path: Path, file_type: FileType, *, progress: bool, n_thread: int = 1) -> Summary:
     """Writes straight to `path`, which the caller removes after an error."""
     types = _types(model, file_type)
     sizes = {tensor: byte_size(tensor.size, ggml_type) for tensor, ggml_type in types.items()}
@@ -83,13 +86,15 @@ def write_file(model: Model, path: Path, file_type: FileType, *, progress: bool)
         assert writer.fout
         file = writer.fout[0]
         writer.write_padding(file, file.tell())
-        with _progress_bar(total_bytes(types), progress) as bar:
+        n_byte = sum(writer.ggml_pad(size, writer.data_alignment) for size in sizes.values())
+        with _progress_bar(total_bytes(types), progress) as bar, appending(file, n_byte, n_thread) as append:
             for tensor, ggml_type in types.items():
-                start = file.tell()
+                n_written = 0
                 for piece in model.data(tensor, ggml_type):
-                    bar.update(file.write(np.ascontiguousarray(piece).data))
-                assert file.tell() - start == sizes[tensor], tensor.name
-                writer.write_padding(file, sizes[tensor])
+                    n_written += append(piece)
+                    bar.update(piece.nbytes)
+                assert n_written == sizes[tensor], tensor.name
+                append(np.zeros(-n_written % writer.data_alignment, np.uint8))
 
     return Summary(
         path=str(path),
