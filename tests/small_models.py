@@ -1,6 +1,6 @@
 """A small model with random F32 weights for each architecture, and a LoRA for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,28 @@ MINIMAX = _spec(
     experts=Experts(n_expert=2, n_used=2, n_ff=64, n_ff_shared=64),
     indexer=Indexer(head_dim=128, page_size=128, n_selected=3, n_local=1),
 )
+
+_DELTA_NET = Ssm(n_head=4, head_dim=128, d_state=128, n_group=2)
+_QWEN_ATTENTION = Attention(n_head=2, n_head_kv=1, head_dim=256, rope_base=1e7, n_rotated=64)
+
+# These have no Mamba-2 mixer. `ssd_gguf.synth.with_draft_layer` gives a Qwen its multi-token prediction.
+OTHER_SPECS = {
+    "qwen35": _spec(Family.QWEN35, "GGG*", _DELTA_NET, _QWEN_ATTENTION, n_ff=256),
+    "qwen35moe": _spec(Family.QWEN35, "GGG*", _DELTA_NET, _QWEN_ATTENTION, experts=_EXPERTS),
+    "qwen3next": _spec(Family.QWEN3_NEXT, "GGG*", _DELTA_NET, _QWEN_ATTENTION, experts=_EXPERTS),
+    "kimi-linear": _spec(
+        Family.KIMI_LINEAR,
+        "GG*G",
+        Ssm(n_head=4, head_dim=128, d_state=128, n_group=4),
+        Attention(n_head=4, n_head_kv=1, head_dim=128, n_rotated=64, kv_rank=512),
+        n_ff=256,
+        experts=replace(_EXPERTS, n_ff_shared=64),
+    ),
+    "gpt-oss": _spec(
+        Family.GPT_OSS, "****", None, replace(_ROTARY, window=32), experts=replace(_EXPERTS, n_ff_shared=0)
+    ),
+    "mamba": _spec(Family.MAMBA1, "MMM", Ssm(256, 1, 16, 1, has_norm=False, dt_rank=32)),
+}
 
 
 @dataclass(frozen=True)

@@ -63,11 +63,11 @@ _SMALLER_BLOCK: dict[TensorType, TensorType] = {
     Type.Q6_K: Type.Q8_0,
     **dict.fromkeys((*CODEBOOK_TYPES, Type.IQ4_XS), Type.IQ4_NL),
 }
-_ALWAYS_F32 = ("ssm_conv1d.weight", "ssm_norm.weight", "ffn_gate_inp.weight")
+_ALWAYS_F32 = ("ssm_conv1d", "ssm_norm.weight", "ffn_gate_inp.weight")
 # llama-quantize leaves these as it finds them, which is taken to be F16.
 _NEVER_QUANTIZED = ("indexer.q_proj.weight", "indexer.k_proj.weight")
 # llama.cpp reads no scale for these, and FP8 and NVFP4 need one.
-_NEVER_SCALED = (EMBEDDING, "ffn_latent_down.weight", "ffn_latent_up.weight")
+_NEVER_SCALED = (EMBEDDING, "ffn_latent_down.weight", "ffn_latent_up.weight", "ssm_x.weight", "ssm_dt.weight")
 
 
 def find_file_type(name: str, allowed: Sequence[str] = tuple(FILE_TYPES)) -> FileType:
@@ -78,7 +78,7 @@ def find_file_type(name: str, allowed: Sequence[str] = tuple(FILE_TYPES)) -> Fil
 
 def is_matrix(tensor: Tensor) -> bool:
     """Whether the tensor is stored in the file's type. The rest, all small, stay F32."""
-    return len(tensor.shape) > 1 and tensor.role.endswith(".weight") and tensor.role not in _ALWAYS_F32
+    return len(tensor.shape) > 1 and tensor.role.endswith(".weight") and not tensor.role.startswith(_ALWAYS_F32)
 
 
 def takes_scale(tensor: Tensor) -> bool:

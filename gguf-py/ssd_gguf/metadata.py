@@ -1,14 +1,13 @@
 """The GGUF keys that describe a model's architecture."""
 
-from gguf import ExpertGatingFuncType, GGUFWriter
+from gguf import ExpertGatingFuncType, GGUFWriter, RopeScalingType
 
 from .spec import (
     ATTENTION,
     DRAFT,
     EXPERTS,
     MLP,
-    PARALLEL,
-    SPARSE,
+    QWENS,
     Attention,
     Experts,
     Family,
@@ -34,18 +33,18 @@ def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
         widths = [n_ff if kind in (MLP, EXPERTS, DRAFT) else 0 for kind in spec.layers]
         writer.add_feed_forward_length(_expert_widths(spec) or widths)
         writer.add_layer_norm_eps(spec.norm_eps)
-        if DRAFT in spec.layers:
-            writer.add_nextn_predict_layers(spec.layers.count(DRAFT))
-    elif spec.family is Family.MINIMAX_M3:
+    elif spec.family in (Family.MINIMAX_M3, Family.KIMI_LINEAR):
         writer.add_feed_forward_length(spec.n_ff)
-        writer.add_leading_dense_block_count(spec.layers.count(ATTENTION))
+        writer.add_leading_dense_block_count(spec.layers.count(ATTENTION) if spec.family is Family.MINIMAX_M3 else 1)
         writer.add_expert_gating_func(ExpertGatingFuncType.SIGMOID)
     else:
         writer.add_feed_forward_length(n_ff)
+    if DRAFT in spec.layers:
+        writer.add_nextn_predict_layers(spec.layers.count(DRAFT))
 
     if spec.attention:
-        _add_attention(writer, spec.attention, spec.layers)
-    elif spec.ssm:
+        _add_attention(writer, spec.attention, spec.kv_heads)
+    elif spec.ssm and spec.family is not Family.MAMBA1:
         # Build 9222 reads the number of SSM heads from this key. The others ignore it.
         writer.add_head_count(spec.ssm.n_head)
     if spec.indexer and spec.attention:
@@ -54,6 +53,20 @@ def add_architecture(writer: GGUFWriter, spec: ModelSpec) -> None:
         _add_experts(writer, spec.experts, spec)
     if spec.scales:
         _add_scales(writer, spec.scales)
+    _add_family_keys(writer, spec)
+
+
+def _add_family_keys(writer: GGUFWriter, spec: ModelSpec) -> None:
+    if spec.family in QWENS:
+        writer.add_full_attention_interval(spec.layers.index(ATTENTION) + 1)
+    if spec.family is Family.QWEN35:
+        writer.add_rope_dimension_sections([11, 11, 10, 0])  # the pairs that turn with time, height and width
+    if spec.family is Family.KIMI_LINEAR and spec.ssm:
+        writer.add_kda_head_dim(spec.ssm.head_dim)
+    if spec.family is Family.GPT_OSS:
+        writer.add_rope_scaling_type(RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(32)
+        writer.add_rope_scaling_orig_ctx_len(4096)
 
 
 def _add_ssm(writer: GGUFWriter, ssm: Ssm) -> None:
@@ -61,19 +74,24 @@ def _add_ssm(writer: GGUFWriter, ssm: Ssm) -> None:
     writer.add_ssm_inner_size(ssm.d_inner)
     writer.add_ssm_state_size(ssm.d_state)
     writer.add_ssm_group_count(ssm.n_group)
-    writer.add_ssm_time_step_rank(ssm.n_head)  # Mamba-2 has one dt per head
+    writer.add_ssm_time_step_rank(ssm.dt_rank or ssm.n_head)  # all but Mamba-1 have one dt per head
 
 
-def _add_attention(writer: GGUFWriter, attention: Attention, layers: str) -> None:
+def _add_attention(writer: GGUFWriter, attention: Attention, kv_heads: list[int]) -> None:
     writer.add_head_count(attention.n_head)
-    attending = (ATTENTION, PARALLEL, SPARSE, DRAFT)
-    writer.add_head_count_kv([attention.n_head_kv if kind in attending else 0 for kind in layers])
-    writer.add_key_length(attention.head_dim)
-    writer.add_value_length(attention.head_dim)
+    writer.add_head_count_kv(kv_heads)
+    writer.add_key_length(attention.kv_rank + attention.n_rotated if attention.kv_rank else attention.head_dim)
+    writer.add_value_length(attention.kv_rank or attention.head_dim)
     writer.add_rope_dimension_count(attention.n_rotated or attention.head_dim)
     writer.add_rope_scaling_finetuned(attention.rope_base is not None)  # Granite's switch for RoPE
     if attention.rope_base is not None:
         writer.add_rope_freq_base(attention.rope_base)
+    if attention.window:
+        writer.add_sliding_window(attention.window)
+    if attention.kv_rank:
+        writer.add_kv_lora_rank(attention.kv_rank)
+        writer.add_key_length_mla(attention.head_dim + attention.n_rotated)
+        writer.add_value_length_mla(attention.head_dim)
 
 
 def _add_indexer(writer: GGUFWriter, indexer: Indexer, n_head: int) -> None:
@@ -99,12 +117,14 @@ def _add_experts(writer: GGUFWriter, experts: Experts, spec: ModelSpec) -> None:
     else:
         writer.add_expert_used_count(experts.n_used)
     writer.add_expert_shared_feed_forward_length(experts.n_ff_shared)
-    if spec.family not in (Family.NEMOTRON_H, Family.MINIMAX_M3):
+    if spec.family is Family.GRANITE:  # feed_forward_length is its experts'
         return
     if spec.layer_experts:
         writer.add_array(f"{writer.arch}.expert_feed_forward_length", _expert_widths(spec))
     else:
         writer.add_expert_feed_forward_length(experts.n_ff)
+    if not spec.has_sigmoid_router:
+        return
     writer.add_expert_shared_count(1)
     writer.add_expert_weights_norm(experts.normalize_weights)
     writer.add_expert_weights_scale(experts.weights_scale)

@@ -1,12 +1,16 @@
 """The matrices to which llama-quantize gives another type than that of their file."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gguf import GGMLQuantizationType as Type
 
 from .layout import Tensor
-from .spec import MAMBA, ModelSpec
+from .spec import ModelSpec
+
+_VALUES = r"attn_(v|qkv)\."
+_QUERIES_AND_KEYS = (r"attn_q\.", r"attn_k\.")
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Override:
-    part: str  # of the roles that it is for
+    part: str  # a pattern that is found in the roles that it is for
     type: Type
     holds: Callable[[Site], bool] = lambda _: True
 
@@ -41,7 +45,7 @@ Mix = tuple[Override, ...]  # the first that holds decides
 def overridden(spec: ModelSpec, tensors: Sequence[Tensor], mix: Mix) -> dict[Tensor, Type]:
     types: dict[Tensor, Type] = {}
     for override in mix:
-        named = [tensor for tensor in tensors if override.part in tensor.role]
+        named = [tensor for tensor in tensors if re.search(override.part, tensor.role)]
         for index, tensor in enumerate(named):
             if override.holds(Site(spec, tensor.layer or 0, index, len(named))):
                 types.setdefault(tensor, override.type)
@@ -57,7 +61,7 @@ def _is_sensitive(position: int, count: int) -> bool:
 def _shares_values(site: Site) -> bool:
     """Whether four heads or more share their values. llama-quantize looks only at the first layer."""
     attention = site.spec.attention
-    return attention is not None and site.spec.layers[0] != MAMBA and attention.n_head >= 4 * attention.n_head_kv
+    return attention is not None and 0 < 4 * site.spec.kv_heads[0] <= attention.n_head
 
 
 def _has_few_values(site: Site) -> bool:
@@ -75,7 +79,7 @@ def _is_central(site: Site) -> bool:
 def boosting(better: Type) -> Mix:
     """Q4_K_M's and Q5_K_M's."""
     return (
-        Override("attn_v", better, lambda site: _is_sensitive(site.index, site.count)),
+        Override(_VALUES, better, lambda site: _is_sensitive(site.index, site.count)),
         Override("ffn_down", better, lambda site: _is_sensitive(site.depth, site.n_layer)),
     )
 
@@ -83,20 +87,20 @@ def boosting(better: Type) -> Mix:
 def _below_three_bits(better: Type) -> Mix:
     return (
         Override("token_embd", better),
-        Override("attn_v", Type.Q4_K, _has_few_values),
-        Override("attn_v", better),
+        Override(_VALUES, Type.Q4_K, _has_few_values),
+        Override(_VALUES, better),
         Override("ffn_down", better, lambda site: site.index < site.n_layer // 8),
     )
 
 
-_SHARED_VALUES = Override("attn_v", Type.Q4_K, _shares_values)
+_SHARED_VALUES = Override(_VALUES, Type.Q4_K, _shares_values)
 
-MXFP4_MOE = (Override("_exps.", Type.MXFP4),)
-Q2_K = (_SHARED_VALUES, *(Override(part, Type.Q3_K) for part in ("attn_v", "attn_output", "ffn_down")))
+MXFP4_MOE = (Override("_exps", Type.MXFP4),)
+Q2_K = (_SHARED_VALUES, *(Override(part, Type.Q3_K) for part in (_VALUES, "attn_output", "ffn_down")))
 Q3_K_M = (
-    Override("attn_v", Type.Q5_K, lambda site: site.index < 2),
+    Override(_VALUES, Type.Q5_K, lambda site: site.index < 2),
     Override("ffn_down", Type.Q5_K, lambda site: site.depth < site.n_layer // 16),
-    *(Override(part, Type.Q4_K) for part in ("attn_v", "attn_output", "ffn_down")),
+    *(Override(part, Type.Q4_K) for part in (_VALUES, "attn_output", "ffn_down")),
 )
 IQ1 = (*_below_three_bits(Type.Q2_K), Override("attn_output", Type.IQ2_XXS))
 IQ2_XS = _below_three_bits(Type.Q2_K)
@@ -104,13 +108,13 @@ IQ2_S = (*_below_three_bits(Type.IQ3_S), Override("attn_output", Type.IQ3_S))
 IQ3_XXS = (
     _SHARED_VALUES,
     *(Override(part, Type.IQ3_S) for part in ("token_embd", "attn_output")),
-    *(Override(part, Type.IQ2_S) for part in ("attn_q", "attn_k")),
+    *(Override(part, Type.IQ2_S) for part in _QUERIES_AND_KEYS),
 )
 IQ3_XS = (
     _SHARED_VALUES,
-    *(Override(part, Type.IQ3_XXS) for part in ("attn_q", "attn_k")),
+    *(Override(part, Type.IQ3_XXS) for part in _QUERIES_AND_KEYS),
     *(Override(part, Type.IQ3_XXS, _is_central) for part in ("ffn_up", "ffn_gate")),
 )
 IQ3_S = (_SHARED_VALUES,)
-IQ3_M = (Override("attn_v", Type.Q4_K), Override("attn_output", Type.Q4_K), Override("ffn_down", Type.Q4_K, _is_early))
-IQ4 = (Override("attn_v", Type.Q5_K, _shares_values), Override("ffn_down", Type.Q5_K, _is_early))
+IQ3_M = (Override(_VALUES, Type.Q4_K), Override("attn_output", Type.Q4_K), Override("ffn_down", Type.Q4_K, _is_early))
+IQ4 = (Override(_VALUES, Type.Q5_K, _shares_values), Override("ffn_down", Type.Q5_K, _is_early))

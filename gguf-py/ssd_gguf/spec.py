@@ -10,7 +10,8 @@ MLP = "-"
 EXPERTS = "E"
 PARALLEL = "P"  # attention beside the SSM
 SPARSE = "S"  # attention to the pages that an indexer picks, and then experts
-DRAFT = "D"  # Nemotron-H's multi-token prediction head: attention, then experts. It comes last.
+DELTA = "G"  # a gated delta net
+DRAFT = "D"  # a multi-token prediction head: attention, then experts or an MLP. It comes last.
 
 
 class Family(Enum):
@@ -22,16 +23,27 @@ class Family(Enum):
     FALCON_H1 = "falcon-h1"
     LLAMA = "llama"
     MINIMAX_M3 = "minimax-m3"  # its ATTENTION layers come first, and have a dense MLP
+    MAMBA1 = "mamba"
+    QWEN35 = "qwen35"
+    QWEN3_NEXT = "qwen3next"
+    KIMI_LINEAR = "kimi-linear"  # its first layer has a dense MLP, and its delta nets a gate for each channel
+    GPT_OSS = "gpt-oss"
+
+
+QWENS = (Family.QWEN35, Family.QWEN3_NEXT)
 
 
 @dataclass(frozen=True)
 class Ssm:
+    """In Mamba-1 each channel is a head. In a delta net the heads are those of v, and the groups those of q and k."""
+
     n_head: int
     head_dim: int
     d_state: int
     n_group: int
     d_conv: int = 4
     has_norm: bool = True
+    dt_rank: int = 0  # Mamba-1's; 0: the input projection gives dt
 
     @property
     def d_inner(self) -> int:
@@ -55,6 +67,8 @@ class Attention:
     head_dim: int
     rope_base: float | None = None  # None: no positional embedding
     n_rotated: int = 0  # of a head's dimensions; 0: all
+    window: int = 0  # of every other layer; 0: none
+    kv_rank: int = 0  # of latent attention, whose keys have `n_rotated` dimensions beside `head_dim`
 
 
 @dataclass(frozen=True)
@@ -74,7 +88,7 @@ class Experts:
     n_ff: int
     n_ff_shared: int
     n_latent: int = 0  # the width that routed experts work at; 0: the model's
-    # Nemotron-H's and MiniMax-M3's routers only:
+    # Only for routers that score with a sigmoid:
     normalize_weights: bool = True
     weights_scale: float = 1.0
     n_group: int = 1
@@ -113,4 +127,17 @@ class ModelSpec:
         """The value of `general.architecture`."""
         if self.family is Family.NEMOTRON_H and self.experts:
             return "nemotron_h_moe"
+        if self.family is Family.QWEN35 and self.experts:
+            return "qwen35moe"
         return self.family.value
+
+    @property
+    def has_sigmoid_router(self) -> bool:
+        """Such a router also has a bias on its scores."""
+        return self.family in (Family.NEMOTRON_H, Family.MINIMAX_M3, Family.KIMI_LINEAR)
+
+    @property
+    def kv_heads(self) -> list[int]:
+        """The key-value heads that the file states for each layer. Qwen's states them for its delta nets too."""
+        attending = (ATTENTION, PARALLEL, SPARSE, DRAFT, *([DELTA] if self.family in QWENS else []))
+        return [self.attention.n_head_kv if self.attention and kind in attending else 0 for kind in self.layers]

@@ -126,7 +126,7 @@ def expected(preset, generation):
 
 
 @pytest.mark.parametrize("generation", GENERATIONS)
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", PRODUCTS)
 def test_takes_and_refusals(verdicts, monkeypatch, preset, generation):
     for rule in (*FEW_TOKENS, "PREFILL_ATTENTION"):  # these have tests of their own
         monkeypatch.setenv(f"GGML_SSD_{rule}", "off")

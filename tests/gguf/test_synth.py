@@ -3,35 +3,45 @@
 import re
 import struct
 import subprocess
+import tempfile
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gguf import GGUFReader, quants
+from small_models import OTHER_SPECS, write_small_model
+from test_convert_drafting import serving
 
+from ggml_ssd.cli import main
 from ggml_ssd.commands import synth as synth_command
+from ssd_gguf import appender
 from ssd_gguf.errors import ModelError
 from ssd_gguf.file_types import FILE_TYPES, assign_types, byte_size
 from ssd_gguf.layout import tensors_of
-from ssd_gguf.synth import synthesize
+from ssd_gguf.spec import Family
+from ssd_gguf.synth import synthesize, with_draft_layer
 from ssd_gguf.synth.blocks import random_blocks
 from ssd_gguf.synth.presets import PRESETS, find_preset
 from ssd_gguf.tensor_types import NewerType
 
 TOKENS = np.arange(300, 380)
+NEWER = ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small", "kimi-linear-small", "gpt-oss-20b", "mamba-370m"]
 
 
 @pytest.fixture
 def narrow(monkeypatch, tmp_path):
     """Writes a preset with all its layers and its scan's head dim and state size, but few heads and experts."""
 
-    def write(name, file_type, n_embd=256, n_query_head=2):
+    def write(name, file_type, n_embd=256, n_query_head=2, mtp=False):
         spec = PRESETS[name].spec
         if ssm := spec.ssm:
             n_head = 512 // ssm.head_dim if ssm.head_dim != 80 else 8  # Granite needs twice the width
             ssm = replace(ssm, n_head=n_head, n_group=min(2, ssm.n_group))
-        n_ff_shared = 64 if spec.indexer else 256  # MiniMax-M3's shared expert is as wide as the others
+        if spec.family is Family.KIMI_LINEAR:  # one key gives the heads of both kinds of layer
+            ssm = replace(ssm, n_head=n_query_head)
+        is_as_wide = spec.family in (Family.MINIMAX_M3, Family.KIMI_LINEAR)  # the shared expert as the others
         spec = replace(
             spec,
             n_embd=n_embd,
@@ -45,12 +55,12 @@ def narrow(monkeypatch, tmp_path):
                 n_expert=4,
                 n_used=2,
                 n_ff=64,
-                n_ff_shared=n_ff_shared,
+                n_ff_shared=spec.experts.n_ff_shared and (64 if is_as_wide else 256),
                 n_latent=spec.experts.n_latent // 8,
             ),
         )
         monkeypatch.setitem(PRESETS, name, replace(PRESETS[name], spec=spec))
-        synthesize(name, tmp_path / f"{file_type}.gguf", file_type)
+        synthesize(name, tmp_path / f"{file_type}.gguf", file_type, mtp=mtp)
         return tmp_path / f"{file_type}.gguf"
 
     return write
@@ -95,6 +105,68 @@ def test_presets_have_their_published_size(name, billions):
     assert sum(tensor.size for tensor in tensors_of(PRESETS[name].spec)) / 1e9 == pytest.approx(billions, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("name", "layers", "billions"),
+    [
+        ("qwen3.5-35b", None, 34.66),
+        ("qwen3.5-27b", None, 26.90),
+        ("qwen3-next-small", "GGG*" * 12, 79.67),
+        ("kimi-linear-small", "GGG*" * 6 + "GG*", 49.12),
+        ("gpt-oss-20b", None, 20.91),
+        ("mamba-370m", None, 0.37),
+    ],
+)
+def test_with_all_their_layers_presets_have_the_published_count(name, layers, billions):
+    spec = PRESETS[name].spec
+    whole = replace(spec, layers=layers or spec.layers)
+    assert whole.layers.startswith(spec.layers)
+    assert round(sum(tensor.size for tensor in tensors_of(whole)) / 1e9, 2) == billions
+
+
+@pytest.mark.parametrize("name", OTHER_SPECS)
+def test_the_small_models_run(name, stock, tmp_path):
+    model = write_small_model(OTHER_SPECS[name], tmp_path / "small.gguf")
+    assert model.spec.architecture == name
+    assert_lively(stock.logits(model.path, TOKENS))
+
+
+@pytest.mark.parametrize("name", ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small", "nano-30b"])
+def test_the_server_drafts_with_the_prediction_layer(name, narrow, host, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with serving(host, narrow(name, "q4_k_m", mtp=True), "--spec-type", "draft-mtp", "--spec-draft-p-min", "0") as ask:
+        answer = ask("/completion", {"prompt": "a b c", "n_predict": 8, "temperature": 0})
+    assert answer["tokens_predicted"] == 8
+    assert answer["timings"]["draft_n"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(("llama-8b", "--mtp"), "multi-token prediction"), (("gpt-oss-20b", "--type", "nvfp4"), "scales of nvfp4")],
+)
+def test_what_llama_cpp_could_not_run_is_refused(arguments, cause, tmp_path, capsys):
+    assert main(["synth", *arguments, "-o", str(tmp_path / "model.gguf")]) == 1
+    assert cause in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_preset_has_its_own_default_type(narrow):
+    types = {tensor.name: tensor.tensor_type.name for tensor in GGUFReader(narrow("gpt-oss-20b", None)).tensors}
+    assert (types["blk.0.ffn_up_exps.weight"], types["blk.0.attn_q.weight"]) == ("MXFP4", "Q8_0")
+
+
+@pytest.mark.parametrize("advice", [appender._MADV_POPULATE_WRITE, -1], ids=["mapped", "as on an old kernel"])
+def test_threads_write_the_same_file_in_memory(advice, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
+    synthesize("tiny", tmp_path / "tiny.gguf", "nvfp4")  # its scales are followed by padding
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2})
+    monkeypatch.setattr(appender, "_MADV_POPULATE_WRITE", advice)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        synthesize("tiny", path := Path(folder, "tiny.gguf"), "nvfp4")
+        with path.open("rb") as file:
+            assert appender._is_in_memory(file)
+            assert file.read() == (tmp_path / "tiny.gguf").read_bytes()
+
+
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets_run_at_their_full_depth(name, narrow, stock):
     assert_lively(stock.logits(narrow(name, "q4_k_m"), TOKENS))
@@ -111,6 +183,11 @@ def test_each_architecture_runs_in_older_builds(name, narrow, older_stock):
 @pytest.mark.parametrize("file_type", ["f8_e4m3", "nvfp4"])
 def test_files_have_the_scales_that_the_host_applies(name, file_type, narrow, stock):
     assert_lively(stock.logits(narrow(name, file_type), TOKENS[:12]))
+
+
+@pytest.mark.parametrize("name", ["qwen3.5-35b", "qwen3.5-27b", "mamba-370m"])
+def test_so_do_delta_nets_and_mamba_1(name, narrow, stock):
+    assert_lively(stock.logits(narrow(name, "nvfp4"), TOKENS[:12]))
 
 
 def test_fp8_values_are_the_nearest_ones():
@@ -154,14 +231,12 @@ def test_experts_in_mxfp4(narrow, stock):
     assert_lively(stock.logits(path, TOKENS))
 
 
-@pytest.mark.parametrize(
-    ("name", "n_embd"),
-    [("nano-9b", 256), ("nano-30b", 288), ("super-small", 256), ("granite-h-small", 256), ("llama-8b", 256)],
-)
-def test_every_mix_is_the_one_that_llama_quantize_plans(name, n_embd, narrow, host, tmp_path):
-    source, matrix = narrow(name, "f16", n_embd, n_query_head=4), tmp_path / "imatrix.dat"
+@pytest.mark.parametrize("name", ["nano-9b", "nano-30b", "super-small", "granite-h-small", "llama-8b", *NEWER])
+def test_every_mix_is_the_one_that_llama_quantize_plans(name, narrow, host, tmp_path):
+    n_embd, mtp = 288 if name in ("nano-30b", "gpt-oss-20b") else 256, name == "qwen3.5-35b"
+    source, matrix = narrow(name, "f16", n_embd, n_query_head=4, mtp=mtp), tmp_path / "imatrix.dat"
     matrix.write_bytes(struct.pack("<ii1siif", 1, 1, b"x", 1, 1, 1))  # one entry: a plan only asks if there is any
-    spec, names = PRESETS[name].spec, list(FILE_TYPES)
+    spec, names = with_draft_layer(PRESETS[name].spec) if mtp else PRESETS[name].spec, list(FILE_TYPES)
     for file_type in set(names) - {"f32", "f16", "bf16", "f8_e4m3", "nvfp4"}:
         flags = ("--imatrix", matrix) if file_type in names[names.index("iq3_xs") :] else ()
         arguments = [host.tool("llama-quantize"), "--dry-run", *flags, source, file_type]

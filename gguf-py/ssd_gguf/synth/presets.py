@@ -4,13 +4,27 @@ import re
 from dataclasses import dataclass, replace
 
 from ..errors import ModelError
-from ..spec import ATTENTION, MAMBA, PARALLEL, SPARSE, Attention, Experts, Family, Indexer, ModelSpec, Scales, Ssm
+from ..spec import (
+    ATTENTION,
+    DELTA,
+    MAMBA,
+    PARALLEL,
+    SPARSE,
+    Attention,
+    Experts,
+    Family,
+    Indexer,
+    ModelSpec,
+    Scales,
+    Ssm,
+)
 
 
 @dataclass(frozen=True)
 class Preset:
     title: str  # the published model's name
     spec: ModelSpec
+    file_type: str = "q4_k_m"  # unless another is asked for
 
 
 def _nemotron(
@@ -22,6 +36,31 @@ def _nemotron(
 def _mamba2(n_layer: int, n_embd: int, n_vocab: int, n_group: int, *, tied_output: bool) -> ModelSpec:
     ssm = Ssm(n_head=2 * n_embd // 64, head_dim=64, d_state=128, n_group=n_group)
     return ModelSpec(Family.MAMBA2, MAMBA * n_layer, n_embd, n_vocab, ssm, tied_output=tied_output)
+
+
+def _qwen(
+    family: Family,
+    n_layer: int,
+    n_embd: int,
+    n_value_head: int,
+    n_head: int,
+    n_head_kv: int,
+    *,
+    n_ff: int = 0,
+    experts: Experts | None = None,
+) -> ModelSpec:
+    return ModelSpec(
+        family,
+        (DELTA * 3 + ATTENTION) * (n_layer // 4),
+        n_embd,
+        n_vocab=248320 if family is Family.QWEN35 else 151936,
+        ssm=Ssm(n_value_head, head_dim=128, d_state=128, n_group=16),
+        attention=Attention(n_head, n_head_kv, head_dim=256, rope_base=1e7, n_rotated=64),
+        n_ff=n_ff,
+        experts=experts,
+        norm_eps=1e-6,
+        n_ctx=262144,
+    )
 
 
 _SUPER = _nemotron(
@@ -111,6 +150,73 @@ PRESETS = {
             n_ff=14336,
             n_ctx=131072,
         ),
+    ),
+    "qwen3.5-35b": Preset(
+        "Qwen3.5-35B-A3B",
+        _qwen(
+            Family.QWEN35,
+            n_layer=40,
+            n_embd=2048,
+            n_value_head=32,
+            n_head=16,
+            n_head_kv=2,
+            experts=Experts(n_expert=256, n_used=8, n_ff=512, n_ff_shared=512),
+        ),
+    ),
+    "qwen3.5-27b": Preset(
+        "Qwen3.5-27B",
+        _qwen(Family.QWEN35, n_layer=64, n_embd=5120, n_value_head=48, n_head=24, n_head_kv=4, n_ff=17408),
+    ),
+    "qwen3-next-small": Preset(  # the first 12 of Qwen3-Next-80B-A3B's 48 layers
+        "qwen3-next-small",
+        _qwen(
+            Family.QWEN3_NEXT,
+            n_layer=12,
+            n_embd=2048,
+            n_value_head=32,
+            n_head=16,
+            n_head_kv=2,
+            experts=Experts(n_expert=512, n_used=10, n_ff=512, n_ff_shared=512),
+        ),
+    ),
+    "kimi-linear-small": Preset(  # the first 12 of Kimi-Linear-48B-A3B's 27 layers
+        "kimi-linear-small",
+        ModelSpec(
+            Family.KIMI_LINEAR,
+            (DELTA * 3 + ATTENTION) * 3,
+            n_embd=2304,
+            n_vocab=163840,
+            ssm=Ssm(n_head=32, head_dim=128, d_state=128, n_group=32),
+            attention=Attention(n_head=32, n_head_kv=1, head_dim=128, n_rotated=64, kv_rank=512),
+            n_ff=9216,
+            experts=Experts(n_expert=256, n_used=8, n_ff=1024, n_ff_shared=1024, weights_scale=2.446),
+        ),
+    ),
+    "gpt-oss-20b": Preset(
+        "gpt-oss-20b",
+        ModelSpec(
+            Family.GPT_OSS,
+            ATTENTION * 24,
+            n_embd=2880,
+            n_vocab=201088,
+            ssm=None,
+            attention=Attention(n_head=64, n_head_kv=8, head_dim=64, rope_base=1.5e5, window=128),
+            experts=Experts(n_expert=32, n_used=4, n_ff=2880, n_ff_shared=0),
+            n_ctx=131072,
+        ),
+        "mxfp4_moe",
+    ),
+    "mamba-370m": Preset(
+        "mamba-370m",
+        ModelSpec(
+            Family.MAMBA1,
+            MAMBA * 48,
+            n_embd=1024,
+            n_vocab=50280,
+            ssm=Ssm(n_head=2048, head_dim=1, d_state=16, n_group=1, has_norm=False, dt_rank=64),
+            tied_output=True,
+        ),
+        "q8_0",
     ),
     # MiniMax-M3's graph and indexer, in a model so narrow that the indexer is a large part of a long prefill.
     "minimax-m3-small": Preset(

@@ -6,7 +6,10 @@ presets:
   nano-9b  nano-4b  nano-30b  super-120b  (Nemotron)
   super-small  (the first 22 layers of super-120b)
   mamba2-130m  mamba2-2.7b  codestral-7b  granite-h-small  falcon-h1-7b
-  llama-8b  (a plain transformer, with no scan)
+  mamba-370m  (Mamba-1)
+  qwen3.5-35b  qwen3.5-27b  (gated delta nets)
+  qwen3-next-small  kimi-linear-small  (the first 12 layers of Qwen3-Next-80B and of Kimi-Linear-48B)
+  llama-8b  gpt-oss-20b  (transformers, with no scan)
   minimax-m3-small  (a small MiniMax-M3, with sparse attention)
   tiny  (a Nemotron-H for tests)
 
@@ -27,7 +30,10 @@ from ggml_ssd.commands._model_file import add_output_arguments, write_and_report
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("preset", metavar="PRESET", help="a preset above, or its model's full name")
     add_output_arguments(parser)
-    parser.add_argument("--type", default="q4_k_m", help="a type above (default: q4_k_m)")
+    parser.add_argument("--type", help="a type above (default: q4_k_m; mxfp4_moe for gpt-oss, q8_0 for Mamba-1)")
+    parser.add_argument(
+        "--mtp", action="store_true", help="add a layer for multi-token prediction to a Qwen or a Nemotron with experts"
+    )
     parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same file (default: 0)")
 
 
@@ -35,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
     from ssd_gguf.synth import synthesize
 
     return write_and_report(
-        lambda: synthesize(args.preset, args.output, args.type, seed=args.seed, force=args.force, progress=True),
+        lambda: synthesize(
+            args.preset, args.output, args.type, seed=args.seed, mtp=args.mtp, force=args.force, progress=True
+        ),
         args.json,
     )
