@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from llama_program import compile_program
 
 from ggml_ssd import library
+from ggml_ssd.hosts.programs import compile_program
 from ggml_ssd.precision.compare import mismatch, nmse
 
 

@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-from llama_program import compile_program
+
+from ggml_ssd.hosts.programs import compile_program
 
 KL_LIMIT = 1e-5  # of an F32 file
 

@@ -1,10 +1,11 @@
-"""Compiles a test's C program against a host's own libllama."""
+"""Compiles a C program against a host's own libllama, for the tests and the tools."""
 
 import os
 import subprocess
 from pathlib import Path
 
-import pytest
+from ggml_ssd.errors import UserError
+from ggml_ssd.hosts.host import Host, ToolError
 
 # Macros, each defined if llama.h has that word.
 _FEATURES = {
@@ -14,15 +15,15 @@ _FEATURES = {
 }
 
 
-def _find_header(host):
+def _find_header(host: Host) -> Path:
     own = host.bin_dir.parent / "include"
     for folder in (own, *filter(None, os.environ.get("CPATH", "").split(os.pathsep))):
         if (header := Path(folder, "llama.h")).is_file():
             return header
-    pytest.fail(f"{own} has no llama.h: `ggml-ssd host install --force` makes a host with headers", pytrace=False)
+    raise UserError(f"{own} has no llama.h: `ggml-ssd host install --force` makes a host with headers")
 
 
-def compile_program(host, source, folder):
+def compile_program(host: Host, source: Path, folder: Path) -> Path:
     """Returns the program's path, in `folder`."""
     header, program = _find_header(host), folder / source.stem
     flags = [
@@ -31,7 +32,11 @@ def compile_program(host, source, folder):
         f'-DBACKEND_DIR="{host.bin_dir}"',
         *(f"-D{feature}" for feature, word in _FEATURES.items() if word in header.read_text()),
         f"-Wl,-rpath,{host.lib_dir},--allow-shlib-undefined",
+        "-ldl",
     ]
-    libraries = map(host.library, ("libllama.so", "libggml.so", "libggml-base.so"))
-    subprocess.run([os.environ.get("CC", "cc"), source, *libraries, *flags, "-o", program], check=True)
+    libraries = filter(None, map(host.library, ("libllama.so", "libggml.so", "libggml-base.so")))
+    compiler = os.environ.get("CC", "cc")
+    done = subprocess.run([compiler, source, *libraries, *flags, "-o", program], capture_output=True, text=True)
+    if done.returncode:
+        raise ToolError(compiler, done.returncode, done.stderr)
     return program
