@@ -77,14 +77,14 @@ typedef struct ggml_ssd_scan_params {
 
     // [n_slot][n_head][head_dim][d_state]. NULL starts every sequence from zero.
     const float * state_in;
-    // [n_seq], each sequence's row of state_in. NULL means 0, 1, 2... An id outside [0, n_slot) starts from zero.
+    // [n_seq], each sequence's row of state_in, under n_slot. NULL means 0, 1, 2... A negative id starts from zero.
     const int32_t * ids;
     // [n_seq + 1], ascending: sequence i is the tokens cu_seqlens[i] to cu_seqlens[i + 1], and the tensors above have
-    // no n_seq axis. Entries are clamped to [0, n_token], and y is zero for a token that is in no sequence.
+    // no n_seq axis. Entries are from 0 to n_token, and y is zero for a token that is in no sequence.
     // NULL means that all sequences have n_token tokens.
     const int32_t * cu_seqlens;
     // [K][n_seq][n_head][head_dim][d_state], written. Snapshot k is the state before a sequence's last k tokens.
-    // A sequence of n tokens writes its first max(1, min(K, n)) snapshots.
+    // If K is above 1, every sequence must have at least K tokens.
     float * state_out;
 } ggml_ssd_scan_params;
 
@@ -116,6 +116,11 @@ GGML_SSD_API ggml_ssd_status ggml_ssd_cuda_device(int ordinal, ggml_ssd_device *
 GGML_SSD_API ggml_ssd_status ggml_ssd_scan_plan(const ggml_ssd_scan_params * params,
                                                 const ggml_ssd_scan_options * options, const ggml_ssd_device * device,
                                                 ggml_ssd_plan * plan);
+
+// Returns INVALID unless A, ids and cu_seqlens hold what is said of them above. Here those three are in the CPU's
+// memory, and no other tensor is read. ggml_ssd_scan_cpu() makes this check itself. The functions for a GPU cannot, as
+// they never wait for it: with wrong values they stay within the tensors, but their result means nothing.
+GGML_SSD_API ggml_ssd_status ggml_ssd_check_scan(const ggml_ssd_scan_params * params);
 
 // Queues the scan on `stream`, a cudaStream_t of device `ordinal`. It neither allocates scratch nor synchronises, so it
 // may be captured in a CUDA graph. `scratch` has the plan's size and belongs to the scan until that has run.
@@ -188,8 +193,9 @@ typedef struct ggml_ssd_attention_params {
     ggml_ssd_heads out; // as q, written; it overlaps nothing
     ggml_ssd_mask mask;
 
-    const int32_t * lengths; // [n_seq], clamped to [0, n_key]. NULL means n_key.
-    // [n_seq][ceil(n_key / page_size)], or NULL if the cache is not paged. An entry outside [0, n_page) is no page.
+    const int32_t * lengths; // [n_seq], from 0 to n_key. NULL means n_key.
+    // [n_seq][ceil(n_key / page_size)], or NULL if the cache is not paged. A negative entry is no page. The others are
+    // under n_page, but for those past a sequence's length, which may hold anything.
     const int32_t * page_table;
     const float * sinks; // [n_head], or NULL: one more logit, whose value is zero
 } ggml_ssd_attention_params;
@@ -222,6 +228,9 @@ typedef struct ggml_ssd_attention_plan {
 GGML_SSD_API ggml_ssd_status ggml_ssd_plan_attention(const ggml_ssd_attention_params * params,
                                                      const ggml_ssd_attention_options * options,
                                                      const ggml_ssd_device * device, ggml_ssd_attention_plan * plan);
+
+// As ggml_ssd_check_scan(), for `lengths` and `page_table`.
+GGML_SSD_API ggml_ssd_status ggml_ssd_check_attention(const ggml_ssd_attention_params * params);
 
 // Queues it as ggml_ssd_scan_cuda() does a scan.
 GGML_SSD_API ggml_ssd_status ggml_ssd_attention_cuda(const ggml_ssd_attention_params * params,

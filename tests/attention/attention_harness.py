@@ -72,7 +72,7 @@ class Call:
     def launch(self):
         arrays = {name: placed.array for name, placed in self.inputs.items()}
         places = {"out": self.out.array, "scratch": self.scratch.array}
-        result = decode_attention(**vars(self.problem) | arrays | places, n_split=self._n_split)
+        result = decode_attention(**vars(self.problem) | arrays | places, n_split=self._n_split, check=False)
         assert result.plan == self.plan
         return self
 

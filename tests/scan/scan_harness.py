@@ -191,7 +191,7 @@ class Call:
     def launch(self, **replacements):
         arrays = {name: each.array for name, each in (self.inputs | self.outputs).items()} | replacements
         settings = {"path": self.runner.option, "precision": self.runner.precision, "n_thread": self.n_thread}
-        result = scan(**arrays, **settings, n_snapshot=self.problem.n_snapshot)
+        result = scan(**arrays, **settings, n_snapshot=self.problem.n_snapshot, check=False)
         assert result.plan.path == self.runner.path
         self.plan = result.plan  # which has seen the strides
         return self

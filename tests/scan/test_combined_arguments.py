@@ -26,6 +26,7 @@ def test_the_signature_is_mamba_ssms():
         ("dt_limit", (0, math.inf)),
         ("return_final_states", False),
         ("return_varlen_states", False),
+        ("state_dtype", None),
     ]
 
 
@@ -55,6 +56,7 @@ def test_a_wrong_tensor_is_named(name):
         (dict.fromkeys("BC", torch.ones(1, 70, 3, 64)), "B: its 3 groups do not divide"),
         ({"A": torch.ones(4)}, "A: has a positive entry"),
         ({"x": PACKED["x"][:0]}, "x: the batch is empty"),
+        ({"state_dtype": torch.int32}, "state_dtype: expected"),
         ({"dt_limit": 0.1}, "dt_limit: expected"),
         ({"dt_limit": (0, 1, 2)}, "dt_limit: expected"),
         ({"dt_limit": (2, 1)}, "dt_limit: expected"),

@@ -1,12 +1,15 @@
 """`mamba_chunk_scan_combined` under torch.compile, autograd and CUDA graphs."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from combined_harness import OPTIONAL, assert_right, draw_arguments, packed
+from torch.autograd import forward_ad
 
 import ggml_ssd
 from ggml_ssd import mamba_chunk_scan_combined
-from ggml_ssd.ops import UnsupportedError
+from ggml_ssd.ops import ArgumentError, UnsupportedError
 from ggml_ssd.ops.ssm_scan import packing
 
 KINDS = ("bare", "gated", "seq_idx", "varlen")
@@ -73,8 +76,53 @@ def test_inference_mode_and_autocast(torch_device):
     assert_right(results, arguments)
 
 
-def test_with_cu_seqlens_no_value_is_read_from_a_device():
+@pytest.mark.parametrize("name", ["x", "dt", "A", "B", "C", *OPTIONAL])
+def test_a_forward_derivative_is_refused(torch_device, name):
+    arguments = call_of("gated", torch_device)
+
+    def function(value):
+        return mamba_chunk_scan_combined(**arguments | {name: value})[0]
+
+    primal = arguments[name]
+    with pytest.raises(UnsupportedError, match="no forward derivative"):
+        torch.func.jvp(function, (primal,), (primal,))
+    with pytest.raises(UnsupportedError, match="no forward derivative"):
+        torch.func.jvp(torch.vmap(function), (primal[None],), (primal[None],))
+    with forward_ad.dual_level(), pytest.raises(UnsupportedError, match="no forward derivative"):
+        function(forward_ad.make_dual(primal, primal.clone()))
+
+
+def test_negated_views(torch_device):
+    arguments = call_of("gated", torch_device)
+    views = {name: torch._neg_view(-each) for name, each in arguments.items() if torch.is_tensor(each)}
+    assert_right(mamba_chunk_scan_combined(**arguments | views), arguments)
+
+
+def test_f16_need_not_be_in_range_before_the_gate(torch_device):
+    arguments = draw_arguments(torch_device, torch.float16)
+    arguments |= {"x": arguments["x"] * 100, "B": arguments["B"] * 100, "z": arguments["z"] - 12}
+    assert mamba_chunk_scan_combined(**arguments | {"z": None, "D": None})[0].isinf().any()
+    assert_right(mamba_chunk_scan_combined(**arguments), arguments)
+    assert_right(compiled()(**arguments), arguments)
+
+
+def test_state_dtype_is_that_of_the_sequences_states(torch_device):
+    arguments = call_of("varlen", torch_device)
+    *_, final, wide = mamba_chunk_scan_combined(**arguments, state_dtype=torch.float32)
+    assert wide[-1].equal(final[0])
+    assert mamba_chunk_scan_combined(**arguments, state_dtype=torch.float16)[2].equal(wide.half())
+
+
+def test_cu_seqlens_past_the_end_is_refused(torch_device):
+    arguments = call_of("varlen", torch_device)
+    arguments["cu_seqlens"][-1] += 1
+    with pytest.raises(ArgumentError, match=r"^cu_seqlens: must ascend"):
+        mamba_chunk_scan_combined(**arguments)
+
+
+def test_during_a_capture_no_value_is_read_from_a_device(monkeypatch):
     """Meta tensors have no values, so whatever would wait for a GPU fails on them."""
+    monkeypatch.setattr(packing, "framework_of", lambda _: SimpleNamespace(capturing=lambda: True))
     seq_idx, cu_seqlens, _ = packed("meta", (30, 40)).values()
     bounds = packing.boundaries(seq_idx, cu_seqlens.long(), 70)
     results = bounds, packing.initial_rows(bounds, seq_idx, 70), packing.last_sequences(bounds, 1, 70)

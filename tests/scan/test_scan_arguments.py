@@ -132,6 +132,13 @@ def test_c_api_names_wrong_rows(field, value):
         call.run()
 
 
+def test_c_api_needs_the_rows_of_its_state():
+    call = CCall()
+    call.params.state_in = PROBLEM.state.ctypes.data
+    with pytest.raises(ArgumentError, match=r"^state: has 0 rows for 2 sequences"):
+        call.run()
+
+
 def test_c_api_checks_scratch_and_thread():
     with pytest.raises(ArgumentError, match="scratch"):
         CCall().run(missing_bytes=1)

@@ -17,7 +17,7 @@ def test_sequences(runner, n_seq, n_token):
     runner.check(draw(small(n_token, n_seq=n_seq), SLOW))
 
 
-IDS = {"permuted": (3, 0, 2), "repeated": (1, 1, 1), "out-of-range": (-1, 2, 4), "extreme": (-(2**31), 0, 2**31 - 1)}
+IDS = {"permuted": (3, 0, 2), "repeated": (1, 1, 1), "negative": (-1, 2, -(2**31))}
 
 
 @pytest.mark.parametrize("kind", IDS)
@@ -43,12 +43,17 @@ def test_ragged(runner, kind):
     runner.check(draw(small(0), SLOW, lengths=LENGTHS[kind]))
 
 
-@pytest.mark.parametrize("bounds", [(10, 90, 170), (-5, 90, 999)], ids=["inside", "clamped"])
-def test_ragged_bounds(runner, bounds):
-    runner.check(replace(draw(small(0), SLOW, lengths=(100, 100)), cu_seqlens=np.int32(bounds)))
+def test_tokens_in_no_sequence(runner):
+    runner.check(replace(draw(small(0), SLOW, lengths=(100, 100)), cu_seqlens=np.int32([10, 90, 170])))
 
 
-@pytest.mark.parametrize(("n_token", "n_snapshot"), [(128, 2), (130, 4), (200, 3), (3, 5), (1, 2), (150, 70), (66, 66)])
+def test_wrong_values_that_go_unchecked_stay_within_the_arrays(gpu_runner):
+    gpu_runner.check(draw(small(100, n_seq=3), SLOW, ids=(4, 0, 2**31 - 1), n_slot=4))
+    gpu_runner.check(replace(draw(small(0), SLOW, lengths=(100, 100)), cu_seqlens=np.int32([-5, 90, 999])))
+    gpu_runner.check(draw(small(0, n_snapshot=4), SLOW, lengths=(130, 0, 2, 65)))
+
+
+@pytest.mark.parametrize(("n_token", "n_snapshot"), [(128, 2), (130, 4), (200, 3), (3, 3), (150, 70), (66, 66)])
 def test_snapshots(runner, n_token, n_snapshot):
     runner.check(draw(small(n_token, n_seq=2, n_snapshot=n_snapshot), SLOW, ids=(1, 0)))
 
@@ -58,7 +63,7 @@ def test_snapshots_at_head_dim_80(runner):
 
 
 def test_snapshots_of_a_ragged_batch(runner):
-    runner.check(draw(small(0, n_snapshot=4), SLOW, lengths=(130, 0, 2, 4, 65, 5), ids=(2, 1, 0, 9, 2, 1), n_slot=3))
+    runner.check(draw(small(0, n_snapshot=4), SLOW, lengths=(130, 4, 65, 5), ids=(2, -1, 0, 1), n_slot=3))
 
 
 def test_order_of_sequences_does_not_matter(runner):

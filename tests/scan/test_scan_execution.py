@@ -1,6 +1,9 @@
 """Repeatability, threads, streams and CUDA graphs."""
 
 import contextlib
+import subprocess
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -25,7 +28,7 @@ def test_repeats_bit_for_bit_whatever_the_scratch_held(runner):
 
 @pytest.mark.parametrize("n_thread", [1, 3, 7, 40])
 def test_cpu_result_does_not_depend_on_the_thread_count(n_thread):
-    runner, problem = Runner("cpu", "fast"), draw(usual(n_snapshot=2), lengths=(100, 0, 45))
+    runner, problem = Runner("cpu", "fast"), draw(usual(n_snapshot=2), lengths=(100, 2, 45))
     assert_same_bits(runner.check(problem, n_thread=n_thread), runner.run(problem, n_thread=2))
 
 
@@ -85,3 +88,28 @@ def test_graph_replays_on_new_inputs(gpu_runner, ragged):
             call.problem = problem
             graph.launch(stream)
             gpu_runner.compare(call.results(), exact(problem))
+
+
+@pytest.mark.parametrize("later", ["threading.Thread(target=work).start()", "atexit.register(work)"])
+def test_a_scan_after_the_main_thread_has_ended(later):
+    program = f"""
+import atexit, threading
+from ggml_ssd.ops import Shape, scan
+from ggml_ssd.ops.ssm_scan.problems import draw
+arguments = draw(Shape(4, 16, 1, 16, 70)).arguments()
+wanted = scan(**arguments, n_thread=1).y
+def work():
+    if threading.current_thread() is not threading.main_thread():
+        threading.main_thread().join()
+    print((scan(**arguments, n_thread=3).y == wanted).all())
+{later}
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True\n"
+
+
+def test_a_process_that_gets_no_more_threads(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    Runner("cpu", "fast").check(draw(small(70)), n_thread=3)

@@ -31,7 +31,11 @@ def random_case(seed, any_size, d_states):
         C=magnitude(-4, 4),
         state=x * B * magnitude(-4, 3),
     )
-    lengths = [shape.n_token] + [whole(0, 200) for _ in range(n_seq - 1)] if whole(0, 2) == 0 else None
+    lengths = (
+        [shape.n_token] + [whole(shape.n_snapshot * (shape.n_snapshot > 1), 200) for _ in range(n_seq - 1)]
+        if whole(0, 2) == 0
+        else None
+    )
     ids = [whole(-1, 3) for _ in range(n_seq)]
     placements = {name: Placement(whole(0, 4), whole(0, 4), whole(0, 4)) for name in (*ROW_INPUTS, "out")}
     return draw(shape, ranges, seed=seed, lengths=lengths, ids=ids, n_slot=4), ranges, placements if whole(0, 1) else {}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ggml_ssd.interop.capi import ArgumentError
 from ggml_ssd.interop.frameworks import Array, Layout, device_name, framework_of, ordinal_of
+from ggml_ssd.interop.meaning import check_plain, mark_written
 from ggml_ssd.interop.read_only import is_read_only
 
 Axes = dict[str, int | None]  # each axis by name, outermost first, with its size if that is already known
@@ -86,9 +87,8 @@ class Arguments:
         with _blame(name):
             if (device := device_name(ordinal_of(array))) != self.framework.device:
                 raise ValueError(f"is on {device}, but {self._leading} is on {self.framework.device}")
+            check_plain(array, self._op)
             layout = self.framework.layout(array)
-            if layout.wants_gradient:
-                raise ValueError(f"{self._op} has no backward pass; detach the tensor or use torch.no_grad()")
             if layout.dtype not in dtypes:
                 raise TypeError(f"expected {' or '.join(dtypes)}, got {layout.dtype}")
             _check_shape(layout, axes)
@@ -103,6 +103,7 @@ class Arguments:
         layout = self.read(name, array, axes, dtypes, n_strided)
         with _blame(name):
             _check_writable(array, layout)
+            mark_written(array)
         self._outputs.append(name)
         return layout
 
@@ -112,6 +113,10 @@ class Arguments:
         if space.shape[0] < n_byte:
             raise ArgumentError(f"scratch: the plan needs {n_byte} bytes, got {space.shape[0]}")
         return space
+
+    def given(self, *names: str) -> dict[str, Layout]:
+        """Those of these arrays that have been read."""
+        return {name: self._layouts[name] for name in names if name in self._layouts}
 
     def check_overlaps(self) -> None:
         for output, other in itertools.product(self._outputs, self._layouts):

@@ -45,4 +45,6 @@ class Device:
 
     def facts(self) -> capi.DeviceFacts:
         """The C struct."""
+        for name, value in vars(self).items():
+            check_count(name, value, least=0)
         return capi.DeviceFacts(self.compute_capability, self.n_processor, self.shared_bytes)

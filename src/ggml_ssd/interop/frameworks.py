@@ -43,7 +43,6 @@ class Layout:
     dtype: str
     itemsize: int
     writable: bool = True
-    wants_gradient: bool = False
 
 
 class Framework(ABC):
@@ -105,11 +104,10 @@ class Torch(Framework):
     def layout(self, array: Array) -> Layout:
         if not isinstance(array, self.module.Tensor):
             array = self.module.from_dlpack(array)
-        tracked = array.requires_grad and self.module.is_grad_enabled()
         itemsize = array.element_size()
         strides = tuple(stride * itemsize for stride in array.stride())
         dtype = str(array.dtype).removeprefix("torch.")
-        return Layout(array, array.data_ptr(), tuple(array.shape), strides, dtype, itemsize, wants_gradient=tracked)
+        return Layout(array, array.data_ptr(), tuple(array.shape), strides, dtype, itemsize)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         return self.module.empty(shape, dtype=getattr(self.module, dtype), device=self.device)

@@ -31,6 +31,33 @@ void check_cache(const char * name, const ggml_ssd_heads & cache, const Attentio
     }
 }
 
+void check_index_arguments(const AttentionProblem & p) {
+    check_pointer("lengths", p.lengths, 4, false);
+    check_pointer("page_table", p.page_table, 4, false);
+    if (p.page_table) {
+        require_range("page_size", p.page_size, 1);
+        require_range("n_page", p.n_page, 0, INT32_MAX);
+    }
+}
+
+// They are in the CPU's memory.
+void check_indices(const AttentionProblem & p, int seq) {
+    const int length = p.lengths ? p.lengths[seq] : p.n_key;
+    if (length < 0 || length > p.n_key) {
+        throw Error(GGML_SSD_INVALID,
+                    format("lengths: sequence %d has %d keys, and the cache has room for %d", seq, length, p.n_key));
+    }
+    if (p.page_table) {
+        const int32_t * const pages = p.page_table + seq * ceil_div<int64_t>(p.n_key, p.page_size);
+        for (int64_t entry = 0; entry * p.page_size < length; ++entry) {
+            if (pages[entry] >= p.n_page) {
+                throw Error(GGML_SSD_INVALID, format("page_table: sequence %d names %d, past the %d that k has", seq,
+                                                     pages[entry], p.n_page));
+            }
+        }
+    }
+}
+
 void check_arguments(const AttentionProblem & p) {
     check_heads("q", p.q);
     check_heads("out", p.out);
@@ -39,13 +66,8 @@ void check_arguments(const AttentionProblem & p) {
     check_pointer("mask", p.mask.data, 2, false);
     require_range("mask.n_head", p.mask.n_head, 1);
     require_range("mask.n_seq", p.mask.n_seq, 1);
-    check_pointer("lengths", p.lengths, 4, false);
-    check_pointer("page_table", p.page_table, 4, false);
     check_pointer("sinks", p.sinks, 4, false);
-    if (p.page_table) {
-        require_range("page_size", p.page_size, 1);
-        require_range("n_page", p.n_page, 0, INT32_MAX);
-    }
+    check_index_arguments(p);
     require_range("window", p.window, 0, INT32_MAX);
     if (p.window > 0 && !p.causal) {
         throw Error(GGML_SSD_INVALID, "window: it needs `causal`");
@@ -69,6 +91,16 @@ ggml_ssd_status ggml_ssd_plan_attention(const ggml_ssd_attention_params * params
         const attention::Plan p = attention::plan(problem, or_defaults(options), required("device", device));
         required("plan", plan) = {p.tile_rows, p.n_unit, p.n_split, p.longest_first, p.cost, p.scratch_bytes, {}};
         set_text(*plan, attention::describe(problem, p));
+    });
+}
+
+ggml_ssd_status ggml_ssd_check_attention(const ggml_ssd_attention_params * params) {
+    return guarded([&] {
+        const AttentionProblem problem(required("params", params));
+        check_index_arguments(problem);
+        for (int seq = 0; seq < problem.n_seq; ++seq) {
+            check_indices(problem, seq);
+        }
     });
 }
 

@@ -7,6 +7,7 @@ from ggml_ssd.interop.arguments import Arguments, Axes, check_aligned, element_s
 from ggml_ssd.interop.capi import ArgumentError
 from ggml_ssd.interop.device import Device, check_count
 from ggml_ssd.interop.frameworks import Array, Layout
+from ggml_ssd.interop.values import ValueCheck
 from ggml_ssd.ops.attention import structs
 from ggml_ssd.ops.attention.planning import (
     HEAD_DIM,
@@ -30,6 +31,11 @@ class AttentionResult:
     out: Array
     plan: AttentionPlan
     scratch: Array = field(repr=False)  # a CUDA graph captured by CuPy needs this to outlive its replays
+    _check: ValueCheck = field(repr=False)
+
+    def check(self) -> None:
+        """Waits for the current stream. Raises ArgumentError if a length, a row or a page is now past the end."""
+        self._check()
 
 
 @dataclass(frozen=True)
@@ -67,13 +73,13 @@ def decode_attention(
     n_split: int | None = None,
     out: Array | None = None,
     scratch: Array | None = None,
+    check: bool = True,
 ) -> AttentionResult:
     """Attention of a few queries to a long cache. With g = h // (n_head // n_kv_head), over the keys j that i sees:
 
         s[j] = cap(scale q[i, h] . k[j, g]) + slope[h] mask[i, j]     out[i, h] = softmax(s, sinks[h]) v[:, g]
 
-    A query that sees no key gives zero. No input is copied. The work is queued on the current stream of q's framework,
-    and nothing synchronises.
+    A query that sees no key gives zero. No input is copied. The work is queued on the current stream of q's framework.
 
     Args:
         q: [n_seq, n_query, n_head, 128] on a CUDA device; float32, float16 or bfloat16. Like k, v, mask and out, it
@@ -81,9 +87,10 @@ def decode_attention(
         k: [n_seq, n_key, n_kv_head, 128], float16 or bfloat16, with each head aligned to 16 bytes. With `kv_rows` it is
             [n_row, n_kv_head, 128], and with `page_table` [n_page, page_size, n_kv_head, 128].
         v: as k.
-        lengths: [n_seq] int32, each sequence's keys, clamped to [0, n_key]. Later keys are not read.
-        kv_rows: [n_seq, n_key] int32, the row of k and v that holds each key. One out of range is no key.
-        page_table: [n_seq, ceil(n_key / page_size)] int32, each sequence's pages. One out of range has no keys.
+        lengths: [n_seq] int32, each sequence's keys, from 0 to n_key. Later keys are not read, nor are their rows
+            or pages.
+        kv_rows: [n_seq, n_key] int32, the row of k and v that holds each key. A negative one is no key.
+        page_table: [n_seq, ceil(n_key / page_size)] int32, each sequence's pages. A negative one has no keys.
         mask: [m_seq, m_head, n_query, n_key] float16, where m_seq divides n_seq and m_head divides n_head. Sequence s
             and head h read [s % m_seq, h % m_head]. A key masked by -inf is not seen, but its values must be finite.
         sinks: [n_head] float32, one more logit for each head, whose value is zero.
@@ -95,6 +102,8 @@ def decode_attention(
         n_split: the blocks that share a sequence's keys, up to 1024. By default the planner chooses.
         out: where to write the result; float32, float16 or bfloat16. By default, a new array like q.
         scratch: uint8, with at least the plan's scratch_bytes. By default it comes from q's framework.
+        check: whether a call with lengths, kv_rows or page_table first waits for the stream, to check their values.
+            While a CUDA graph is capturing, it never waits. `AttentionResult.check` asks later.
 
     Raises:
         ArgumentError: naming the argument that is wrong.
@@ -141,9 +150,15 @@ def decode_attention(
     arguments.check_overlaps()
     params.out = _heads(result)
 
+    indices = arguments.given("lengths") | ({"page_table": cache.table} if cache.table else {})
+    names = {} if kv_rows is None else {"page_table": "kv_rows"}
+    values = ValueCheck(arguments.framework, "ggml_ssd_check_attention", params, indices, names)
+    if check and indices and not arguments.framework.capturing():
+        values()
+
     options, stream = attention_options(n_split), arguments.framework.stream()
     capi.library().ggml_ssd_attention_cuda(params, options, space.pointer, space.shape[0], ordinal, stream)
-    return AttentionResult(result.array, chosen, space.array)
+    return AttentionResult(result.array, chosen, space.array, values)
 
 
 def _heads(layout: Layout) -> structs.Heads:

@@ -55,4 +55,5 @@ class AttentionPlan(ctypes.Structure):
 
 _CALL = (POINTER(AttentionParams), POINTER(AttentionOptions))
 declare("ggml_ssd_plan_attention", *_CALL, POINTER(DeviceFacts), POINTER(AttentionPlan))
+declare("ggml_ssd_check_attention", POINTER(AttentionParams))
 declare("ggml_ssd_attention_cuda", *_CALL, c_void_p, c_int64, c_int, c_void_p)

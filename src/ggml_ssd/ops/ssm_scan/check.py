@@ -82,8 +82,9 @@ class Sample:
 
 _SAMPLES = [
     *(Sample((2, head_dim, 1, d_state, 200)) for head_dim, d_state in [(80, 128), (64, 64), (48, 96), (128, 256)]),
-    Sample((2, 16, 2, 128, 129, 2, 3), {"ids": (1, 7)}),
-    Sample((2, 64, 1, 128, 0, 1, 2), {"lengths": (65, 0, 1, 130), "ids": (2, 0, -1, 2), "n_slot": 3}),
+    Sample((2, 16, 2, 128, 129, 2, 3), {"ids": (1, -1)}),
+    Sample((2, 64, 1, 128, 0), {"lengths": (65, 0, 1, 130), "ids": (2, 0, -1, 2), "n_slot": 3}),
+    Sample((2, 64, 1, 128, 0, 1, 2), {"lengths": (65, 2, 130)}),
     Sample((2, 80, 1, 128, 130), offset=1),
     Sample((2, 32, 1, 64, 130), dtype="float16"),
     Sample((2, 32, 1, 64, 130), dtype="float16", offset=1),
@@ -132,8 +133,6 @@ def _solved(make: Callable[..., HardInput], *arguments: Any) -> tuple[HardInput,
 
 def _judge(source: _Source, actual: Outputs, variant: Variant, detail: str) -> Measured:
     (problem, judged), exact = _solved(*source)
-    for seq, tokens in enumerate(problem.sequences()):
-        actual.state[max(1, len(problem.x[tokens])) :, seq] = 0  # the snapshots that a short sequence does not write
     (y, state), exact, heads = judged(actual), judged(exact), _checked_heads(problem)
     y_bound, state_bound = bound(*variant, actual.y.dtype.name), bound(*variant)
     errors = (

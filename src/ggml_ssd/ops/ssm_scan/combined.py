@@ -1,6 +1,6 @@
 """`mamba_chunk_scan_combined`: mamba_ssm's function, for inference, on our scan.
 
-Where the kernel cannot apply D and z, they are plain PyTorch after the custom op, so that torch.compile can fuse them.
+Where the custom op need not apply D and z, they are plain PyTorch after it, so that torch.compile can fuse them.
 """
 
 import math
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ggml_ssd.interop.capi import ArgumentError
-from ggml_ssd.ops.ssm_scan.torch_op import apply_gate, chunk_scan, suits_gate
+from ggml_ssd.ops.ssm_scan.torch_op import apply_gate, chunk_scan, gates_in_f32, suits_gate
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _INTEGERS = (torch.int32, torch.int64)
@@ -33,6 +33,7 @@ def mamba_chunk_scan_combined(
     dt_limit: Sequence[float] = (0.0, math.inf),
     return_final_states: bool = False,
     return_varlen_states: bool = False,
+    state_dtype: torch.dtype | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """The Mamba-2 scan, called as mamba_ssm's is. For each head h, with g = h // (n_head // n_group), and each token t:
 
@@ -41,7 +42,7 @@ def mamba_chunk_scan_combined(
         out[t, h] = (S C[t, g] + D[h] x[t, h]) silu(z[t, h])
 
     The tensors are on the CPU or on one CUDA device, with any strides. Values are float32, float16 or bfloat16 in any
-    mixture, and indices int32 or int64. A backward pass through the scan raises UnsupportedError. x, B or C is copied
+    mixture, and indices int32 or int64. A derivative of the scan raises UnsupportedError. x, B or C is copied
     if a token's values are not contiguous. The scan is the custom op torch.ops.ggml_ssd.chunk_scan, in fast precision.
 
     Args:
@@ -56,14 +57,15 @@ def mamba_chunk_scan_combined(
         dt_bias: [n_head].
         initial_states: [batch, n_head, head_dim, d_state]. With seq_idx, a row uses its own only if it begins with 0.
         seq_idx: [batch, n_token]. Where it changes, a sequence starts from a state of zero. Finding those places waits
-            for a GPU, unless cu_seqlens gives them. A call holds a float32 state for each, and takes at most 65535.
+            for a GPU. A call holds a float32 state for each, and takes at most 65535.
         cu_seqlens: [n_seq + 1], ascending from 0 to n_token: the same sequences, in a batch of 1. It is ignored
             unless there is seq_idx or return_varlen_states. With the latter it separates the sequences by itself,
-            which mamba_ssm leaves to seq_idx. Only the CPU checks its values.
+            which mamba_ssm leaves to seq_idx. Checking its values waits for a GPU, so a CUDA graph does not.
         dt_softplus: whether to apply softplus.
         dt_limit: the least and the greatest d. It may not allow a negative one.
         return_final_states: adds each row's last state, [batch, n_head, head_dim, d_state] float32.
-        return_varlen_states: adds each sequence's last state, [n_seq, n_head, head_dim, d_state] of C's type.
+        return_varlen_states: adds each sequence's last state, [n_seq, n_head, head_dim, d_state].
+        state_dtype: the type of those states; by default C's. The scan carries its state in float32 either way.
 
     Returns:
         out, which has x's shape and type; or a tuple of it and the states that were asked for, in the order above.
@@ -75,6 +77,8 @@ def mamba_chunk_scan_combined(
     """
     _check_tensors(x, dt, A, B, C, D, z, dt_bias, initial_states, seq_idx)
     low, high = _read_limit(dt_limit, dt_softplus)
+    if state_dtype is not None and state_dtype not in _FLOATS:
+        raise ArgumentError(f"state_dtype: expected float32, float16 or bfloat16, got {state_dtype}")
     if return_varlen_states:
         if cu_seqlens is None:
             raise ArgumentError("cu_seqlens: is needed for return_varlen_states")
@@ -87,19 +91,19 @@ def mamba_chunk_scan_combined(
         if cu_seqlens.shape[0] < 2:
             raise ArgumentError(f"cu_seqlens: expected at least 2 entries, got {cu_seqlens.shape[0]}")
 
-    is_fused = suits_gate(x, B, C, D, z)
-    terms = (D, z) if is_fused else (None, None)
+    is_in_op = suits_gate(x, B, C, D, z) or gates_in_f32(x, D, z)
+    terms = (D, z) if is_in_op else (None, None)
     out, final_states, varlen_states = chunk_scan(
         x, dt, A, B, C, *terms, dt_bias, initial_states, seq_idx, cu_seqlens, bool(dt_softplus), low, high
     )
-    if not is_fused:
+    if not is_in_op:
         apply_gate(out, x, D, z)
 
     results: list[Tensor] = [out]
     if return_final_states:
         results.append(final_states)
     if return_varlen_states:
-        results.append(varlen_states.to(C.dtype))
+        results.append(varlen_states.to(state_dtype or C.dtype))
     return tuple(results) if len(results) > 1 else results[0]
 
 

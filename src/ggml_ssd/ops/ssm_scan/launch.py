@@ -1,17 +1,16 @@
 """`scan`: from a framework's arrays to the C API, on the current stream or on CPU threads."""
 
+import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-import numpy as np
 
 from ggml_ssd.interop import capi
 from ggml_ssd.interop.arguments import Arguments, Axes, element_strides
 from ggml_ssd.interop.capi import ArgumentError, UnsupportedError
 from ggml_ssd.interop.device import Device
 from ggml_ssd.interop.frameworks import Array, Layout
+from ggml_ssd.interop.values import ValueCheck
 from ggml_ssd.ops.ssm_scan import structs
 from ggml_ssd.ops.ssm_scan.planning import Plan, Shape, plan_params
 
@@ -26,6 +25,11 @@ class ScanResult:
     state: Array
     plan: Plan
     scratch: Array = field(repr=False)  # a CUDA graph captured by CuPy needs this to outlive its replays
+    _check: ValueCheck = field(repr=False)
+
+    def check(self) -> None:
+        """Waits for the current stream. Raises ArgumentError if A, ids or cu_seqlens now holds a wrong value."""
+        self._check()
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.y, self.state))
@@ -57,12 +61,13 @@ def scan(
     scratch: Array | None = None,
     n_thread: int | None = None,
     gate: Gate | None = None,
+    check: bool = True,
 ) -> ScanResult:
     """Runs the Mamba-2 scan. For each sequence and head h, with g = h // (n_head // n_group), for each token t:
 
         d = softplus(dt[t, h])     S = exp(d A[h]) S + d outer(x[t, h], B[t, g])     y[t, h] = S C[t, g]
 
-    No input is copied. On a GPU the scan is queued on the framework's current stream and nothing synchronises.
+    No input is copied. On a GPU the scan is queued on the framework's current stream.
 
     Args:
         x: [n_seq, n_token, n_head, head_dim]. Like dt, B, C and out it is float32, float16 or bfloat16, and may be
@@ -72,12 +77,12 @@ def scan(
         B: [n_seq, n_token, n_group, d_state].
         C: as B.
         state: [n_slot, n_head, head_dim, d_state] float32, the first states. By default they are zero.
-        ids: [n_seq] int32, each sequence's row of `state`; by default 0, 1, 2... One out of range starts from zero.
+        ids: [n_seq] int32, each sequence's row of `state`; by default 0, 1, 2... A negative one starts from zero.
         cu_seqlens: [n_seq + 1] int32, ascending, for a ragged batch: sequence i is the tokens cu_seqlens[i] to
             cu_seqlens[i + 1], and x, dt, B, C and y have no n_seq axis. An empty sequence keeps its first state, and a
             token in no sequence gets a y of zero.
         n_snapshot: K gives the final state a leading axis of K, whose entry k is the state before the last k tokens.
-            A sequence of n tokens writes only its first max(1, min(K, n)) entries.
+            If K is above 1, every sequence must have at least K tokens.
         path: "auto", "fused", "gemm" or "cpu"; or "fused-mma", which is "fused" as cards other than Hopper run it.
         precision: "fast" or "strict". The CPU computes in float32 either way.
         out: where to write y. By default, a new array like x.
@@ -86,6 +91,8 @@ def scan(
         n_thread: CPU threads; by default, one a core.
         gate: only for the fused path in fast precision, at d_state 128. x, B, C, out and z must be bfloat16, with rows
             that are aligned to 16 bytes.
+        check: whether a GPU call with ids or cu_seqlens first waits for the stream, to check their values and A's.
+            While a CUDA graph is capturing, it never waits. `ScanResult.check` asks later. The CPU always checks.
 
     Raises:
         ArgumentError: naming the argument that is wrong.
@@ -110,6 +117,9 @@ def scan(
     space = arguments.scratch(scratch, chosen.scratch_bytes)
     terms = _read_gate(arguments, shape, gate, y_axes) if gate else None
     arguments.check_overlaps()
+    values = ValueCheck(arguments.framework, "ggml_ssd_check_scan", params, arguments.given("A", "ids", "cu_seqlens"))
+    if check and ordinal is not None and (params.ids or params.cu_seqlens) and not arguments.framework.capturing():
+        values()
 
     if terms:
         if ordinal is None:
@@ -121,7 +131,7 @@ def scan(
     else:
         stream = arguments.framework.stream()
         capi.library().ggml_ssd_scan_cuda(params, options, space.pointer, space.shape[0], ordinal, stream)
-    return ScanResult(y.array, final.array, chosen, space.array)
+    return ScanResult(y.array, final.array, chosen, space.array, values)
 
 
 def _token_axes(shape: Shape) -> Axes:
@@ -156,12 +166,6 @@ def _read_inputs(
     if bounds and bounds.shape[0] < 2:
         raise ArgumentError(f"cu_seqlens: expected at least 2 entries, got {bounds.shape[0]}")
 
-    if arguments.framework.ordinal is None:  # reading a GPU's values would synchronise
-        if np.any(arguments.framework.download(rates.array) > 0):
-            raise ArgumentError("A: has a positive entry; from a checkpoint's A_log, pass -exp(A_log)")
-        if bounds and np.any(np.diff(arguments.framework.download(bounds.array).astype(np.int64)) < 0):
-            raise ArgumentError("cu_seqlens: must be ascending; pass the running sum of the lengths, from 0")
-
     n_seq = bounds.shape[0] - 1 if bounds else token_sizes[0]
     shape = Shape(n_head, head_dim, n_group, d_state, token_sizes[-1], n_seq, n_snapshot, ragged)
     params = shape.params()
@@ -179,11 +183,11 @@ def _read_first_state(
             raise ArgumentError("ids: chooses rows of state, but no state was given")
         return
     slots = arguments.read("state", state, {"n_slot": None} | _state_axes(shape), _F32)
+    if not slots.shape[0]:
+        raise ArgumentError("state: expected at least 1 row, got 0")
     params.state_in, params.n_slot = slots.pointer, slots.shape[0]
     if ids is not None:
         params.ids = arguments.read("ids", ids, {"n_seq": shape.n_seq}, _I32).pointer
-    elif params.n_slot < shape.n_seq:
-        raise ArgumentError(f"state: has {params.n_slot} rows for {shape.n_seq} sequences; pass ids to share a row")
 
 
 def _read_gate(arguments: Arguments, shape: Shape, gate: Gate, y_axes: Axes) -> structs.ScanGate:
@@ -198,15 +202,28 @@ def _read_gate(arguments: Arguments, shape: Shape, gate: Gate, y_axes: Axes) -> 
 
 
 def _run_on_threads(params: structs.ScanParams, scratch: Layout, n_thread: int) -> None:
-    def share(thread: int) -> None:
-        capi.library().ggml_ssd_scan_cpu(params, scratch.pointer, scratch.shape[0], thread, n_thread)
+    """ctypes releases the GIL. The threads last one call, so a forked child never waits for any that it lacks."""
+    failures: list[Exception] = []
 
-    # ctypes releases the GIL. The pool lasts one call, so a forked child never waits for threads that it lacks.
-    with ThreadPoolExecutor(n_thread) as pool:
-        others = [pool.submit(share, thread) for thread in range(1, n_thread)]
-        share(0)
+    def share(thread: int) -> None:
+        try:
+            capi.library().ggml_ssd_scan_cpu(params, scratch.pointer, scratch.shape[0], thread, n_thread)
+        except Exception as error:
+            failures.append(error)
+
+    others = [threading.Thread(target=share, args=(thread,)) for thread in range(1, n_thread)]
+    try:
         for other in others:
-            other.result()
+            try:
+                other.start()
+            except RuntimeError:  # Python is shutting down, or the process may have no more threads
+                other.run()
+        share(0)
+    finally:
+        for other in filter(threading.Thread.is_alive, others):
+            other.join()
+    if failures:
+        raise failures[0]
 
 
 def rows(layout: Layout, ragged: bool) -> structs.Rows:

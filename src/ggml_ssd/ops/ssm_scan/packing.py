@@ -8,10 +8,10 @@ from ggml_ssd.interop.frameworks import framework_of
 
 
 def boundaries(seq_idx: Tensor | None, cu_seqlens: Tensor | None, n_token: int) -> Tensor:
-    """The scan's cu_seqlens. At least one of the two tensors is given, and only seq_idx alone waits for a GPU."""
+    """The scan's cu_seqlens. At least one of the two tensors is given. It waits for a GPU, unless that is capturing."""
     if cu_seqlens is not None:
-        if cu_seqlens.is_cpu:
-            _check_values(seq_idx, cu_seqlens, n_token)
+        if not framework_of(cu_seqlens).capturing():
+            _check_values(seq_idx, cu_seqlens.cpu(), n_token)
         return cu_seqlens.int().contiguous()
     assert seq_idx is not None
     if framework_of(seq_idx).capturing():
@@ -40,7 +40,7 @@ def initial_rows(bounds: Tensor, seq_idx: Tensor | None, n_token: int) -> Tensor
     """The scan's ids. As in mamba_ssm, a row's initial state belongs to the sequence numbered 0 at its start."""
     starts = bounds[:-1]
     rows = starts // n_token
-    continues = starts % n_token == 0
+    continues = (starts % n_token == 0) & (starts < bounds[-1])
     if seq_idx is not None:
         continues &= seq_idx[:, 0].index_select(0, rows.clamp(0, len(seq_idx) - 1)) == 0
     return rows.masked_fill(~continues, -1)

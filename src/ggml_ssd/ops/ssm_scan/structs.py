@@ -36,6 +36,7 @@ class ScanPlan(ctypes.Structure):
 
 
 declare("ggml_ssd_scan_plan", POINTER(ScanParams), POINTER(ScanOptions), POINTER(DeviceFacts), POINTER(ScanPlan))
+declare("ggml_ssd_check_scan", POINTER(ScanParams))
 declare("ggml_ssd_scan_cuda", POINTER(ScanParams), POINTER(ScanOptions), c_void_p, c_int64, c_int, c_void_p)
 declare(
     "ggml_ssd_gated_scan_cuda",

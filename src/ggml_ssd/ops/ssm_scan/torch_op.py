@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ggml_ssd.interop.capi import UnsupportedError
 from ggml_ssd.ops.ssm_scan import packing
@@ -34,6 +35,7 @@ def chunk_scan(
     dt_max: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """y, each row's last state, and the last state of each sequence in cu_seqlens (none without it)."""
+    _refuse_forward_mode()
     rows = {"x": x, "dt": dt, "B": B, "C": C}
     run = functools.partial(_scan_sequences, A, initial_states, seq_idx, cu_seqlens)
     if suits_gate(x, B, C, D, z):
@@ -41,9 +43,22 @@ def chunk_scan(
         steps = dt if keeps_dt else _before_softplus(dt, dt_bias, dt_softplus, dt_min, dt_max)
         terms = (dt_bias if keeps_dt else None, D, z)
         with contextlib.suppress(UnsupportedError):  # the card is too old, or a row is not aligned
-            return run(rows | {"dt": steps}, Gate(*(None if each is None else _dense_term(each) for each in terms)))
-    y, final, varlen = run(rows | {"dt": _before_softplus(dt, dt_bias, dt_softplus, dt_min, dt_max)}, None)
-    return apply_gate(y, x, D, z), final, varlen
+            gate = Gate(*(None if each is None else _dense_term(each) for each in terms))
+            return run(rows | {"dt": steps}, gate, x.dtype)
+    steps = _before_softplus(dt, dt_bias, dt_softplus, dt_min, dt_max)
+    y, final, varlen = run(rows | {"dt": steps}, None, torch.float32 if gates_in_f32(x, D, z) else x.dtype)
+    return apply_gate(y, x, D, z).to(x.dtype), final, varlen
+
+
+def _refuse_forward_mode() -> None:
+    """PyTorch gives a custom op's outputs a tangent of zero, and shows the op none of its inputs' tangents."""
+    if forward_ad._current_level >= 0:
+        raise UnsupportedError("ggml_ssd.mamba_chunk_scan_combined has no forward derivative; it is for inference only")
+
+
+def gates_in_f32(x: Tensor, D: Tensor | None, z: Tensor | None) -> bool:
+    """A y that is past F16's range may be back in it after D and z."""
+    return x.dtype == torch.float16 and not (D is None and z is None)
 
 
 def suits_gate(x: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None) -> bool:
@@ -57,7 +72,7 @@ def apply_gate(y: Tensor, x: Tensor, D: Tensor | None, z: Tensor | None) -> Tens
     if D is not None:
         y.addcmul_(x, D[:, None] if D.ndim == 1 else D)
     if z is not None:
-        y.mul_(torch.nn.functional.silu(z if z.dtype == x.dtype else z.float()))
+        y.mul_(torch.nn.functional.silu(z if z.dtype == y.dtype else z.float()))
     return y
 
 
@@ -68,9 +83,10 @@ def _scan_sequences(
     cu_seqlens: Tensor | None,
     inputs: dict[str, Tensor],
     gate: Gate | None,
+    y_dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor, Tensor]:
     x = inputs["x"]
-    y = x.new_empty(x.shape)
+    y = x.new_empty(x.shape, dtype=y_dtype)
     rows: dict[str, Any] = {name: _dense_rows(each) for name, each in inputs.items()} | {"out": y}
     first = None if initial_states is None else initial_states.float().contiguous()
     run = functools.partial(scan, A=A.float().contiguous(), state=first, n_thread=torch.get_num_threads())
@@ -84,7 +100,7 @@ def _scan_sequences(
     ragged = {name: each.flatten(0, 1) for name, each in rows.items()}
     if gate and gate.z is not None:
         gate = gate._replace(z=gate.z.flatten(0, 1))
-    states = run(**ragged, gate=gate, ids=ids, cu_seqlens=bounds).state
+    states = run(**ragged, gate=gate, ids=ids, cu_seqlens=bounds, check=False).state  # `packing` has checked them
     final = states.index_select(0, packing.last_sequences(bounds, batch, n_token))
     return y, final, states.new_empty(0, *states.shape[1:]) if cu_seqlens is None else states
 
@@ -104,6 +120,8 @@ def _describe_outputs(
     cu_seqlens: Tensor | None,
     *_: object,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    _refuse_forward_mode()
+
     def states(count: int) -> Tensor:
         return x.new_empty((count, *x.shape[2:], B.shape[3]), dtype=torch.float32)
 
