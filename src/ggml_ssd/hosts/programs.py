@@ -17,7 +17,7 @@ _FEATURES = {
 
 def _find_header(host: Host) -> Path:
     own = host.bin_dir.parent / "include"
-    for folder in (own, *filter(None, os.environ.get("CPATH", "").split(os.pathsep))):
+    for folder in (str(own), *filter(None, os.environ.get("CPATH", "").split(os.pathsep))):
         if (header := Path(folder, "llama.h")).is_file():
             return header
     raise UserError(f"{own} has no llama.h: `ggml-ssd host install --force` makes a host with headers")
