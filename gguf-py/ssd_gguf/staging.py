@@ -3,6 +3,8 @@
 import fcntl
 import os
 import re
+import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,10 +13,15 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yields an empty file, which replaces `target` if the block ends without an error, and is otherwise removed."""
+    """Yields an empty file, which replaces `target` if the block ends without an error, and is otherwise removed.
+
+    Nobody gains access by that: the new file takes the old one's permissions.
+    """
     remove_leftovers(target)
     with scratch_file(target) as staged:
         yield staged
+        if target.exists():
+            _copy_access(target, staged)
         staged.replace(target)
 
 
@@ -22,10 +29,11 @@ def replacing(target: Path) -> Iterator[Path]:
 def scratch_file(target: Path, *, unquantized: bool = False) -> Iterator[Path]:
     """Yields an empty file beside `target`, and removes it. The quantizer's input has a name of its own."""
     staged = target.with_name(f"{target.name}.{os.getpid()}{'.unquantized' if unquantized else ''}.partial")
+    mode = 0o600 if target.exists() else 0o666  # what it is to replace may be private
     is_ours = True  # from before it is made, so that a signal at any moment finds it
     try:
         try:
-            lock = staged.open("xb")
+            lock = open(staged, "xb", opener=lambda path, flags: os.open(path, flags, mode))  # noqa: SIM115
         except OSError:
             is_ours = False
             raise
@@ -47,6 +55,21 @@ def remove_leftovers(target: Path) -> None:
             with suppress(OSError), path.open("r+b") as file:
                 _lock(file)
                 path.unlink()
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """The owner, the group, the mode and the ACL. A group that cannot be kept passes its rights to no other."""
+    status = old.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):  # only root gives a file away
+            os.chown(new, owner, group)
+    with suppress(OSError):
+        os.removexattr(new, "system.posix_acl_access")  # the folder's default
+    with suppress(PermissionError):  # FAT and some mounts have one mode for all files
+        shutil.copystat(old, new)
+        os.utime(new)
+        if new.stat().st_gid != status.st_gid:
+            new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)
 
 
 def _lock(file: BinaryIO) -> None:

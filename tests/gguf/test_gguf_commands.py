@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import resource
 import signal
+import stat
 import subprocess
 import sys
 import time
@@ -14,6 +16,7 @@ from small_tokenizers import sentencepiece_model
 from ssd_gguf.convert.families import read_recipe
 from ssd_gguf.convert.source import open_source
 from ssd_gguf.layout import tensors_of
+from ssd_gguf.staging import replacing, scratch_file
 
 # Runs the command line with some modules hidden, and reports the process's peak memory in KiB.
 _MAIN = """
@@ -62,6 +65,23 @@ def test_a_file_is_replaced_only_with_force(writer, tmp_path):
     assert path.read_text() == "mine"
     run(*writer, "-o", path, "--force")
     assert path.read_bytes().startswith(b"GGUF")
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o440, 0o664], ids=oct)
+def test_a_replaced_file_keeps_its_permissions(mode, writer, tmp_path):
+    path = tmp_path / "out.gguf"
+    path.write_text("mine")
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    run(*writer, "-o", path, "--force")
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+    assert path.stat().st_mtime > 0
+
+
+def test_what_is_written_in_a_private_files_stead_is_private(tmp_path):
+    (path := tmp_path / "out.gguf").touch(0o600)
+    with replacing(path) as staged, scratch_file(path, unquantized=True) as first:
+        assert [stat.S_IMODE(each.stat().st_mode) for each in (staged, first)] == [0o600, 0o600]
 
 
 def test_bad_arguments_are_named(writer, tmp_path):
