@@ -114,6 +114,12 @@ def test_a_bad_file(tmp_path, text, cause):
     assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
+def test_timing_replaces_no_file_of_another_kind(tmp_path):
+    (path := tmp_path / "config.json").write_text('{"format": 1}')
+    done = run_tool(path)
+    assert (done.returncode, "name another file" in done.stderr, path.read_text()) == (1, True, '{"format": 1}')
+
+
 def test_each_split_is_run_and_timed(emulated_target):
     shape = AttentionShape(4, 1, 128)
     times = SplitTimer(emulated_target.framework, [shape], calls=(2, 2)).time(shape, 1)

@@ -122,6 +122,13 @@ def test_a_job_is_stopped_with_its_children_and_no_other_starts(tmp_path):
     assert run_job(run, "cpu", launcher).problem == "no time was left to start it"
 
 
+def test_it_replaces_its_own_results_and_no_other_file(gpu_check, tmp_path):
+    (mine := tmp_path / "mine.json").write_text('{"passed": "mine"}')
+    status, document, printed = gpu_check(output=mine, toy=Check([job(toy_cases.right)]))
+    assert (status, document, "name another file" in printed) == (1, {"passed": "mine"}, True)
+    assert [gpu_check(toy=Check([job(toy_cases.right)]))[0] for _ in range(2)] == [0, 0]
+
+
 def test_what_stops_it_before_any_job(gpu_check, tmp_path):
     status, _, printed = gpu_check(toy=Check())
     assert (status, printed) == (1, "gpu-check: toy cannot run on a card\n")

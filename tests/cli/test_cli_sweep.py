@@ -227,6 +227,48 @@ def test_the_command_in_a_report_has_the_settings(sweep, monkeypatch):
     assert f"    {settings} ggml-ssd sweep -m" in (sweep.saved / "sweep.md").read_text()
 
 
+def test_a_report_has_every_other_variable_of_ggml(sweep, monkeypatch):
+    monkeypatch.setenv("GGML_SSD_CPU", "baseline")
+    monkeypatch.setenv("GGML_CUDA_OTHER", "a b")
+    monkeypatch.setenv("GGML_SSD_LOG", "1")
+    assert "with GGML_CUDA_OTHER='a b' GGML_SSD_CPU=baseline\n" in sweep(flags=("-ub", 128)).stdout
+    assert "    GGML_CUDA_OTHER='a b' GGML_SSD_CPU=baseline ggml-ssd sweep" in (sweep.saved / "sweep.md").read_text()
+    monkeypatch.delenv("GGML_CUDA_OTHER")
+    assert "other conditions (GGML_CUDA_OTHER" in sweep(flags=("-ub", 128), status=1).stderr
+    monkeypatch.setenv("GGML_SSD_EXPLAIN", "89 128 101376 A card")
+    assert "nothing to time" in sweep({}, "--force", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["sweep.md", "sweep.csv", "sweep.png", "sweep.json"])
+def test_a_file_that_is_not_the_sweeps_is_kept(sweep, name):
+    sweep.saved.mkdir()
+    (sweep.saved / name).write_text("my notes")
+    assert name in sweep(flags=("-ub", 128), status=1).stderr
+    assert {path.name: path.read_text() for path in sweep.saved.iterdir()} == {name: "my notes"}
+
+
+def test_notes_in_a_report_are_kept_until_it_is_forced(sweep):
+    sweep(flags=("-ub", 128))
+    notes = (page := sweep.saved / "sweep.md").read_text() + "my notes"
+    page.write_text(notes)
+    assert "sweep.md is not as this sweep wrote it" in sweep(flags=("-ub", 256), status=1).stderr
+    assert page.read_text() == notes
+
+    page.rename(elsewhere := sweep.cli.folder / "notes.md")
+    page.symlink_to(elsewhere)
+    (sweep.saved / "sweep.json").chmod(0o600)
+    sweep({}, "--force", flags=("-ub", 256))
+    assert (elsewhere.read_text(), "my notes" in page.read_text()) == (notes, False)
+    assert (sweep.saved / "sweep.json").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_sweep_that_has_no_digests_of_its_reports_resumes(sweep):
+    sweep(flags=("-ub", 128))
+    (sweep.saved / "sweep.json").write_text(json.dumps({k: v for k, v in sweep.document.items() if k != "reports"}))
+    sweep(flags=("-ub", 256))
+    assert sweep.names == ["trial", "ours 256", "stock 256"]
+
+
 def test_a_models_name_stays_text(sweep):
     name = "=1+1|<b>$x^{$ @you `*模型*`\x1b.gguf"
     done = sweep(model=name, flags=("-ub", 128))
@@ -278,7 +320,7 @@ def test_interrupted_sweep_keeps_its_rows_and_resumes(sweep, name):
 
 def test_a_killed_sweeps_partial_file_goes_even_if_the_next_is_refused(sweep):
     sweep(flags=("-ub", 128))
-    (sweep.saved / ".sweep.json.partial").write_text("{")
+    (sweep.saved / f"sweep.json.{2**22 + 1}.partial").write_text("{")
     sweep({"gpu": "Another"}, flags=("-ub", 128), status=1)
     assert sorted(path.suffix for path in sweep.saved.iterdir()) == [".csv", ".json", ".md", ".png"]
 

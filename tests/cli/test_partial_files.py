@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from ggml_ssd import files
 from ggml_ssd.errors import UserError
 from ggml_ssd.sweep import store as sweep_store
-from ggml_ssd.tune import store as tune_store
 from ssd_gguf.synth import synthesize
 
 NO_PROCESS = 2**22 + 1  # above Linux's highest process id
@@ -18,7 +18,7 @@ NO_PROCESS = 2**22 + 1  # above Linux's highest process id
 # Each writes the file of its first argument.
 WRITERS = {
     "synth": "from ggml_ssd.cli import main; main(['synth', 'tiny', '--force', '-o', sys.argv[1]])",
-    "tune": "from ggml_ssd.tune.store import write_lines; write_lines(pathlib.Path(sys.argv[1]), ['line'])",
+    "tune and sweep": "from ggml_ssd.files import replace; replace(pathlib.Path(sys.argv[1]), b'new')",
 }
 # The other arguments are signals: the first comes when the partial file is whole, the second as it is removed.
 SIGNALLED = """
@@ -56,7 +56,7 @@ def test_the_next_run_removes_what_a_killed_one_left(writer, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("write", [lambda out: synthesize("tiny", out), lambda out: tune_store.write_lines(out, [])])
+@pytest.mark.parametrize("write", [lambda out: synthesize("tiny", out), lambda out: files.replace(out, b"")])
 def test_only_leftovers_of_the_same_file_are_removed(write, tmp_path):
     kept = {f"out.{os.getppid()}.partial", "out.mine.partial", f"other.{NO_PROCESS}.partial"}
     for name in (*kept, f"out.{NO_PROCESS}.partial", f"out.{os.getpid()}.partial"):

@@ -27,11 +27,11 @@ def _with_sequences(speed):
 
 
 @pytest.fixture
-def axes_of(monkeypatch, tmp_path):
+def axes_of(monkeypatch):
     def draw(sweep):
         drawn = []
         monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
-        chart.draw(sweep, tmp_path / "sweep.png")
+        chart.draw(sweep)
         return drawn[0].axes
 
     return draw

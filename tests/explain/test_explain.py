@@ -162,7 +162,7 @@ def write_record(host, verdicts):
         owner = Card(CARDS[card].name, capability)
         path = HostCard(owner, "", found["version"], host_version or found["host"]["version"]).record_file
         store.check_writable(path)
-        store.write_lines(path, [record.HEADER, *lines])
+        path.write_text("".join(f"{line}\n" for line in (record.HEADER, *lines)))
         return path
 
     return write

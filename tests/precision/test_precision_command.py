@@ -1,9 +1,11 @@
 """`ggml-ssd precision`, with a real host and the bundled model."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+from gguf import GGUFReader
 
 import ggml_ssd
 from ggml_ssd.errors import UserError
@@ -119,6 +121,25 @@ def test_a_run_that_takes_no_projection_is_no_pass(host, monkeypatch):
     arguments = ["-f", DATA / "demo.txt", *SHORT]
     with pytest.raises(UserError, match="took no projection"):
         list(model_level.measure(host, DATA / "demo.gguf", arguments, model_level.runs("cpu", 512, ["fp8"])[2:]))
+
+
+def test_a_reference_of_another_model_is_refused(command, host, tmp_path):
+    shutil.copyfile(DATA / "demo.gguf", other := tmp_path / "other.gguf")
+    for tensor in GGUFReader(other, "r+").tensors:
+        if tensor.name.endswith("ssm_out.weight"):
+            tensor.data[...] = tensor.data[::-1].copy()
+    done = command("precision", "--device", "cpu", "--host", host.bin_dir, *MODEL, *SHORT, "--reference", other)
+    done.assert_error("other.gguf is another model")
+
+
+def test_a_text_as_windows_saves_it(command, host, tmp_path):
+    def run(**form):
+        (path := tmp_path / "text.txt").write_text((DATA / "demo.txt").read_text(encoding="utf-8"), **form)
+        return command("precision", "--device", "cpu", "--host", host.bin_dir, *MODEL[:3], path, *SHORT, "--json")
+
+    assert run(encoding="utf-8-sig", newline="\r\n").json()["results"] == run(encoding="utf-8").json()["results"]
+    for encoding in ("utf-16", "utf-16-be"):
+        run(encoding=encoding).assert_error("text.txt is not UTF-8 text")
 
 
 def test_a_reference_tells_quantizations_loss_from_ours(command, host, tmp_path, wrong_kernel):

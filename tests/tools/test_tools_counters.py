@@ -1,5 +1,6 @@
 """GGML_SSD_STATS as each kind of file, and shared by several processes."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -74,6 +75,34 @@ def test_a_log_keeps_its_lines(start, tmp_path, name):
     first, *others = log.read_text().splitlines()
     assert first == "an earlier line"
     assert [json.loads(line)["taken"]["scan"] for line in others if line.startswith("{")] == [2]
+
+
+COUNTERS = '{"taken": {"scan": 9}, "declined": {}, "paths": {"scan": {"cpu": 9}}, "scratch_bytes": 0}\n'
+
+
+@pytest.mark.parametrize("text", ["GGUF" * 99, '{"taken": true}', 2 * COUNTERS], ids=["model", "json", "collection"])
+def test_a_file_of_another_kind_is_left_as_it_is(start, tmp_path, text):
+    (path := tmp_path / "mine").write_text(text)
+    scan(process := start(path))
+    assert end(process).count("something other than counters") == 1
+    assert path.read_text() == text
+
+
+def test_a_file_that_its_owner_has_locked_holds_nothing_up(start, tmp_path):
+    with (path := tmp_path / "mine").open("w") as file:
+        print("mine", file=file, flush=True)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert "something other than counters" in end(start(path))
+
+
+def test_an_earlier_versions_file_is_used_until_it_becomes_another(start, tmp_path):
+    (path := tmp_path / "stats").write_text(COUNTERS)
+    scan(process := start(path))
+    assert scans(path) == 1
+    path.write_text("mine")
+    scan(process)
+    assert "something other than counters" in end(process)
+    assert path.read_text() == "mine"
 
 
 def test_a_killed_run_leaves_no_stale_counts(start, tmp_path):

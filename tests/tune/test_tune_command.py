@@ -101,7 +101,7 @@ def test_each_kind_of_card_gets_a_file(tune):
     status, out, _ = tune(rising, "--json", names=["Card A/1", "Card A/1", "Card é"])
     found = json.loads(out)["cards"]
     assert (status, [card["device"] for card in found]) == (0, ["CUDA0", "CUDA2"])
-    names = sorted(path.name for path in store.folder().iterdir())
+    names = sorted(path.name for path in store.folder().glob("*.txt"))
     assert names == ["Card---.0-2-0.sm89.1-0-abc.txt", "Card-A-1.0-2-0.sm89.1-0-abc.txt"]
     crossovers = {each["case"]: each["least"] for each in found[0]["findings"] if each["rule"] == "projection"}
     assert crossovers == {kind.name: None if kind.name == "f8_e4m3" else 64 for kind in WEIGHT_TYPES}
@@ -129,6 +129,14 @@ def test_a_wrong_rule_is_off_until_it_passes(tune):
     assert "WRONG, so off" in out
     assert tune(rising, "--rules", "experts")[0] == 0
     assert ("experts" in stored(), stored()["projection"], stored()["scan"]) == (False, "wrong", "65")
+
+
+def test_a_record_that_cannot_be_read_is_reported_first(tune):
+    tune(rising, "--rules", "scan")
+    (path,) = store.folder().glob("*.txt")
+    path.write_text(path.read_text(), encoding="utf-16")
+    status, _, err = tune(pytest.fail)
+    assert (status, "save it as UTF-8" in err) == (1, True)
 
 
 def test_a_failure_keeps_the_old_file(tune):

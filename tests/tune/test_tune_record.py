@@ -2,6 +2,8 @@
 
 import os
 import re
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,47 @@ def path(tmp_path):
 def test_an_update_keeps_what_an_earlier_version_found(path):
     record.update(path, [Finding("router", "", 1, 8)])
     assert path.read_text().splitlines()[2:] == [*STORED.read_text().splitlines()[2:], "router 1 8"]
+
+
+def test_updates_at_the_same_time_keep_each_others_findings(path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: time.sleep(0.05))
+    findings = [Finding("projection", kind.name, 32) for kind in WEIGHT_TYPES[:4]]
+    threads = [threading.Thread(target=record.update, args=(path, [each])) for each in findings]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert {f"{each.key} 32" for each in findings} | {"scan 65"} <= set(path.read_text().splitlines())
+
+
+def test_a_rule_that_another_process_found_wrong_meanwhile_stays_so(path):
+    retried = record.wrong_rules(path)
+    record.update(path, [Finding("scan", "", is_wrong=True)], retried)
+    record.update(path, [Finding("scan", "", 65), Finding("indexer", "", 128)], retried)
+    assert record.wrong_rules(path) == {"scan"}
+
+
+def test_a_record_keeps_what_its_owner_did_to_it(path):
+    path.write_text(f"{path.read_text()}# mine\n", encoding="utf-8-sig", newline="\r\n")
+    path.chmod(0o600)
+    (link := path.with_name("link.txt")).symlink_to(path)
+    record.update(link, [Finding("router", "", 1, 8)])
+    assert (path.read_text(), path.stat().st_mode & 0o777) == (f"{STORED.read_text()}# mine\nrouter 1 8\n", 0o600)
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (STORED.read_text().encode("utf-16"), "UTF-8"),
+        (STORED.read_text().encode("utf-16-le"), "UTF-8"),
+        (b"ggml-ssd-tune 3\nscan 1\n", "does not start with"),
+        (b"my notes", "does not start with"),
+    ],
+    ids=["utf-16", "no-mark", "later-version", "notes"],
+)
+def test_any_other_file_is_left_as_it_is(path, contents, cause):
+    path.write_bytes(contents)
+    with pytest.raises(UserError, match=cause):
+        record.update(path, [Finding("router", "", 1, 8)])
+    assert path.read_bytes() == contents
 
 
 def test_a_write_that_fails_keeps_the_old_file(path, monkeypatch):

@@ -10,6 +10,8 @@
 #include <fcntl.h>
 #include <memory>
 #include <mutex>
+#include <stdexcept>
+#include <string_view>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <system_error>
@@ -23,6 +25,12 @@ template <class T> T checked(T result) {
         throw std::system_error(errno, std::generic_category());
     }
     return result;
+}
+
+void refuse_if(bool is_foreign) {
+    if (is_foreign) {
+        throw std::runtime_error("it holds something other than counters, so it is left as it is");
+    }
 }
 
 class File {
@@ -78,9 +86,7 @@ class SharedFile {
             open(); // it has been deleted
         }
         const Lock lock(file->number);
-        std::string text(MOST_BYTES, ' ');
-        text.resize(checked(pread(file->number, text.data(), text.size(), 0)));
-        Totals now = read(), sum = Totals::from_json(text.substr(0, text.find('\n'))).value_or(saved);
+        Totals now = read(), sum = Totals::from_json(stored_line()).value_or(saved);
         sum.add(now, saved);
         store(sum, is_last);
         saved = std::move(now);
@@ -88,6 +94,7 @@ class SharedFile {
 
   private:
     static constexpr int MOST_BYTES = 1 << 16, PAGE_BYTES = 4096;
+    static constexpr std::string_view OPENING = "{\"taken\":";
 
     struct Lock {
         explicit Lock(int descriptor) : descriptor(descriptor) { flock(descriptor, LOCK_EX); }
@@ -96,10 +103,28 @@ class SharedFile {
         const int descriptor;
     };
 
+    std::string start(size_t most_bytes) const {
+        std::string text(most_bytes, ' ');
+        text.resize(checked(pread(file->number, text.data(), text.size(), 0)));
+        return text;
+    }
+
+    // Throws unless the file is empty or has one line of counters, which may be another version's.
+    std::string stored_line() const {
+        const std::string text = start(MOST_BYTES + 1), line = text.substr(0, text.find('\n'));
+        const bool is_counters = line.rfind(OPENING, 0) == 0 && line.find("\"scratch_bytes\"") != line.npos &&
+                                 text.size() <= MOST_BYTES && text.find_first_not_of(" \r\n", line.size()) == text.npos;
+        refuse_if(!text.empty() && !is_counters);
+        return line;
+    }
+
     void open() {
         file = std::make_unique<File>(path, O_RDWR | O_CREAT);
         saved = {};
+        const std::string first = start(OPENING.size());
+        refuse_if(!first.empty() && first != OPENING); // before the lock, which its owner may hold for good
         const Lock lock(file->number);
+        stored_line();
         struct flock other{F_WRLCK, SEEK_SET, 0, 1, 0}, own{F_RDLCK, SEEK_SET, 0, 1, 0};
         if (fcntl(file->number, F_OFD_GETLK, &other) != 0 || other.l_type == F_UNLCK) {
             store({}, false);
@@ -141,8 +166,9 @@ void open_file() {
             if (path.empty()) {
                 return;
             }
-            if (struct stat status;
+            if (struct stat status{};
                 own_descriptor(path) >= 0 || (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
+                refuse_if(S_ISBLK(status.st_mode));
                 std::atexit([] { or_warn([] { append_line(settings().stats_file); }); });
             } else {
                 shared_file = new SharedFile(path);

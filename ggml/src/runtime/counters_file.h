@@ -1,4 +1,5 @@
-// GGML_SSD_STATS. A regular file holds the sum over the processes that are using it together.
+// GGML_SSD_STATS. A regular file holds the sum over the processes that are using it together. One that holds
+// anything but counters is left as it is.
 // Anything else, such as a pipe or this process's own stderr, gets one line at exit.
 
 #pragma once

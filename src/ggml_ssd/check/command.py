@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ggml_ssd import library
+from ggml_ssd import files, library
 from ggml_ssd.bench.options import choose_device
 from ggml_ssd.check import older, report, sanitizer
 from ggml_ssd.check.jobs import Card, Check
@@ -97,6 +97,7 @@ def _versions(host: Host, sanitized: bool, launcher: Launcher) -> dict[str, Any]
 
 
 def _run(args: argparse.Namespace, known: Checks) -> int:
+    files.check_own_json(args.output, lambda document: {"passed", "checks", "timings"} <= document.keys())
     start, card, host = time.monotonic(), find_card(args.device), find_host(args.host)
     checks = {op: known[op](card) for op in args.ops or known}
     tools = sanitizer.DEFAULT_TOOLS if card.is_gpu and not args.no_sanitizers else ()

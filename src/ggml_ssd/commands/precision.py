@@ -19,16 +19,18 @@ import argparse
 import dataclasses
 import itertools
 import math
-import signal
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ggml_ssd import files
 from ggml_ssd.bench.options import add_common_arguments, choose_device, print_table, use_one_blas_thread
 from ggml_ssd.commands import positive_int, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
 from ggml_ssd.precision.limits import Limits
+from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.weight_types import PATHS
 
 if TYPE_CHECKING:
@@ -45,6 +47,10 @@ _OWN_FLAGS = (
     "--model",
     "-f",
     "--file",
+    "-bf",
+    "--binary-file",
+    "-p",
+    "--prompt",
     "-c",
     "--ctx-size",
     "-ub",
@@ -67,7 +73,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     op.add_argument("--shape", help=f"a model's name or HEADSxDIMxGROUPSxSTATE (default: {_SHAPE})")
     model = parser.add_argument_group("with a model")
     model.add_argument("-m", "--model", type=Path, help="a GGUF file")
-    model.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to predict, two contexts long or more")
+    model.add_argument(
+        "-f", "--file", type=Path, metavar="TEXT", help="UTF-8 text to predict, two contexts long or more"
+    )
     model.add_argument(
         "--projections",
         nargs="*",
@@ -159,24 +167,21 @@ def _model_level(args: argparse.Namespace, device: str, device_name: str) -> tup
             raise UserError(f"{path} is not a file")
     if args.projections and device == "cpu":
         raise UserError("--projections needs a GPU: on the CPU the host makes every product")
-    if own := [flag for flag in args.flags if flag in _OWN_FLAGS]:
+    if own := [flag for flag in args.flags if flag.replace("_", "-") in _OWN_FLAGS]:
         raise UserError(f"{own[0]} cannot be passed on to llama-perplexity, because this command sets it: see --help")
     n_ctx, ubatch, n_chunk = (_MODEL_DEFAULTS | _given(args, *_MODEL_DEFAULTS)).values()
     limits = Limits(**_given(args, *_LIMITS))
-    arguments = ["-f", args.file, "-c", n_ctx, "-b", n_ctx, "--chunks", n_chunk]
+    arguments = ["-c", n_ctx, "-b", n_ctx, "--chunks", n_chunk]
     arguments += ["--device", "none"] * (args.device == "cpu") + args.flags
     host, planned = (
         find_host(args.host),
         model_level.runs(device, min(ubatch, n_ctx), args.projections or (), args.reference),
     )
 
-    # SIGTERM's default action would leave the saved predictions behind, and they can take gigabytes.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        measured = model_level.measure(host, args.model, arguments, planned)
+    with exit_on_termination(), tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="ggml-ssd-text-") as text:
+        print(files.read_text(args.file), end="", file=text, flush=True)  # the tool would take any bytes for text
+        measured = model_level.measure(host, args.model, ["-f", text.name, *arguments], planned)
         results = list(tqdm(measured, total=len(planned), unit="run", leave=False, disable=None))
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     document = {
         "model": str(args.model),
         "host": str(host.bin_dir),

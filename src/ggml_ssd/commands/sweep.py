@@ -14,6 +14,7 @@ examples:
 
 import argparse
 import dataclasses
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     subject.add_argument("--show", type=Path, metavar="SWEEP", help="print a saved sweep: its folder or its JSON file")
     subject.add_argument("--compare", type=Path, nargs=2, metavar=("BEFORE", "AFTER"), help="compare two saved sweeps")
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="the folder to save in (default: sweep-MODEL)")
-    parser.add_argument("--force", action="store_true", help="replace the sweep in that folder instead of resuming it")
+    parser.add_argument("--force", action="store_true", help="start again, and replace sweep.json, .md, .csv and .png")
     parser.add_argument(
         "--rounds",
         type=positive_int,
@@ -65,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _measure(args: argparse.Namespace) -> "Sweep":
     from ggml_ssd.sweep import batched_bench, measure, store
+    from ggml_ssd.sweep.folder import check_reports, claim, present_reports, save_reports
     from ggml_ssd.sweep.plan import DEFAULT_SEQUENCES, SEQUENCES_FLAG, Plan
 
     plan = Plan.from_flags(args.flags, args.rounds)
@@ -79,8 +81,8 @@ def _measure(args: argparse.Namespace) -> "Sweep":
         else:
             plan = dataclasses.replace(plan, sequences=DEFAULT_SEQUENCES)
     folder = args.output or Path(f"sweep-{args.model.stem}")
-    with exit_on_termination(), store.claim(folder):  # a signal stops llama-bench too, and saves
-        saved = store.load(folder) if (folder / store.RESULTS_NAME).exists() and not args.force else None
+    with exit_on_termination(), claim(folder):  # a signal stops llama-bench too, and saves
+        saved = store.load(folder) if os.path.lexists(folder / store.RESULTS_NAME) and not args.force else None
         sweep = measure.begin(host, args.model, plan)
         if saved:
             if differences := saved.differences(sweep):
@@ -91,11 +93,14 @@ def _measure(args: argparse.Namespace) -> "Sweep":
             sweep = measure.resume(saved, sweep)
             left = sweep.n_run_left
             _say(f"resuming {folder}: {left} to run" if left else f"{folder} is complete: --force measures it again")
+        if args.force or sweep.reports is None:
+            sweep.reports = present_reports(folder)
+        check_reports(sweep, folder)
         store.save(sweep, folder)
         try:
             measure.finish(sweep, host, args.model, partial(store.save, folder=folder))
         finally:
-            store.save_reports(sweep, folder)
+            save_reports(sweep, folder)
             _say(f"saved {folder}/sweep.{{json,md,csv,png}}" + ("; the same command resumes" * bool(sweep.n_run_left)))
     return sweep
 

@@ -94,9 +94,11 @@ def run(args: argparse.Namespace) -> int:
     cards = find_cards(host)
     if args.once:  # Hopper's costs are built in
         cards = [each for each in cards if not each.has_record and each.card.compute_capability != HOPPER]
+    retried = {}
     if not args.dry_run:
         for card in cards:
             store.check_writable(card.record_file)
+            retried[card] = record.wrong_rules(card.record_file)
 
     documents, is_wrong = [], False
     for number, card in enumerate(cards, 1):
@@ -105,7 +107,7 @@ def run(args: argparse.Namespace) -> int:
         deadline = start + _ONCE_SECONDS * number / len(cards) if args.once else math.inf
         found = _examine(host, card, args.rules, margin, deadline)
         if not args.dry_run:
-            record.update(card.record_file, found)
+            record.update(card.record_file, found, retried[card])
         documents.append(_document(card, found, not args.dry_run))
         is_wrong |= any(each.is_wrong for each in found)
         if not args.json:

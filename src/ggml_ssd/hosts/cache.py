@@ -1,6 +1,5 @@
 """Where `ggml-ssd host install` keeps its hosts."""
 
-import fcntl
 import os
 import shutil
 import sys
@@ -49,12 +48,15 @@ def is_installed(directory: Path) -> bool:
 @contextmanager
 def locked(path: Path, if_waiting: str) -> Iterator[None]:
     """One process at a time is in the block. One that must wait says so on stderr."""
-    with path.open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            print(if_waiting, file=sys.stderr)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    import filelock  # it is slow to load, and every command imports this module
+
+    lock = filelock.FileLock(path)
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        print(if_waiting, file=sys.stderr)
+        held = lock.acquire()
+    with held:
         yield
 
 

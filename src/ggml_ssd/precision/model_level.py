@@ -21,6 +21,8 @@ from ggml_ssd.sweep.table import Table
 SERIAL_UBATCH = 128  # on a GPU, the host's scan goes token by token up to this length; on the CPU it always does
 DEFAULT = "default"  # as a run's setting: the library's own, or the one in the environment
 ANY_RULE = "any"
+# Of stock from a reference. The demo model has 0.04 as Q2_K, and 0.7 with one matrix's rows reversed.
+_MOST_QUANTIZATION_KL = 0.5
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,12 @@ def measure(host: Host, model: Path, arguments: Sequence[object], planned: Seque
             )
             if planned[0].model and not (run.model or run.precision) and all(map(math.isfinite, astuple(result.loss))):
                 stock = result.loss
+                if stock.mean_kl > _MOST_QUANTIZATION_KL:
+                    raise UserError(
+                        f"{planned[0].model} is another model, or too far from this one to tell what the backend "
+                        f"loses: stock's mean KL from it is {stock.mean_kl:.2g}. Give --reference the quantized "
+                        "weights as F32, from `llama-quantize --allow-requantize`"
+                    )
             yield replace(result, beyond_stock=result.loss.beyond(stock)) if stock and run.precision else result
 
 

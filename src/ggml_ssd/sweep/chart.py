@@ -1,7 +1,7 @@
 """A sweep's chart: prompt speed against ubatch, and generation against the count of sequences."""
 
+import io
 import warnings
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,7 +13,8 @@ from ggml_ssd.sweep.table import printable
 _GREY, _BLUE = "#6b7280", "#0b6bcb"
 
 
-def draw(sweep: Sweep, path: Path) -> None:
+def draw(sweep: Sweep) -> bytes:
+    """A PNG file."""
     prompts = {row.ubatch: row for row in sweep.rows if row.ubatch}
     generations = {row.n_seq or 1: row for row in sweep.all_rows if not row.ubatch}
     panels = [(prompts, "ubatch, tokens", f"tokens/s on a prompt of {sweep.plan.n_prompt}")]
@@ -26,10 +27,11 @@ def draw(sweep: Sweep, path: Path) -> None:
         _panel(axes, rows)
         axes.set(xlabel=x_label, ylabel=y_label)
     title = printable(f"{sweep.environment['model']} on {report.machine(sweep)}")
-    figure.suptitle(title, parse_math=False, fontsize=11)
+    figure.suptitle(title, parse_math=False, usetex=False, fontsize=11)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a model's name may be in any script
-        figure.savefig(path, format="png")
+        figure.savefig(image := io.BytesIO(), format="png")
+    return image.getvalue()
 
 
 def _panel(axes: Axes, rows: dict[int, Row]) -> None:

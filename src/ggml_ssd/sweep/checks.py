@@ -39,7 +39,14 @@ _PLAIN = _Kind("a string, a finite number, a boolean or null", _is_plain)
 _OBJECTS = _list_of("objects", _OBJECT.holds)
 _NULL = _Kind("null", lambda value: value is None)
 
-_SWEEP = {"plan": _OBJECT, "environment": _OBJECT, "started": _TEXT, "rows": _OBJECTS, "parallel_rows": _OBJECTS}
+_SWEEP = {
+    "plan": _OBJECT,
+    "environment": _OBJECT,
+    "started": _TEXT,
+    "rows": _OBJECTS,
+    "parallel_rows": _OBJECTS,
+    "reports": _or_null(_OBJECT),
+}
 _PLAN = {
     "n_prompt": _SIZE,
     "n_gen": _COUNT,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 import platform
 import sys
 from collections import Counter
@@ -19,11 +20,19 @@ from ggml_ssd.hosts.host import ToolError
 from ggml_ssd.hosts.probe import probe_attached
 from ggml_ssd.sweep import batched_bench, llama_bench
 from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.report import DEFAULT_SETTINGS
 from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
+
+# These say where things are, or what is printed. Any other variable of ggml's may change a speed.
+_NEUTRAL_VARIABLES = {"GGML_BACKEND_PATH", "GGML_SSD"} | {
+    f"GGML_SSD_{name}" for name in ("HOST", "LIBRARY", "LOG", "REQUIRE_GPU", "STATS", "TUNE")
+}
 
 
 def begin(host: Host, model: Path, plan: Plan) -> Sweep:
     """A sweep with nothing measured. A run of one token shows first that the host takes the model and the flags."""
+    if os.environ.get("GGML_SSD_EXPLAIN"):
+        raise UserError("with GGML_SSD_EXPLAIN no graph is computed, so there is nothing to time: unset it")
     if plan.sequences and (problem := batched_bench.problem(host, plan)):
         raise UserError(f"parallel sequences cannot be measured: {problem}")
     description = probe_attached(host)
@@ -56,6 +65,17 @@ def environment(model: Path, test: dict[str, Any], description: dict[str, Any]) 
         "ggml_ssd_sha256": hashlib.sha256(library.library_path().read_bytes()).hexdigest()[:12],
         **{name: value for name, value in description["settings"].items() if name not in ("enabled", "cpu")},
         "cpu_kernel": description["cpu"],
+        **_other_variables(description["settings"]),
+    }
+
+
+def _other_variables(settings: dict[str, Any]) -> dict[str, str]:
+    """Those that are set, of the backend or of the host, and that a report does not show as a setting."""
+    shown = _NEUTRAL_VARIABLES | {f"GGML_SSD_{name.upper()}" for name in settings.keys() & DEFAULT_SETTINGS}
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name.startswith("GGML_") and value and name not in shown
     }
 
 

@@ -1,5 +1,6 @@
 """One sweep, as a table and as flat records."""
 
+import re
 import shlex
 from typing import Any
 
@@ -9,7 +10,7 @@ from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
 from ggml_ssd.sweep.speed import Gain
 from ggml_ssd.sweep.table import Table
 
-_DEFAULT_SETTINGS = {
+DEFAULT_SETTINGS = {
     "scan": "auto",
     "precision": "fast",
     "mixer": True,
@@ -74,19 +75,20 @@ def command(sweep: Sweep) -> str:
     rounds = ["--rounds", str(plan.rounds)] if plan.rounds > 1 else []
     flags = plan.flags(n_prompt=plan.n_prompt, n_gen=plan.n_gen, ubatches=plan.ubatches)
     flags += [SEQUENCES_FLAG, ",".join(map(str, plan.sequences))] if plan.sequences else []
-    words = ["ggml-ssd", "sweep", "-m", sweep.environment["model"], *rounds, "--", *flags]
-    return shlex.join([*_changed_settings(sweep), *words])
+    model = sweep.environment["model"]
+    words = ["ggml-ssd", "sweep", "-m", f"./{model}" if model.startswith("-") else model, *rounds, "--", *flags]
+    return " ".join([*_changed_settings(sweep), shlex.join(words)])
 
 
 def _changed_settings(sweep: Sweep) -> list[str]:
-    """The backend's settings that were not the default, as a shell sets them."""
-    values = {name: sweep.environment.get(name, default) for name, default in _DEFAULT_SETTINGS.items()}
+    """The settings that were not the default, as a shell sets them."""
+    values = {name: sweep.environment.get(name, default) for name, default in DEFAULT_SETTINGS.items()}
     if values["indexer"] is True:  # some files say only that it was not 0
         values["indexer"] = "auto"
+    changed = {f"GGML_SSD_{name.upper()}": value for name, value in values.items() if value != DEFAULT_SETTINGS[name]}
+    changed |= {name: value for name, value in sweep.environment.items() if re.fullmatch(r"GGML_\w+", name, re.ASCII)}
     return [
-        f"GGML_SSD_{name.upper()}={int(value) if isinstance(value, bool) else value}"
-        for name, value in values.items()
-        if value != _DEFAULT_SETTINGS[name]
+        f"{name}={shlex.quote(str(int(each) if isinstance(each, bool) else each))}" for name, each in changed.items()
     ]
 
 

@@ -78,6 +78,8 @@ class Sweep:
     started: str  # ISO 8601
     rows: list[Row] = field(default_factory=list)
     parallel_rows: list[Row] = field(default_factory=list)  # by rising count of sequences
+    # The SHA-256 of each file that it may replace, by name. None in a saved sweep that does not say.
+    reports: dict[str, str] | None = field(default_factory=dict)
 
     @property
     def all_rows(self) -> list[Row]:

@@ -30,7 +30,7 @@ class Table:
         rule = [f"{line}:" if side == ">" else f":{line}" for line, side in zip(dashes, self.align, strict=True)]
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         command = [f"    {printable(self.command)}"] if self.command else []
-        return "\n\n".join([*map(_escape, self.above), *command, lines, *map(_escape, self.below)]) + "\n"
+        return "\n\n".join([*map(_paragraph, self.above), *command, lines, *map(_paragraph, self.below)]) + "\n"
 
     def _padded(self, grid: list[list[str]]) -> list[list[str]]:
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
@@ -55,12 +55,19 @@ def printable(text: str) -> str:
 def _escape(text: str) -> str:
     # An underscore between letters is no emphasis, and names like Q4_K_M are full of them.
     escaped = re.sub(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-    return re.sub(r"(?<!\w)@(?=\w)", "@&#8203;", escaped)  # or a pull request would notify someone
+    escaped = re.sub(r"(?i)(?<=www)\.|:(?=//)", r"\\\g<0>", escaped)  # or it would be a link
+    # A forge would find a person, an address, an issue or an emoji even after a backslash.
+    return re.sub(r"@(?=\w)|#(?=\d)|:(?=[a-z0-9_+-]+:)", r"\g<0>&#8203;", escaped)
+
+
+def _paragraph(text: str) -> str:
+    """Its start makes no list and no code."""
+    return re.sub(r"^(\d+(?=[.)])|(?=[-+]))", r"\1\\", _escape(text).lstrip())
 
 
 def _csv_cell(value: object) -> object:
     if isinstance(value, float):
         return round(value, 4)
-    if isinstance(value, str):  # a spreadsheet would take these for formulas
-        return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(value)
+    if isinstance(value, str):  # a spreadsheet would take these for formulas, and may start a cell at a semicolon
+        return printable(re.sub(r'(^|;)(?=[\s"]*[-=+@])', r"\1'", value))
     return value

@@ -2,12 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from ggml_ssd.errors import UserError
-from ggml_ssd.signals import exit_on_termination
-from ssd_gguf.staging import replacing
 
 
 def folder() -> Path:
@@ -31,14 +28,3 @@ def check_writable(path: Path) -> None:
         raise UserError(f"cannot make {path.parent}: {error.strerror}; XDG_CACHE_HOME names another place") from None
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise UserError(f"cannot write {path}; XDG_CACHE_HOME names another place")
-
-
-def write_lines(path: Path, lines: Sequence[str]) -> None:
-    """A reader finds the old file or the new one, whole."""
-    try:
-        with exit_on_termination(), replacing(path) as staged, staged.open("w", encoding="utf-8") as file:
-            file.write("\n".join(lines) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from None

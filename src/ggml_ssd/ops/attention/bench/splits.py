@@ -22,7 +22,7 @@ from ggml_ssd.ops.attention.planning import MOST_SPLITS, AttentionShape, plan_at
 from ggml_ssd.ops.attention.reference import PEER_ATTENTION
 from ggml_ssd.precision.compare import nmse
 
-_FORMAT = "ggml-ssd-attention-splits 1"
+FORMAT = "ggml-ssd-attention-splits 1"
 _HEADS = ((16, 2), (32, 2), (32, 8), (40, 8), (48, 4), (64, 4))
 _BATCHES = (  # sequences, queries
     *((n_seq, 1) for n_seq in (1, 2, 3, 4, 5, 6, 8, 12, 16)),
@@ -54,14 +54,14 @@ class Timings:
     shapes: list[ShapeTimes]
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"format": _FORMAT} | asdict(self), indent=1) + "\n")
+        path.write_text(json.dumps({"format": FORMAT} | asdict(self), indent=1) + "\n")
 
     @staticmethod
     def load(path: Path) -> "Timings":
         try:
             stored = json.loads(path.read_bytes())
-            if stored["format"] != _FORMAT:
-                raise ValueError(f"its format is not {_FORMAT!r}")
+            if stored["format"] != FORMAT:
+                raise ValueError(f"its format is not {FORMAT!r}")
             return Timings(stored["name"], Device(**stored["device"]), list(map(_parse_times, stored["shapes"])))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} holds no timings of splits: {error!r}") from None
