@@ -344,6 +344,13 @@ def test_other_conditions_do_not_mix_with_a_saved_sweep(sweep, script, flags, ca
     assert "ours 128" in sweep.names
 
 
+def test_figures_from_before_and_after_tuning_do_not_mix(sweep):
+    sweep(flags=("-ub", 128))
+    (records := sweep.cli.folder / "cache" / "ggml-ssd" / "tune").mkdir(parents=True)
+    (records / "A-GPU.txt").write_text("ggml-ssd-tune 1\nq4_K 64\n")
+    assert "other conditions (tuning_sha256" in sweep(flags=("-ub", 256), status=1).stderr
+
+
 def test_two_sweeps_do_not_share_a_folder(sweep):
     sweep.saved.mkdir()
     descriptor = os.open(sweep.saved, os.O_RDONLY)

@@ -9,6 +9,7 @@ import pytest
 from ggml_ssd import cli
 from ggml_ssd.check.trials import Rank, Trial
 from ggml_ssd.commands import tune as command
+from ggml_ssd.hosts import cache
 from ggml_ssd.interop.device import Device
 from ggml_ssd.tune import cards, findings, record, store
 from ggml_ssd.tune.examiner import Examiner
@@ -76,7 +77,7 @@ def rising(point):
 
 
 def stored():
-    (path,) = store.folder().glob("*.sm*.txt")
+    (path,) = cache.tuning_dir().glob("*.sm*.txt")
     header, _, *lines = path.read_text().splitlines()
     assert header == record.HEADER
     return dict(line.split(" ", 1) for line in lines)
@@ -101,7 +102,7 @@ def test_each_kind_of_card_gets_a_file(tune):
     status, out, _ = tune(rising, "--json", names=["Card A/1", "Card A/1", "Card é"])
     found = json.loads(out)["cards"]
     assert (status, [card["device"] for card in found]) == (0, ["CUDA0", "CUDA2"])
-    names = sorted(path.name for path in store.folder().glob("*.txt"))
+    names = sorted(path.name for path in cache.tuning_dir().glob("*.txt"))
     assert names == ["Card---.0-2-0.sm89.1-0-abc.txt", "Card-A-1.0-2-0.sm89.1-0-abc.txt"]
     crossovers = {each["case"]: each["least"] for each in found[0]["findings"] if each["rule"] == "projection"}
     assert crossovers == {kind.name: None if kind.name == "f8_e4m3" else 64 for kind in WEIGHT_TYPES}
@@ -133,7 +134,7 @@ def test_a_wrong_rule_is_off_until_it_passes(tune):
 
 def test_a_record_that_cannot_be_read_is_reported_first(tune):
     tune(rising, "--rules", "scan")
-    (path,) = store.folder().glob("*.txt")
+    (path,) = cache.tuning_dir().glob("*.txt")
     path.write_text(path.read_text(), encoding="utf-16")
     status, _, err = tune(pytest.fail)
     assert (status, "save it as UTF-8" in err) == (1, True)

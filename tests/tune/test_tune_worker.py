@@ -15,8 +15,9 @@ from ggml_ssd import cli
 from ggml_ssd.check.jobs import Card
 from ggml_ssd.check.trials import Rank, Trial
 from ggml_ssd.explain import CARDS
+from ggml_ssd.hosts import cache
 from ggml_ssd.ops import registry
-from ggml_ssd.tune import findings, store
+from ggml_ssd.tune import findings
 from ggml_ssd.tune.examiner import Examiner
 from ggml_ssd.tune.worker import Setup, worst_nmse
 
@@ -84,5 +85,5 @@ def test_one_wrong_tile_shows_among_many(value):
 def test_the_command_on_this_card(host, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cli.main(["tune", "--host", str(host.bin_dir), "--rules", "scan", "short_mixer"]) == 0
-    (path,) = store.folder().iterdir()
+    (path,) = cache.tuning_dir().glob("*.txt")
     assert [line.split()[0] for line in path.read_text().splitlines()[2:]] == ["short_mixer", "scan"]

@@ -23,6 +23,11 @@ def hosts_dir() -> Path:
     return root() / "hosts"
 
 
+def tuning_dir() -> Path:
+    """The folder of tuning records. The backend looks for it by the variables alone, even where HOME is unset."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or f"{os.environ.get('HOME', '')}/.cache", "ggml-ssd", "tune")
+
+
 def pypi_dir(*, cuda: bool) -> Path:
     """The place of the llama.cpp that is built from PyPI's llama-cpp-python."""
     return hosts_dir() / f"llama-cpp-python-{PYPI_VERSION}-{'cuda' if cuda else 'cpu'}"

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from ggml_ssd import library
 from ggml_ssd.errors import UserError
-from ggml_ssd.hosts import Host
+from ggml_ssd.hosts import Host, cache
 from ggml_ssd.hosts.host import ToolError
 from ggml_ssd.hosts.probe import probe_attached
 from ggml_ssd.sweep import batched_bench, llama_bench
@@ -66,7 +66,14 @@ def environment(model: Path, test: dict[str, Any], description: dict[str, Any]) 
         **{name: value for name, value in description["settings"].items() if name not in ("enabled", "cpu")},
         "cpu_kernel": description["cpu"],
         **_other_variables(description["settings"]),
+        **(_tuning() if test["gpu_info"] else {}),
     }
+
+
+def _tuning() -> dict[str, str]:
+    """The records decide what a GPU's rules take, so figures from before and after `tune` must not mix."""
+    records = b"".join(map(Path.read_bytes, sorted(cache.tuning_dir().glob("*.txt"))))
+    return {"tuning_sha256": hashlib.sha256(records).hexdigest()[:12]} if records else {}
 
 
 def _other_variables(settings: dict[str, Any]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ggml_ssd.check.jobs import Card
 from ggml_ssd.errors import UserError
-from ggml_ssd.hosts import Host
+from ggml_ssd.hosts import Host, cache
 from ggml_ssd.hosts.probe import probe_attached
 from ggml_ssd.interop.device import Device
 from ggml_ssd.tune import store
@@ -22,7 +22,7 @@ class HostCard:
     def record_file(self) -> Path:
         """ggml/src/runtime/tuning.cpp makes the same name."""
         parts = (self.card.name, self.library_version, f"sm{self.card.compute_capability}", self.host_version)
-        return store.folder() / ".".join([*map(store.in_file_name, parts), "txt"])
+        return cache.tuning_dir() / ".".join([*map(store.in_file_name, parts), "txt"])
 
     @property
     def has_record(self) -> bool:

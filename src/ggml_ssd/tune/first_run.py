@@ -10,7 +10,6 @@ from pathlib import Path
 from ggml_ssd import library
 from ggml_ssd.hosts import Host, cache, gpus
 from ggml_ssd.signals import exit_on_termination
-from ggml_ssd.tune import store
 
 TUNE_ONCE = (sys.executable, "-m", "ggml_ssd", "tune", "--once")
 
@@ -22,7 +21,7 @@ def _stamp(host: Host) -> Path | None:
         return None
     files = [(str(path), path.stat().st_mtime_ns) for path in (ggml, library.library_path())]
     digest = hashlib.sha256(ascii((cards, os.environ.get("CUDA_VISIBLE_DEVICES"), files)).encode())
-    return store.folder() / f".tried-{digest.hexdigest()[:16]}"
+    return cache.tuning_dir() / f".tried-{digest.hexdigest()[:16]}"
 
 
 def _tune(host: Host, stamp: Path) -> None:

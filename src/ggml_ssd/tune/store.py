@@ -5,10 +5,7 @@ import re
 from pathlib import Path
 
 from ggml_ssd.errors import UserError
-
-
-def folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or f"{os.environ.get('HOME', '')}/.cache", "ggml-ssd", "tune")
+from ggml_ssd.hosts.cache import tuning_dir
 
 
 def in_file_name(text: str) -> str:
@@ -17,7 +14,7 @@ def in_file_name(text: str) -> str:
 
 def file_of(card: str) -> Path:
     """Where the backend looks for a record of version 1."""
-    return folder() / f"{in_file_name(card)}.txt"
+    return tuning_dir() / f"{in_file_name(card)}.txt"
 
 
 def check_writable(path: Path) -> None:
