@@ -115,7 +115,7 @@ __device__ __forceinline__ void stream_bulk([[maybe_unused]] uint32_t to, [[mayb
 #endif
 }
 
-// A proxy fence: it makes this thread's writes to shared memory visible to TMA and wgmma.
+// A proxy fence: it orders this thread's reads and writes of shared memory before those of TMA and wgmma.
 __device__ __forceinline__ void proxy_fence_shared() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

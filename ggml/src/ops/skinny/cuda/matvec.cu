@@ -166,7 +166,9 @@ class Multiplier : Block {
         return reinterpret_cast<float *>(dynamic_shared() + p.parts) + row * p.part_pitch;
     }
 
-    SSD_DEVICE static void arrive(uint32_t barrier) {
+    // TMA is the next to write the stage, and an arrival alone does not order this warp's loads before that.
+    SSD_DEVICE static void release(uint32_t barrier) {
+        ptx::proxy_fence_shared();
         __syncwarp();
         ptx::barrier_arrive(barrier, lane() == 0);
     }
@@ -194,7 +196,7 @@ class Multiplier : Block {
                 row += pass_rows * row_bytes;
                 part += pass_rows * p.part_pitch;
             }
-            arrive(ring.empty());
+            release(ring.empty());
         }
     }
 

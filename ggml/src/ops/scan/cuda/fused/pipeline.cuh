@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arch/ptx/barrier.cuh"
+#include "arch/ptx/copy.cuh"
 #include "ops/scan/cuda/decay.cuh"
 #include "ops/scan/cuda/fused/launch.cuh"
 
@@ -76,7 +77,12 @@ template <int D_STATE, int TERMS> class Pipeline {
     SSD_DEVICE void await_fetched() const { ptx::barrier_wait(fetched_barrier(), parity); }
     SSD_DEVICE void mark_decayed() const { ptx::barrier_arrive(decayed_barrier()); }
     SSD_DEVICE void mark_full() { leave(full_barrier()); }
-    SSD_DEVICE void mark_empty() { leave(empty_barrier()); }
+
+    // TMA is the next to write B and C, and an arrival alone does not order this warp's ldmatrix before that.
+    SSD_DEVICE void mark_empty() {
+        ptx::proxy_fence_shared();
+        leave(empty_barrier());
+    }
 
     SSD_DEVICE void move_on() {
         if (++index == n_stage) {
