@@ -22,12 +22,13 @@ def folder(tmp_path):
 def test_each_library_gets_the_jobs_of_its_generation(folder):
     paths = {capability: set() for capability in older.CAPABILITIES}
     for run in older.runs_for(folder, Card("H100", 90), checks()):
-        capability = int(run.op[3:5])
+        capability = int(run.op.split()[0].removeprefix("sm_"))
         assert run.job.settings["GGML_SSD_LIBRARY"] == str(folder / str(capability) / LIBRARY_NAME)
         paths[capability] |= {
             run.job.settings[name] for name in run.job.settings.keys() & {"GGML_SSD_PROJECTION", "GGML_SSD_EXPERTS"}
         }
-    assert paths == {75: {"cublas"}, 80: {"cublas", "mma"}, 86: {"cublas", "mma"}, 89: {"cublas", "mma", "fp8-mma"}}
+    ampere, with_fp8 = {"cublas", "mma"}, {"cublas", "mma", "fp8-mma"}
+    assert paths == {75: {"cublas"}, 80: ampere, 86: ampere, 89: with_fp8, 120: with_fp8, 121: with_fp8}
 
 
 def test_a_card_runs_no_newer_code(folder):

@@ -21,7 +21,7 @@ struct Card : ggml_ssd_device {
     // The costs that are built in were measured on an H100. Another card has only those of its tuning record.
     bool has_built_in_costs() const { return compute_capability == HOPPER; }
 
-    // The most that a block gets on any card of this compute capability's generation, up to Ada.
+    // The most that a block gets on any card of this compute capability's generation: up to Ada, or an RTX 50's.
     int64_t generation_shared_bytes() const {
         return (!has_async_copies() ? 64 : compute_capability == AMPERE || compute_capability == ORIN ? 163 : 99) << 10;
     }

@@ -1,19 +1,20 @@
-"""Checks the code of older cards on this one, from libraries that hold only their PTX."""
+"""Checks the code of other generations of card on this one, from libraries that hold only their PTX."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ggml_ssd.check.jobs import Card, Case, Check, Job, Measured, refuse
+from ggml_ssd.check.jobs import HOPPER, Card, Case, Check, Job, Measured, refuse
 from ggml_ssd.check.place import Place
 from ggml_ssd.check.runner import Run
 from ggml_ssd.errors import UserError
 from ggml_ssd.interop.device import SHARED_KIB, Device
 from ggml_ssd.library import LIBRARY_NAME
 
-CAPABILITIES = (75, 80, 86, 89)
-CAVEAT = "This shows the results of older cards' code, with their limits on shared memory. It says nothing of speed."
+# Each library's compute capability, and that of its PTX. An RTX 5090's and a DGX Spark's is Hopper's without wgmma.
+CAPABILITIES = {75: 75, 80: 80, 86: 86, 89: 89, 120: HOPPER, 121: HOPPER}
+CAVEAT = "This shows the results of other cards' code, with their limits on shared memory. It says nothing of speed."
 
 
 def _poses_as(capability: int, _: Place) -> Measured:
@@ -25,9 +26,9 @@ def _poses_as(capability: int, _: Place) -> Measured:
 
 
 def runs_for(folder: Path, card: Card, checks: Mapping[str, Callable[[Card], Check]]) -> list[Run]:
-    """Those of each generation that is not newer than `card`. Its first shows that the library is that generation's."""
+    """Those of each generation whose code `card` can run. Its first shows that the library is that generation's."""
     runs = []
-    for capability in (each for each in CAPABILITIES if each <= card.compute_capability):
+    for capability in (each for each, code in CAPABILITIES.items() if code <= card.compute_capability):
         if not (path := folder.absolute() / str(capability) / LIBRARY_NAME).is_file():
             raise UserError(f"{path} is missing: scripts/older-builds makes it")
         jobs = [("library", Job("library", [Case("its limits", partial(_poses_as, capability))]))]

@@ -63,6 +63,11 @@ ggml_ssd_device read_facts(int ordinal) {
             facts.compute_capability = code.ptxVersion;
             facts.shared_bytes = std::min(facts.shared_bytes, Card(facts).generation_shared_bytes());
         }
+#ifdef SSD_POSED_CAPABILITY
+        facts.compute_capability = SSD_POSED_CAPABILITY;
+        facts.n_processor = std::min(facts.n_processor, SSD_POSED_CAPABILITY == 121 ? 48 : 170);
+        facts.shared_bytes = std::min(facts.shared_bytes, Card(facts).generation_shared_bytes());
+#endif
     }
     return facts;
 }

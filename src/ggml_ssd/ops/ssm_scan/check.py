@@ -24,6 +24,7 @@ PATHS = (*FUSED, "gemm")
 
 _GUARD_ELEMENTS = 1 << 17  # of NaN after an array: a chunk of the hard inputs' rows
 _CUTS = (1, 63, 64, 65, 127, 128, 129, 298, 299)  # of 300 tokens
+_REPEATS = 2000
 _IN_HOST = (
     *VALUE_RANGES,
     "decay-past-f32-in-a-chunk",
@@ -172,6 +173,19 @@ def _through_the_api(source: _Source, variant: Variant, offset: int, place: Plac
     return _judge(source, actual, variant, plan)
 
 
+def _repeats(shape: Shape, place: Place) -> Measured:
+    """With one stage, TMA writes the next chunk's B and C as soon as the warps have released the last one's."""
+    framework = place.framework
+    arguments = draw(shape).arguments(framework.upload)
+    first = scan(**arguments, path="fused")
+    if "TMA, 1 stages" not in first.plan.text:
+        refuse(f"the plan has no single stage for TMA to fill: {first.plan.text}")
+    for run in range(_REPEATS):
+        if any(bool((now != then).any()) for now, then in zip(scan(**arguments, path="fused"), first, strict=True)):
+            refuse(f"run {run + 2} differs from the first")
+    return Measured(0, detail=first.plan.text)
+
+
 def _in_two_calls(cut: int, variant: Variant, place: Place) -> Measured:
     whole = _solved(_whole)[0].problem
 
@@ -221,5 +235,8 @@ def for_card(card: Card) -> Check:
     for head_dim in (64, 80):
         full = [case for name in VALUE_RANGES for case in on_each_variant(name, _full, name, head_dim)]
         jobs.append(Job(f"scan hard inputs of 128 heads x {head_dim}", full))
+    if card.compute_capability in (120, 121):  # they have TMA, and 99 KB
+        shapes = (Shape(128, 80, 8, 128, 1024), Shape(24, 128, 1, 256, 1024))
+        jobs.append(Job("scan repeats", [Case(f"d_state {each.d_state}", partial(_repeats, each)) for each in shapes]))
     sanitized = [Job(f"scan {each}", _sample_cases([each]), uses_cublas=each.path == "gemm") for each in chosen]
     return Check(jobs, sanitized, Timing("--shapes nano-9b nano-30b --tokens 2048", label))
