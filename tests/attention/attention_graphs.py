@@ -44,6 +44,13 @@ def misaligned_keys(graph, problem):
     return [add_attention(graph, problem, k=graph.view(shifted, problem.k.shape, steps, 4))]
 
 
+def hinted_sparse(graph, problem):
+    """The host is told that no query sees more than an eighth of the keys."""
+    node = add_attention(graph, problem)
+    graph.amend("flash_attn_ext_set_n_kv_max", node, problem.k.shape[1] // 8)
+    return [node]
+
+
 def quantized_keys(graph, problem):
     return [add_attention(graph, problem, k=with_quantized_cache(graph, problem, "q8_0")[1]["k"])]
 

@@ -173,6 +173,12 @@ def test_auto_takes_a_net_gain(host, variant):
     refuse(attention_reference(unpacked()).mismatch(run.outs[0]))
 
 
+def test_auto_leaves_a_bf16_cache_to_the_host(host):
+    """It is as long as one that gains in F16."""
+    problem = usual(8, 8, 1024, n_query=2, cache_type="bfloat16")
+    assert_left(child(host, EMULATED, "auto"), "more precise for a BF16 cache", problem)
+
+
 def test_auto_counts_the_cut_where_waypoints_fail(host):
     assert_left(child(host, EMULATED, "auto", GGML_SSD_FAULT="no-cue"), "less than a cut", unpacked())
 

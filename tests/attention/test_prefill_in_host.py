@@ -148,6 +148,13 @@ def test_what_is_left_to_the_host(host, problem, reason):
     assert np.array_equal(run.outs[0], stock.outs[0])
 
 
+def test_auto_leaves_a_sparse_mask_to_the_host(host):
+    problem = draw_prompt(replace(SMALL, n_key=256))
+    problem.mask[..., 32:] = -np.inf
+    run = Child(host, EMULATED)(attention_graphs.ours, problem, attention_graphs.hinted_sparse, rule=RULE)
+    assert (run.counts.paths, ["mask is sparse" in reason for reason in run.counts.declined]) == ({}, [True])
+
+
 def test_older_hosts(conda_host):
     problems = [FORMS["sinks"](USUAL)] * 2
     assert_right(Child(conda_host, EMULATED, **FORCED)(graphs.run, problems), problems, 1)

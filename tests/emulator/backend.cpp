@@ -5,10 +5,12 @@
 // GGML_SSD_FAULT changes it:
 //
 //     no-cue, early-cue   it does not ask, or asks before any node has run
-//     launch, capture     the first launch of ours fails, outside a capture or in one
+//     launch, capture     the first launch of a step fails, outside a capture or in one
 //     one-graph           it keeps one graph, and fails where such a host would stop capturing for good
 //     steady              it fails where a graph would displace another that has the same first node
 //     reads-past          it fails unless an empty node follows a part's last, where the host would read one
+//     scale               its tensor cores, integer dot products and exponentials give 3% too much
+//     repack              see tests/faults/repack.cpp
 //     no-events           it was built without peer copies
 //     full                the first time that it is asked, it has no free memory
 //     always-full         it never has any
@@ -41,8 +43,8 @@ struct Imitation {
     int n_change = 0;
 } imitation;
 
-// Between the two events of a hand-off. The host's next work would overtake ours.
-thread_local bool is_away, was_overtaken;
+using emulator::is_away;
+thread_local bool was_overtaken;
 
 std::string looks_of(const Graph & graph) {
     std::string looks;

@@ -26,6 +26,12 @@ class EmulatedQueue : public Queue {
         cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, nullptr);
     }
 
+    std::shared_ptr<void> allocate(int64_t bytes) override {
+        return {std::memset(std::aligned_alloc(256, round_up(bytes, 256)), 0xff, bytes), std::free};
+    }
+
+    void transfer(void * to, const void * from, int64_t bytes) override { std::memcpy(to, from, bytes); }
+
     bool grow_scratch(int64_t bytes) override {
         memory.reset(new char[bytes]);
         std::memset(memory.get(), 0xff, bytes);

@@ -23,3 +23,4 @@ target_link_libraries(ssd-absent PRIVATE ssd-core)
 # Of two functions with one name the linker keeps the first, which is the emulator's.
 add_backend(ggml-ssd-emulated $<TARGET_OBJECTS:ssd-emulator> $<TARGET_OBJECTS:ssd-absent>)
 target_link_options(ggml-ssd-emulated PRIVATE LINKER:--allow-multiple-definition)
+target_link_libraries(ggml-ssd-emulated PRIVATE ssd-repack)

@@ -50,7 +50,7 @@ void multiply(WarpgroupProduct * const * lanes) {
         }
         for (int column = 0; column < p.n; ++column) {
             float & sum = lanes[row % 8 * 4 + column % 8 / 2]->d[column / 8 * 4 + row / 8 * 2 + column % 2];
-            sum = float((p.adds ? sum : 0) + sums[column]);
+            sum = float((p.adds ? sum : 0) + sums[column] * error_of_scale());
         }
     }
 }

@@ -257,6 +257,11 @@ def test_the_setting_for_a_prompts_work_also_turns_off_its_rule_for_few_tokens(
     assert set(map(str.lower, FEW_TOKENS)) - set(verdicts("nano-30b", "h100", ("-p", 1, "-n", 0))) == absent
 
 
+@pytest.mark.parametrize("generation", GENERATIONS)
+def test_every_card_gets_the_short_mixer_with_no_record(verdicts, generation):
+    assert verdicts("nano-9b", GENERATIONS[generation], ("-p", 1, "-n", 0))["short_mixer"] == {"recurrent": 27}
+
+
 def test_turing_gets_only_the_short_mixer_and_the_router(verdicts, monkeypatch):
     for rule in FEW_TOKENS:
         monkeypatch.setenv(f"GGML_SSD_{rule}", "on")

@@ -1,6 +1,7 @@
 // The faults of libggml-ssd-faulty.so. GGML_SSD_FAULT chooses one:
 //
-//     kernel       the scan swaps B and C
+//     kernel       the scan swaps B and C, once it has passed its self-check
+//     lost-value   the scan loses one value of y in 256
 //     self-check   the host seems to lay out its graphs differently
 //     scratch      there is no memory
 //     full         there is none the first time
@@ -9,7 +10,7 @@
 //
 // ggml_ssd_limit_allocations() makes `new` fail.
 
-#include "ops/scan/plan.h"
+#include "ops/scan/proof.h"
 
 #include <atomic>
 #include <cstdlib>
@@ -35,10 +36,16 @@ bool is_chosen(std::string_view fault) {
 }
 
 ScanProblem spoiled(ScanProblem problem) {
-    if (is_chosen("kernel")) {
+    if (is_chosen("kernel") && problem.n_token != ssd::scan::PROOF_TOKENS) {
         std::swap(problem.B, problem.C);
     }
     return problem;
+}
+
+constexpr int LOST_PITCH = 256;
+
+int64_t count_lost(const ScanProblem & p) {
+    return is_chosen("lost-value") ? p.n_seq * p.y.stride_seq / LOST_PITCH : 0;
 }
 
 int wrong_node_count(void *) { return 1000; }
@@ -64,10 +71,16 @@ void faulty_cuda_scan(const ScanProblem &, const ScanPlan &, void *, int, void *
 
 void faulty_cpu_scan(const ScanProblem & problem, void * scratch, int thread, int n_thread) {
     real_cpu_scan(spoiled(problem), scratch, thread, n_thread);
+    for (int64_t i = 0; i < count_lost(problem); ++i) {
+        static_cast<float *>(problem.y.data)[i * LOST_PITCH] = 0;
+    }
 }
 
 void faulty_cuda_scan(const ScanProblem & problem, const ScanPlan & plan, void * scratch, int ordinal, void * stream) {
     real_cuda_scan(spoiled(problem), plan, scratch, ordinal, stream);
+#ifdef SSD_HAS_CUDA
+    cudaMemset2DAsync(problem.y.data, 4 * LOST_PITCH, 0, 4, count_lost(problem), static_cast<cudaStream_t>(stream));
+#endif
 }
 
 extern "C" {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "graph/proof.h"
 #include "runtime/card.h"
 #include "runtime/tuning.h"
 
@@ -24,6 +25,14 @@ class Target {
 
     // Makes scratch and its kept part at least this large, or throws an Error and leaves them as they were.
     virtual void require_scratch(int64_t bytes, int64_t kept = 0) = 0;
+
+    // These throw a Mismatch unless `run` shows that the kernel is right, and unless the host reads these weights as a
+    // GGUF file has them. Each is tried once in a process, and not at all for a card that is only described.
+    template <class Run> void prove(const Kernel & kernel, const Run & run) { run_proof(kernel, std::cref(run)); }
+    virtual void prove_layout(const Tensor &) {}
+
+  private:
+    virtual void run_proof(const Kernel &, const std::function<void(Rig &)> &) {}
 };
 
 } // namespace ssd::graph

@@ -18,6 +18,8 @@ using Context = void *;
 using Buffer = void *;
 using BufferType = void *;
 
+constexpr int WEIGHTS_USAGE = 1, COMPUTE_USAGE = 2; // of a buffer
+
 struct InitParams {
     size_t bytes;
     void * memory;
@@ -57,11 +59,14 @@ struct InitParams {
     X(backend_reg_get_proc_address, void *, Registry, const char *)                                                    \
     X(backend_dev_name, const char *, Device)                                                                          \
     X(backend_dev_memory, void, Device, size_t *, size_t *)                                                            \
+    X(backend_dev_supports_op, bool, Device, const Tensor *)                                                           \
     X(backend_dev_init, Backend, Device, const char *)                                                                 \
     X(backend_dev_buffer_type, BufferType, Device)                                                                     \
     X(backend_buft_alloc_buffer, Buffer, BufferType, size_t)                                                           \
     X(backend_buft_get_alloc_size, size_t, BufferType, const Tensor *)                                                 \
     X(backend_buffer_get_base, void *, Buffer)                                                                         \
+    X(backend_buffer_get_type, BufferType, Buffer)                                                                     \
+    X(backend_buffer_get_usage, int, Buffer)                                                                           \
     X(backend_buffer_set_usage, void, Buffer, int)                                                                     \
     X(backend_buffer_free, void, Buffer)                                                                               \
     X(backend_tensor_set, void, Tensor *, const void *, size_t, size_t)                                                \

@@ -1,6 +1,7 @@
 // On the CPU each step becomes a custom op, so the graph stays in one piece and runs on the host's own threads.
 
 #include "host/executor.h"
+#include "host/prover.h"
 #include "runtime/arithmetic.h"
 
 #include <cstdlib>
@@ -45,6 +46,10 @@ class CpuExecutor : public Executor {
             scratch.reset(larger);
         }
         return larger != nullptr;
+    }
+
+    void run_proof(const Kernel & kernel, const Prover::Run & run) override {
+        Prover(stock.abi, stock.device, stock.backend, nullptr).prove(kernel, run);
     }
 
     int run(const Graph & graph, Route & route) override {

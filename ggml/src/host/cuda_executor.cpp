@@ -1,6 +1,7 @@
 // On a GPU the steps run on a stream of our own, which the host's events order against its stream. A prefill is cut at
 // each step. In a decode a cut costs more than most steps gain, so there the steps are queued from waypoints.
 
+#include "host/prover.h"
 #include "host/waypoints.h"
 #include "runtime/counters.h"
 #include "runtime/gpu.h"
@@ -18,7 +19,8 @@ constexpr size_t HOST_MARGIN = 128 << 20;
 // A host from before graphs had uids may stop capturing for good once it has been given four changed graphs in a row,
 // as the parts of one prefill are. It overlooks a graph that adds more than one row, so each part gets such a node.
 struct BatchMark {
-    explicit BatchMark(const Stock & stock) : memory(stock, 2), operand(memory.leaf(0, 1, 2)), sum(operand) {
+    explicit BatchMark(const Stock & stock)
+        : memory(stock.abi, stock.device, 2), operand(memory.leaf(0, 1, 2)), sum(operand) {
         memory.connect(sum, stock.abi.words.add, operand, operand);
     }
 
@@ -89,6 +91,19 @@ class CudaExecutor : public Executor {
             nodes.push_back(&batch_mark->sum);
         }
         return Executor::run_part(graph, std::move(nodes));
+    }
+
+    Prover prover() { return {stock.abi, stock.device, stock.backend, &started_queue()}; }
+
+    void run_proof(const Kernel & kernel, const Prover::Run & run) override { prover().prove(kernel, run); }
+
+    void prove_layout(const Tensor & weights) override {
+        prover().prove_layout(weights, [&](Graph & graph) {
+            const bool had_begun = has_begun; // the trial is no part of a graph
+            const int status = run_part(graph, {graph.nodes[0]});
+            has_begun = had_begun;
+            return status;
+        });
     }
 
     bool has_waypoints() override {

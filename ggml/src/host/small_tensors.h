@@ -2,16 +2,18 @@
 
 #pragma once
 
-#include "host/executor.h"
+#include "host/abi.h"
 #include "runtime/error.h"
+
+#include <memory>
 
 namespace ssd::host {
 
 class SmallTensors {
   public:
-    SmallTensors(const Stock & stock, int n_float) : abi(stock.abi), buffer(nullptr, abi.ggml.backend_buffer_free) {
-        constexpr int COMPUTE_USAGE = 2;
-        const BufferType type = abi.ggml.backend_dev_buffer_type(stock.device);
+    SmallTensors(const Abi & abi, Device device, int n_float)
+        : abi(abi), buffer(nullptr, abi.ggml.backend_buffer_free) {
+        const BufferType type = abi.ggml.backend_dev_buffer_type(device);
         buffer.reset(abi.ggml.backend_buft_alloc_buffer(type, n_float * sizeof(float)));
         if (!buffer) {
             throw Error(GGML_SSD_UNAVAILABLE, "there is no memory for a small buffer");
@@ -38,6 +40,14 @@ class SmallTensors {
         result.flags = abi.words.compute_flag;
         result.src[0] = &a;
         result.src[1] = &b;
+    }
+
+    // The host's fusions look nodes up in its hash set, and find none.
+    static Graph graph_of(Tensor ** nodes, int n_node) {
+        static int32_t use_count;
+        static uint32_t is_used;
+        static Tensor * no_key;
+        return {0, n_node, 0, nodes, {}, nullptr, &use_count, 1, &is_used, &no_key, 0, 0};
     }
 
   private:

@@ -60,7 +60,7 @@ void hook(const Abi & abi, BufferType type) {
 
 } // namespace
 
-Waypoints::Waypoints(const Stock & stock, const Copy & copy) : stock(stock), memory(stock, FLOATS) {
+Waypoints::Waypoints(const Stock & stock, const Copy & copy) : stock(stock), memory(stock.abi, stock.device, FLOATS) {
     hook(stock.abi, stock.abi.ggml.backend_dev_buffer_type(stock.device));
     prove(copy);
 }
@@ -95,11 +95,8 @@ void Waypoints::prove(const Copy & copy) {
     const Functions & ggml = stock.abi.ggml;
     Tensor whole = memory.leaf(0, FLOATS);
     float * const floats = reinterpret_cast<float *>(whole.data);
-    Tensor *nodes[] = {node(0, 0), node(1, 0)}, *no_key = nullptr;
-    // The host's fusions look nodes up in this hash set, and find none.
-    int32_t use_count = 0;
-    uint32_t is_used = 0;
-    Graph graph = Graph{0, 0, 0, nullptr, {}, nullptr, &use_count, 1, &is_used, &no_key, 0, 0}.with_nodes(nodes, 2);
+    Tensor * nodes[] = {node(0, 0), node(1, 0)};
+    Graph graph = SmallTensors::graph_of(nodes, 2);
     for (int seed = 1; seed <= PROOF_RUNS; ++seed) {
         float values[FLOATS] = {};
         values[WEIGHTS] = 2;

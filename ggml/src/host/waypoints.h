@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include "host/executor.h"
 #include "host/small_tensors.h"
 
 #include <deque>

@@ -42,7 +42,9 @@ class Queue {
     virtual unsigned * ticket() const = 0;        // see graph::Resources; there is one once there is scratch
     virtual bool grow_scratch(int64_t bytes) = 0; // leaves it as it was if it fails
 
-    virtual void copy(void * to, const void * from, int64_t bytes) = 0;
+    virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
+    virtual void copy(void * to, const void * from, int64_t bytes) = 0;     // within the device
+    virtual void transfer(void * to, const void * from, int64_t bytes) = 0; // to or from it; this waits for the stream
 
     // `event` is a cudaEvent_t.
     virtual void wait_for(void * event) = 0;

@@ -95,6 +95,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 _OPTIONAL: dict[str, tuple[Any, ...]] = {
     "ggml_flash_attn_ext_rows": (_P, *[_P] * 6, *[c_float] * 3),
     "ggml_flash_attn_ext_add_sinks": (None, _P, _P),
+    "ggml_flash_attn_ext_set_n_kv_max": (None, _P, c_int),
     "ggml_prec_set_acc": (c_bool, _P, c_int),
     "ggml_top_k": (_P, _P, _P, c_int),
 }

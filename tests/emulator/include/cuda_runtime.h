@@ -168,7 +168,7 @@ inline cudaError_t cudaMemcpyAsync(void * to, const void * from, size_t bytes, c
 
 template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t * config, Kernel kernel, const Arguments &... arguments) {
-    if (emulator::strikes_once(emulator::capture ? "capture" : "launch")) {
+    if (emulator::is_away && emulator::strikes_once(emulator::capture ? "capture" : "launch")) {
         return cudaErrorLaunchFailure;
     }
     emulator::queue([=, c = *config] {

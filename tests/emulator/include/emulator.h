@@ -34,6 +34,15 @@ inline bool strikes_once(const std::string & name) {
     return has_fault(name) && struck.insert(name).second;
 }
 
+// Between the two events of a hand-off, in which a graph's steps are queued. The host's next work would overtake ours.
+inline thread_local bool is_away;
+
+// What a wrong card multiplies some of its results by.
+inline float error_of_scale() {
+    static const float error = has_fault("scale") ? 1.03f : 1;
+    return error;
+}
+
 // Does the work now. While `capture` is set, it is also kept there, as a CUDA graph would keep it.
 void queue(const std::function<void()> & work);
 inline thread_local std::vector<std::function<void()>> * capture;

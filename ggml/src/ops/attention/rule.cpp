@@ -5,6 +5,7 @@
 #include "ops/attention/gain.h"
 #include "ops/attention/kernels.h"
 #include "ops/attention/node.h"
+#include "ops/attention/proof.h"
 #include "ops/skinny/rule.h"
 #include "runtime/settings.h"
 
@@ -28,6 +29,9 @@ const char * obstacle(const Tensor & node) {
     }
     if (!(is_quantized(k) && is_quantized(v)) && (k.type != v.type || (k.type != F16 && k.type != BF16))) {
         return "its K and V are not both F16 or both BF16";
+    }
+    if (setting() == "auto" && k.type == BF16) {
+        return "the host is more precise for a BF16 cache";
     }
     if (settings().host_forks_streams) {
         return FORKED_STREAMS;
@@ -75,6 +79,7 @@ Verdict examine(const Survey & survey, int position) {
     }
     target.require_scratch(chosen.scratch_bytes);
     const CacheTypes types{WeightType(node.src[K]->type), WeightType(node.src[V]->type)};
+    prove(target, problem, chosen, types);
     const auto quantized = is_quantized(*node.src[K]) ? std::optional(types) : std::nullopt;
     const auto run = [=](const Resources & r) {
         cuda::attend(problem, chosen, r.scratch, r.ordinal, r.stream, quantized);

@@ -7,6 +7,7 @@
 #include "graph/tuned.h"
 #include "ops/experts/kernels.h"
 #include "ops/experts/pattern.h"
+#include "ops/experts/proof.h"
 #include "ops/projection/rule.h"
 #include "runtime/settings.h"
 #include "weights/codebooks.h"
@@ -205,8 +206,11 @@ class Planner {
         const float * const router_weights = block.sum ? floats(*block.sum->router_weights) : nullptr;
         const int n_sharing = routing.n_used / input.n_slot;
         char * const hidden = block.hidden ? nodes[block.hidden->last()].data : nullptr;
+        std::vector<GroupedProduct> products;
         if (block.hidden) {
-            std::vector<GroupedProduct> products;
+            for (const Stage & stage : block.hidden->stages) {
+                survey.target.prove_layout(*stage.product->src[WEIGHTS]);
+            }
             for (const GroupedProduct & product : block.hidden->products) {
                 products.push_back(ready(take, product, hidden, false, products.size() < block.hidden->stages.size()));
             }
@@ -233,6 +237,9 @@ class Planner {
                                   }
                               }});
         survey.target.require_scratch(chosen.scratch_bytes);
+        survey.target.prove_layout(*block.down.product->src[WEIGHTS]);
+        products.push_back(down);
+        prove(survey.target, chosen, products, block.sum.has_value());
         return take;
     }
 

@@ -7,6 +7,7 @@
 #include "graph/rule.h"
 #include "graph/tuned.h"
 #include "ops/indexer/kernels.h"
+#include "ops/indexer/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::indexer {
@@ -157,6 +158,7 @@ Verdict examine(const Survey & survey, int position) {
         output.overlaps(nodes.range(chain[Chain::GATHER])) || output.overlaps(nodes.range(*chain[Chain::SUM].src[1]));
     const Plan chosen = plan(scores, survey.target.card());
     expect(chosen.scratch_bytes <= workspace.end - workspace.begin, "it is too small");
+    prove(survey.target, scores);
 
     return Take{claim_of(nodes, chain, scores.is_staged),
                 {{position, [=](const Resources & r) { cuda::gather_keys(gather, r.ordinal, r.stream); }},

@@ -7,6 +7,7 @@
 #include "graph/tuned.h"
 #include "ops/mixer/kernels.h"
 #include "ops/mixer/pattern.h"
+#include "ops/mixer/proof.h"
 #include "ops/mixer/rule.h"
 #include "ops/scan/rule.h"
 #include "runtime/settings.h"
@@ -170,6 +171,7 @@ class Planner {
                                                    }});
         }
         if (finish.n_row > 0 || finish.n_snapshot > 0) {
+            prove(survey.target, finish);
             take.steps.push_back({schedule.finish_position, [finish](const Resources & r) {
                                       r.ordinal < 0 ? cpu::finish_mixer(finish, r.thread, r.n_thread)
                                                     : cuda::finish_mixer(finish, r.ordinal, r.stream);

@@ -56,7 +56,7 @@ bool has_aligned_rows(const ggml_ssd_heads & heads, int bytes) {
 
 } // namespace
 
-Plan plan(const Problem & p, const Card & card) {
+Plan plan(const Problem & p, const Card & card, int n_split) {
     require(card.has_wgmma(), "prefill attention needs a Hopper card");
     require(p.mask.n_head == 1, "its heads have different masks");
     require(p.n_key > 0 && p.cache_rows() > 0 && p.n_head % p.n_kv_head == 0, "its sizes do not fit together");
@@ -79,7 +79,7 @@ Plan plan(const Problem & p, const Card & card) {
         plan.expanded[is_v] =
             scratch.take(plan.expands && p.needs_decoding(is_v) ? plan.slab_heads * expanded_bytes(p, plan) : 0);
     }
-    plan.n_split = best_split(p, plan, card, MOST_SCRATCH_BYTES - scratch.size());
+    plan.n_split = n_split ? n_split : best_split(p, plan, card, MOST_SCRATCH_BYTES - scratch.size());
     plan.states = scratch.take(state_bytes(p, plan, plan.n_split));
     plan.scratch_bytes = scratch.size() + SCRATCH_ALIGNMENT;
 

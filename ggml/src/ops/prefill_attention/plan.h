@@ -43,8 +43,8 @@ struct Plan {
     int64_t scratch_bytes;
 };
 
-// Throws an Error that is UNSUPPORTED where it cannot run the problem.
-Plan plan(const Problem & problem, const Card & card);
+// Throws an Error that is UNSUPPORTED where it cannot run the problem. An `n_split` of 0 is chosen.
+Plan plan(const Problem & problem, const Card & card, int n_split = 0);
 std::string describe(const Problem & problem, const Plan & plan);
 
 } // namespace ssd::prefill_attention

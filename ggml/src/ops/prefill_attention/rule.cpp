@@ -4,6 +4,7 @@
 #include "graph/tuned.h"
 #include "ops/attention/node.h"
 #include "ops/prefill_attention/kernels.h"
+#include "ops/prefill_attention/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::prefill_attention {
@@ -46,7 +47,10 @@ bool is_case(const std::string & name) {
     });
 }
 
-const char * why_slower(Target & target, const Problem & p) {
+const char * why_slower(Target & target, const Tensor & node, const Problem & p) {
+    if (const int most_unmasked = node.op_params[MOST_UNMASKED]; most_unmasked > 0 && p.n_key / 2 >= most_unmasked) {
+        return "its mask is sparse, and the host may read only the keys that are seen";
+    }
     if (4.0 * p.output_rows() * p.n_key * p.dim < LEAST_OPERATIONS) {
         return "the host is faster for so few queries and keys";
     }
@@ -65,10 +69,11 @@ Verdict examine(const Survey & survey, int position) {
     const Tensor &k = *node.src[K], &v = *node.src[V];
     const Problem p{problem_of(node), int(k.ne[0]), {WeightType(k.type), WeightType(v.type)}};
     const Plan chosen = plan(p, survey.target.card());
-    if (const char * reason = setting() == "auto" ? why_slower(survey.target, p) : nullptr) {
+    if (const char * reason = setting() == "auto" ? why_slower(survey.target, node, p) : nullptr) {
         return reason;
     }
     survey.target.require_scratch(chosen.scratch_bytes, chosen.kept_bytes);
+    prove(survey.target, p, chosen);
 
     const Digest digest{{node.src[MASK], node.src[KV_ROWS]},
                         {p.n_seq, p.n_query, p.group(), p.n_key, p.cache_rows(), tile_keys(p.dim)}};

@@ -8,6 +8,7 @@
 //     plan(survey, position, activations, product)       makes room in scratch; throws a Mismatch or an Error
 //     form(plan)                                         of the activations in scratch; no two kinds share one
 //     slab_tokens(plan)                                  the most that scratch holds at once
+//     prove(target, activations, product, plan)          throws a Mismatch where the kernel is wrong
 //     count(activations, product, plan)
 //     run(activations, is_encoded, product, plan, resources)
 
@@ -48,6 +49,7 @@ template <class Kind> class Group {
     Activations plain;
 
     bool is_single() const { return members.size() == 1; }
+    const typename Kind::Product & first_product() const { return members[0].product; }
     typename Kind::Plan & first_plan() { return members[0].plan; }
 
     // Adds the group to `take`, with as many of the nodes after it as is safe. Returns why it cannot, or NULL.
@@ -142,6 +144,7 @@ template <class Kind> class Group {
                 Kind::fold(member.product, after[i]);
                 member.product.out = floats(nodes[after[i].position]);
             }
+            Kind::prove(survey.target, activations, member.product, member.plan);
             take.counts.push_back(Kind::count(activations, member.product, member.plan));
             const auto run = [=](const Resources & r) {
                 Kind::run(activations, is_encoded, member.product, member.plan, r);

@@ -4,6 +4,7 @@
 #include "ops/projection/crossovers.h"
 #include "ops/projection/group.h"
 #include "ops/projection/kernels.h"
+#include "ops/projection/proof.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
 #include "weights/codebooks.h"
@@ -105,6 +106,8 @@ struct Kind {
         return chosen;
     }
 
+    static constexpr auto prove = projection::prove;
+
     static int form(const Plan & plan) { return int(plan.encoding); }
     static int slab_tokens(const Plan & plan) { return plan.slab_tokens; }
 
@@ -136,6 +139,7 @@ std::optional<Take> take_handover(const Survey & survey, int position) {
     if (!taker.is_single() || !can_hand_over(giver.first_plan(), taker.first_plan(), between->activations)) {
         return std::nullopt;
     }
+    prove_handover(survey.target, giver.first_product(), giver.plain.n_column);
     giver.first_plan().gives_operands = taker.first_plan().takes_operands = true;
     Verdict verdict = take_group(survey, position, giver);
     Take * const take = std::get_if<Take>(&verdict);
@@ -182,6 +186,7 @@ Product product_at(const Survey & survey, int position) {
                int64_t(weights.nb[1]) == row_bytes && weights.ne[1] <= INT_MAX && is_dense(node, sizes_of(node)) &&
                is_aligned(node.data, 16),
            UNKNOWN_FORM);
+    survey.target.prove_layout(weights);
 
     const void * codebook =
         codebook_on_device(format, survey.nodes.words.dequantizer(weights.type), survey.target.ordinal());

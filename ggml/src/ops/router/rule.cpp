@@ -7,6 +7,7 @@
 #include "ops/projection/neighbours.h"
 #include "ops/router/kernels.h"
 #include "ops/router/pattern.h"
+#include "ops/router/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::router {
@@ -77,6 +78,8 @@ Verdict examine(const Survey & survey, int position) {
     }
     const Plan chosen = plan(problem, survey.target.card());
     survey.target.require_scratch(chosen.scratch_bytes);
+    survey.target.prove_layout(*node.src[0]);
+    prove(survey.target, problem, chosen);
     const auto run = [=](const Resources & r) { route(problem, chosen, r.scratch, r.ordinal, r.stream); };
     return Take{
         claim, {{match.positions.back(), run}}, {{"router", "top-k", settings().log ? describe(problem) : ""}}, true};

@@ -4,6 +4,7 @@
 #include "ops/scan/cpu/scan.h"
 #include "ops/scan/kernels.h"
 #include "ops/scan/layouts.h"
+#include "ops/scan/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::scan {
@@ -131,6 +132,7 @@ Take plan_take(const ScanProblem & problem, int position, Target & target) {
         add_step([=](const Resources & r) { cuda::scan(problem, plan, r.scratch, r.ordinal, r.stream); });
     }
     target.require_scratch(plan.scratch_bytes);
+    prove(target, problem, plan);
     return take;
 }
 

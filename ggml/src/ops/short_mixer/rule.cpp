@@ -6,6 +6,7 @@
 #include "ops/mixer/rule.h"
 #include "ops/short_mixer/gathers.h"
 #include "ops/short_mixer/kernels.h"
+#include "ops/short_mixer/proof.h"
 #include "ops/skinny/rule.h"
 #include "runtime/settings.h"
 
@@ -97,6 +98,7 @@ class Planner {
         problem.is_settled = is_settled(schedule);
         const Plan chosen = plan(problem, survey.target.card());
         survey.target.require_scratch(chosen.scratch_bytes);
+        prove(survey.target, problem);
         const auto run = [=](const Resources & r) { mix(problem, chosen, r.scratch, r.ticket, r.ordinal, r.stream); };
         const Count count{"short_mixer", "recurrent", settings().log ? describe(problem, chosen) : ""};
         return {claim(schedule, problem.is_lone()), {{schedule.position, run}}, {count}, true};
@@ -259,10 +261,8 @@ Verdict examine(const Survey & survey, int position) {
     if (settings().host_forks_streams) {
         return FORKED_STREAMS;
     }
-    const char * reason =
-        setting() == "on" ? nullptr : why_not_faster(survey.target, "short_mixer", "", node.src[scan::X]->ne[2]);
-    if (reason) {
-        return reason;
+    if (setting() == "auto" && is_found_slower(survey.target, "short_mixer", node.src[scan::X]->ne[2])) {
+        return FOUND_SLOWER;
     }
     const Planner planner(survey, position);
     std::optional<Take> joined = planner.with_product();

@@ -7,6 +7,7 @@
 #include "ops/projection/group.h"
 #include "ops/projection/plan.h"
 #include "ops/skinny/kernels.h"
+#include "ops/skinny/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::skinny {
@@ -97,6 +98,11 @@ struct Kind {
 
     template <class Plan> static int form(const Plan &) { return -1; } // a projection's are its Encodings
     template <class Plan> static int slab_tokens(const Plan &) { return MOST_TOKENS; }
+
+    template <class Plan>
+    static void prove(Target & target, const Activations & activations, const Product & product, const Plan & plan) {
+        skinny::prove(target, activations, product, plan);
+    }
 
     template <class Plan>
     static Count count(const Activations & activations, const Product & product, const Plan & plan) {

@@ -7,6 +7,7 @@
 #include "ops/experts/rule.h"
 #include "ops/skinny/rule.h"
 #include "ops/skinny_experts/kernels.h"
+#include "ops/skinny_experts/proof.h"
 #include "runtime/settings.h"
 #include "weights/codebooks.h"
 
@@ -129,6 +130,10 @@ Take take_of(const Survey & survey, const Match & match) {
     }
     const Plan chosen = plan(problem, survey.target.card());
     survey.target.require_scratch(chosen.scratch_bytes);
+    for (const Stage & stage : match.stages) {
+        survey.target.prove_layout(*stage.product->src[WEIGHTS]);
+    }
+    prove(survey.target, problem, chosen);
     for (size_t i = 0; i < problem.stages.size(); ++i) {
         take.counts.push_back({"skinny_experts", i < match.stages.size() ? chosen.path() : nullptr,
                                settings().log ? describe(problem, chosen, i) : ""});

@@ -50,6 +50,18 @@ class DeviceQueue : public Queue {
         check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, own_stream), "queueing a copy");
     }
 
+    std::shared_ptr<void> allocate(int64_t bytes) override {
+        const OnDevice current(device);
+        void * allocation = nullptr;
+        check(cudaMalloc(&allocation, bytes), "making room for a self-check", GGML_SSD_UNAVAILABLE);
+        return {allocation, cudaFree};
+    }
+
+    void transfer(void * to, const void * from, int64_t bytes) override {
+        check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, own_stream), "copying to or from the card");
+        check(cudaStreamSynchronize(own_stream), "copying to or from the card");
+    }
+
     void wait_for(void * event) override {
         check(cudaStreamWaitEvent(own_stream, static_cast<cudaEvent_t>(event)), "waiting for the host's stream");
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "emulator.h"
+
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
@@ -7,7 +9,7 @@
 namespace ssd::ptx {
 
 inline float exp2(float x) {
-    const float y = std::exp2(x);
+    const float y = std::exp2(x) * emulator::error_of_scale();
     return y < FLT_MIN ? 0 : y;
 }
 
@@ -19,7 +21,8 @@ inline float reciprocal(float x) {
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 
 inline int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
-    return c + int16_t(pair) * uint8_t(bytes) + int16_t(pair >> 16) * uint8_t(bytes >> 8);
+    const int sum = int16_t(pair) * uint8_t(bytes) + int16_t(pair >> 16) * uint8_t(bytes >> 8);
+    return c + int(sum * double(emulator::error_of_scale()));
 }
 
 inline int dot_high_bytes(uint32_t pair, uint32_t bytes, int c) { return dot_low_bytes(pair, bytes >> 16, c); }

@@ -36,7 +36,7 @@ template <class Format> struct Product {
             }
             for (int column = 0; column < 8; ++column) {
                 float & sum = lanes[row % 8 * 4 + column / 2]->d[row / 8 * 2 + column % 2];
-                sum = float(sum + sums[column]);
+                sum = float(sum + sums[column] * error_of_scale());
             }
         }
     }
