@@ -1,8 +1,6 @@
 """The direction of includes in ggml/src, and what each layer may touch."""
 
-import graphlib
 import re
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -11,13 +9,17 @@ from ggml_ssd.ops.registry import OPS
 
 SOURCE = Path(__file__).parents[2] / "ggml" / "src"
 FILES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.*")}
-FOLDERS = sorted(path.name for path in (SOURCE / "ops").iterdir())
+# A rule has its op's folder, or a folder in that. Attention's two are named for their op in the lists.
+NAMES = {"decode": "attention", "prefill": "prefill_attention"}
+RULES = sorted(NAMES.get(path.parent.name, path.parent.name) for path in FILES if path.name == "rule.cpp")
 
 # The core reaches the ops through graph/rules.cpp alone, which declares their rules and includes nothing of theirs.
 MAY_INCLUDE = {
     "host": {"graph", "runtime"},
-    "graph": {"runtime"},
-    "ops": {"ops", "graph", "weights", "arch", "runtime"},
+    "graph": {"matmul", "weights", "runtime"},
+    "ops": {"graph", "matmul", "recurrent", "weights", "arch", "runtime"},
+    "matmul": {"weights", "arch", "runtime"},
+    "recurrent": {"arch", "runtime"},
     "weights": {"arch", "runtime"},
     "arch": {"runtime"},
     "runtime": set(),
@@ -40,12 +42,18 @@ def test_includes_point_one_way(layer):
     assert [pair for pair in found if pair[1].parts[0] not in {layer, *MAY_INCLUDE[layer]}] == []
 
 
-def test_ops_build_on_each_other_without_a_cycle():
-    edges = defaultdict(set)
-    for path in FILES:
-        edges[path.parts[1]] |= {other.parts[1] for other in includes_of(path) if other.parts[0] == "ops"}
-    order = list(graphlib.TopologicalSorter({op: edges[op] - {op} for op in FOLDERS}).static_order())
-    assert order.index("scan") < order.index("mixer")
+def test_only_rules_that_fuse_include_another_op():
+    crossing = {
+        (str(path), str(other))
+        for path in FILES
+        for other in includes_of(path)
+        if other.parts[0] == "ops" and other.parts[1] != path.parts[1]
+    }
+    assert crossing == {
+        ("ops/attention/decode/rule.cpp", "ops/linear/skinny/rule.h"),
+        ("ops/mamba2/mixer/rule.cpp", "ops/linear/projection/rule.h"),
+        ("ops/mamba2/short_mixer/rule.cpp", "ops/linear/skinny/rule.h"),
+    }
 
 
 def test_plans_and_kernels_know_no_graph_and_read_no_setting():
@@ -63,5 +71,5 @@ def test_each_fact_has_one_home():
 
 
 def test_the_lists_have_every_op():
-    assert sorted(re.findall(r"^    X\((\w+)\)", FILES[Path("graph/rules.cpp")], re.MULTILINE)) == FOLDERS
-    assert sorted(folder.removeprefix("ssm_") for folder in OPS.values()) == FOLDERS
+    assert sorted(re.findall(r"^    X\((\w+)\)", FILES[Path("graph/rules.cpp")], re.MULTILINE)) == RULES
+    assert sorted(folder.removeprefix("ssm_") for folder in OPS.values()) == RULES

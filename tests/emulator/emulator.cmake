@@ -2,11 +2,11 @@
 # GPU can test them. Its headers stand in for CUDA's and for arch/ptx/.
 
 file(GLOB emulator CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
-file(GLOB kernels CONFIGURE_DEPENDS ggml/src/ops/attention/cuda/*.cu ggml/src/ops/indexer/cuda/*.cu
-     ggml/src/ops/prefill_attention/cuda/*.cu ggml/src/ops/router/cuda/*.cu ggml/src/ops/short_mixer/cuda/*.cu
-     ggml/src/ops/skinny/cuda/*.cu ggml/src/ops/skinny_experts/cuda/*.cu)
+file(GLOB_RECURSE kernels RELATIVE ${PROJECT_SOURCE_DIR}/ggml/src CONFIGURE_DEPENDS ggml/src/*.cu)
+list(FILTER kernels EXCLUDE REGEX "^(runtime|ops/mamba2/scan|matmul/cuda/gemm|matmul/cuda/grouped|recurrent/cuda/finish)")
+list(APPEND kernels matmul/cuda/launch.cpp)
 foreach(source IN LISTS kernels)
-    string(REGEX REPLACE ".*/ops/(.*)/cuda/(.*)\\.cu$" "\\1-\\2" name ${source})
+    string(REPLACE / - name ${source})
     file(CONFIGURE OUTPUT emulated/${name}.cpp CONTENT "#include \"${source}\"\n")
     list(APPEND emulator ${CMAKE_CURRENT_BINARY_DIR}/emulated/${name}.cpp)
 endforeach()

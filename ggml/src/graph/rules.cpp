@@ -3,7 +3,7 @@
 #include "graph/tuned.h"
 #include "runtime/log.h"
 
-// Each is a folder of ops/, whose rule.cpp defines ssd::NAME::RULE. Of two rules for one node, the earlier is asked
+// Each has a folder in ops/, whose rule.cpp defines ssd::NAME::RULE. Of two rules for one node, the earlier is asked
 // first.
 // clang-format off
 #define SSD_RULES(X)     \

@@ -1,0 +1,124 @@
+#include "graph/patterns/neighbours.h"
+
+#include <climits>
+
+namespace ssd::patterns {
+namespace {
+
+bool is_node(const Nodes & nodes, const Tensor & node, std::string_view op, int n_source, int n_param) {
+    return nodes.is(node, op) && node.type == F32 && has_only(node, n_source, n_param);
+}
+
+std::optional<Activations> gate_of(const Tensor & glu) {
+    const bool is_split = glu.src[1] != nullptr, is_swapped = glu.op_params[1] != 0;
+    std::optional<Activations> a = rows_as_activations(*glu.src[0]);
+    const std::optional<Activations> other = rows_as_activations(*glu.src[is_split]);
+    if (!a || !other || (is_split && is_swapped) || glu.ne[0] % 4 != 0) {
+        return std::nullopt;
+    }
+    a->n_column = int(glu.ne[0]);
+    a->prologue = matmul::Prologue::SWIGLU;
+    a->factor = other->data + (is_split || is_swapped ? 0 : a->n_column);
+    a->factor_stride = other->stride;
+    a->data += is_swapped ? a->n_column : 0;
+    return a;
+}
+
+// `last` reads `first`.
+std::optional<Activations> function_of_two(const Nodes & nodes, const Tensor & first, const Tensor & last) {
+    std::optional<Activations> a = first.src[0] ? rows_as_activations(*first.src[0]) : std::nullopt;
+    if (a && is_node(nodes, first, "RELU", 1, 1) && is_node(nodes, last, "SQR", 1, 0)) {
+        a->prologue = matmul::Prologue::SQUARED_RELU;
+        return a;
+    }
+    if (a && is_node(nodes, first, "RMS_NORM", 1, 1) && is_node(nodes, last, "MUL", 2, 0) &&
+        is_dense(*last.src[1], {a->n_column, 1, 1, 1}) && is_aligned(last.src[1]->data, 16)) {
+        a->prologue = matmul::Prologue::NORM;
+        a->factor = floats(*last.src[1]);
+        a->norm_length = a->n_column;
+        a->epsilon = float_parameter(first, 0);
+        return a;
+    }
+    return std::nullopt;
+}
+
+std::optional<NodeAfter> node_after(const Nodes & nodes, int from, NodeAfter::Role role) {
+    NodeAfter after{nodes.next_work(from), role, nullptr, 1};
+    const bool is_factor = role == NodeAfter::FACTOR;
+    const char * const op = is_factor ? "SCALE" : after.is_sum() ? "ADD" : "MUL";
+    if (after.position < 0 || !is_node(nodes, nodes[after.position], op, is_factor ? 1 : 2, is_factor)) {
+        return std::nullopt;
+    }
+    const Tensor &node = nodes[after.position], &result = nodes[from];
+    const int own = is_factor || &nodes.base(*node.src[0]) == &result ? 0 : 1;
+    if (&nodes.base(*node.src[own]) != &result || !is_reshape_of(*node.src[own], result) ||
+        !is_dense(node, sizes_of(*node.src[own])) || !is_aligned(node.data, 16)) {
+        return std::nullopt;
+    }
+    if (is_factor) {
+        after.factor = float_parameter(node, 0);
+        return after;
+    }
+    const Tensor & other = *(after.operand = node.src[1 - own]);
+    const bool fits = after.is_sum() ? other.n_element() == result.n_element() && is_dense(other, sizes_of(other)) &&
+                                           is_aligned(other.data, 16)
+                                     : is_dense(other, {1, 1, 1, 1});
+    return fits && &nodes.base(other) != &result ? std::optional(after) : std::nullopt;
+}
+
+} // namespace
+
+std::optional<Activations> rows_as_activations(const Tensor & t) {
+    const int64_t n_token = t.ne[1] * t.ne[2] * t.ne[3];
+    const int64_t stride = stride_of(t, t.ne[1] > 1 ? 1 : t.ne[2] > 1 ? 2 : 3);
+    if (!has_layout(t, sizes_of(t), {1, stride, stride * t.ne[1], stride * t.ne[1] * t.ne[2]}) ||
+        !is_aligned(t.data, 16) || stride % 4 != 0 || n_token > INT_MAX / 2 || t.ne[0] > INT_MAX) {
+        return std::nullopt;
+    }
+    return Activations{floats(t), stride, int(n_token), int(t.ne[0])};
+}
+
+std::optional<FunctionBefore> function_before(const Nodes & nodes, int position) {
+    const Tensor & input = *nodes[position].src[1];
+    const int at_last = nodes.previous_work(position);
+    if (at_last < 0 || &nodes[at_last] != &nodes.base(input) || !is_reshape_of(input, nodes[at_last]) ||
+        nodes[at_last].ne[0] != input.ne[0]) {
+        return std::nullopt;
+    }
+    const Tensor & last = nodes[at_last];
+    if (is_node(nodes, last, "SWIGLU", last.src[1] ? 2 : 1, 2)) {
+        const std::optional<Activations> gate = gate_of(last);
+        return gate ? std::optional(FunctionBefore{*gate, {at_last}}) : std::nullopt;
+    }
+    const int at_first = nodes.previous_work(at_last);
+    if (at_first < 0 || last.src[0] != &nodes[at_first]) {
+        return std::nullopt;
+    }
+    const std::optional<Activations> function = function_of_two(nodes, nodes[at_first], last);
+    return function ? std::optional(FunctionBefore{*function, {at_first, at_last}}) : std::nullopt;
+}
+
+std::vector<NodeAfter> nodes_after(const Nodes & nodes, int position, Foldable foldable) {
+    const bool has_scale = foldable.scales_any_type || WeightType(nodes[position].src[0]->type) == WeightType::F8_E4M3;
+    std::vector<NodeAfter> after;
+    for (int role = has_scale ? NodeAfter::SCALE : NodeAfter::RESIDUAL; role <= foldable.last; ++role) {
+        if (const auto next =
+                node_after(nodes, after.empty() ? position : after.back().position, NodeAfter::Role(role))) {
+            after.push_back(*next);
+        }
+    }
+    return after;
+}
+
+void fold(matmul::Epilogue & e, const Nodes & nodes, const NodeAfter & node) {
+    if (node.role == NodeAfter::FACTOR) {
+        e.factor = node.factor;
+    } else if (node.role == NodeAfter::SCALE) {
+        e.scales = floats(*node.operand);
+    } else {
+        (node.role == NodeAfter::RESIDUAL ? e.residual : e.second_residual) = floats(*node.operand);
+    }
+    e.out = floats(nodes[node.position]);
+}
+
+} // namespace ssd::patterns

@@ -1,0 +1,42 @@
+// MUL_MAT and MUL_MAT_ID nodes, as the rules for dense and for grouped products read them.
+
+#pragma once
+
+#include "graph/rule.h"
+#include "matmul/problem.h"
+
+namespace ssd::patterns {
+
+using namespace graph;
+
+constexpr int DECODE_TOKENS = 8; // up to here the host multiplies each token by itself
+
+enum Parameter { SUM_PRECISION, HINT, WEIGHT_PRECISION, ACTIVATION_PRECISION, PARAMETERS };
+
+// ggml's ranks of precision.
+enum Precision { ANY = 0, AS_F32 = 10, AS_BF16 = 15, AS_F16 = 20, AS_Q8 = 30, AS_Q4 = 40 };
+
+constexpr const char * UNKNOWN_PARAMETERS = "it has parameters that the kernels do not know";
+constexpr const char * NO_KERNEL = "there is no kernel for its type of weights";
+
+// The tokens that the node multiplies by one matrix, or 0 if it does anything else.
+int64_t tokens_of_product(const Nodes & nodes, const Tensor & node);
+
+// The weights, whose type is known, and the result. It has no activations or codebook yet. Throws a Mismatch.
+matmul::Problem bare_product(const Tensor & node);
+
+// Throws an Error if it cannot be put on the device.
+void add_codebook(const Survey & survey, matmul::Weights & weights);
+
+// Why operands of this type would not give the node the precision that it or the user asks for, or NULL.
+const char * why_too_precise(const Tensor & node, const WeightFormat & format, WeightType operands);
+
+// The everyday reasons to keep the node from the kernels for generation, or NULL.
+const char * why_not_skinny(const Tensor & node);
+
+// Those kernels read weights while earlier launches run, so they must be no node's result, and no part of a cache.
+inline bool has_constant_weights(const Nodes & nodes, const Tensor & node) {
+    return node.src[0]->op == nodes.words.none && !node.src[0]->view_src;
+}
+
+} // namespace ssd::patterns

@@ -1,0 +1,11 @@
+// kernels.h for a build without CUDA.
+
+#include "matmul/kernels.h"
+#include "runtime/gpu.h"
+
+namespace ssd::matmul {
+
+bool can_multiply(const Problem &, const Plan &, int) { cuda::refuse_without_cuda(); }
+void multiply(const Problem &, const Plan &, bool, const Context &) { cuda::refuse_without_cuda(); }
+
+} // namespace ssd::matmul

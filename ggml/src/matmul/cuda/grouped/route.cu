@@ -1,0 +1,145 @@
+// Sorts the assignments by expert, and cuts them into tiles. Each of a few blocks counts a run of them in one launch,
+// and places that run in the next, whose further blocks convert the input.
+//
+// The order within an expert is whatever the atomics give. No result depends on it, as each assignment has a column of
+// the products, and a row of each output, to itself.
+
+#include "arch/ptx/barrier.cuh"
+#include "matmul/cuda/grouped/operands.cuh"
+
+namespace ssd::matmul::grouped {
+namespace {
+
+constexpr int THREADS = SORT_THREADS;
+constexpr int PIECE = 8; // operands in 16 bytes
+
+struct Sort {
+    Routing routing;
+    int n_sorter, tile_tokens;
+    int * counts; // [n_sorter][n_expert + 1]
+    int * n_tile;
+    TokenTile * tiles;
+    int * order;
+    float * kept_weights;
+
+    template <class Use> SSD_DEVICE void for_each_own(Use use) const {
+        const Routing & r = routing;
+        for (int a = blockIdx.x * THREADS + threadIdx.x; a < r.n_assignment(); a += n_sorter * THREADS) {
+            use(a, lesser<unsigned>(r.ids[a / r.n_used * r.stride + a % r.n_used], r.n_expert));
+        }
+    }
+};
+
+__global__ void __launch_bounds__(THREADS) count_kernel(const Sort sort) {
+    __shared__ int counts[MAX_EXPERTS + 1];
+    const int n_count = sort.routing.n_expert + 1;
+    for (int e = threadIdx.x; e < n_count; e += THREADS) {
+        counts[e] = 0;
+    }
+    __syncthreads();
+    ptx::release_next_launch();
+    ptx::await_previous_launch();
+    sort.for_each_own([&](int assignment, int e) {
+        atomicAdd(counts + e, 1);
+        if (sort.routing.weights) {
+            sort.kept_weights[assignment] = sort.routing.weights[assignment];
+        }
+    });
+    __syncthreads();
+    for (int e = threadIdx.x; e < n_count; e += THREADS) {
+        sort.counts[blockIdx.x * n_count + e] = counts[e];
+    }
+}
+
+// Adds the lanes' values to `total`, and returns what that was before this lane's.
+SSD_DEVICE int take_turn(int & total, int own) {
+    int through = own;
+    SSD_UNROLL
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int earlier = __shfl_up_sync(ALL_LANES, through, distance);
+        through += lane() >= distance ? earlier : 0;
+    }
+    const int before = total + through - own;
+    total += __shfl_sync(ALL_LANES, through, WARP - 1);
+    return before;
+}
+
+SSD_DEVICE void place(const Sort & sort) {
+    __shared__ int totals[MAX_EXPERTS + 1], places[MAX_EXPERTS + 1]; // the second has this block's next, in the order
+    const int n_count = sort.routing.n_expert + 1;
+    for (int e = threadIdx.x; e < n_count; e += THREADS) {
+        int total = 0, before = 0;
+#pragma unroll 8
+        for (int block = 0; block < sort.n_sorter; ++block) {
+            before = block == blockIdx.x ? total : before;
+            total += sort.counts[block * n_count + e];
+        }
+        totals[e] = total;
+        places[e] = before;
+    }
+    __syncthreads();
+    for (int first = 0, n_sorted = 0, n_tile = 0; threadIdx.x < WARP && first < n_count; first += WARP) {
+        const int e = first + lane(), count = e < n_count ? totals[e] : 0;
+        const int n_own = ceil_div(count, sort.tile_tokens), size = round_up(ceil_div(count, greater(n_own, 1)), TILE);
+        const int start = take_turn(n_sorted, count), first_tile = take_turn(n_tile, n_own);
+        for (int i = blockIdx.x; i < n_own; i += sort.n_sorter) {
+            sort.tiles[first_tile + i] = {e, start + i * size, lesser(size, count - i * size)};
+        }
+        if (e < n_count) {
+            places[e] += start;
+        }
+        if (e == n_count - 1 && blockIdx.x == 0) {
+            *sort.n_tile = n_tile;
+        }
+    }
+    __syncthreads();
+    sort.for_each_own([&](int assignment, int e) { sort.order[atomicAdd(places + e, 1)] = assignment; });
+}
+
+// A piece is the positions 16s + 8h to 16s + 8h + 7 of a step.
+SSD_DEVICE void convert(const Activations & input, int n_row, int index, uint4 * operands) {
+    const int row_pieces = int(operand_pitch(input.n_column)) / PIECE;
+    const int row = index / row_pieces, piece = index % row_pieces;
+    if (row < n_row) {
+        const float * values = input.data + row / input.n_slot * input.stride + row % input.n_slot * input.slot_stride;
+        uint32_t pairs[4];
+        SSD_UNROLL
+        for (int q = 0; q < 4; ++q) {
+            const int column = piece / (STEP / PIECE) * STEP + q * (STEP / 4) + piece % (STEP / PIECE) * 2;
+            const float2 pair = column < input.n_column ? *reinterpret_cast<const float2 *>(values + column) : float2{};
+            pairs[q] = to_bf16(pair.x, pair.y);
+        }
+        operands[index] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    }
+}
+
+__global__ void __launch_bounds__(THREADS) place_kernel(const Sort sort, const Activations input, uint4 * operands) {
+    ptx::release_next_launch();
+    ptx::await_previous_launch();
+    if (blockIdx.x < sort.n_sorter) {
+        place(sort);
+    } else {
+        convert(input, sort.routing.n_token * input.n_slot, (blockIdx.x - sort.n_sorter) * THREADS + threadIdx.x,
+                operands);
+    }
+}
+
+} // namespace
+
+void route(const Problem & p, const Layout & l, int tile_tokens, const Context & c) {
+    const Sort sort{p.routing,
+                    l.n_sorter,
+                    tile_tokens,
+                    in_scratch<int>(c, l.counts),
+                    in_scratch<int>(c, l.n_tile),
+                    in_scratch<TokenTile>(c, l.tiles),
+                    in_scratch<int>(c, l.order),
+                    in_scratch<float>(c, l.router_weights)};
+    const Activations & a = p.activations;
+    const int64_t n_piece = a.is_handed_over ? 0 : a.n_token * a.n_slot * operand_pitch(a.n_column) / PIECE;
+    grid_of(l, c, l.n_sorter, THREADS).run(count_kernel, sort);
+    grid_of(l, c, l.n_sorter + ceil_div(n_piece, THREADS), THREADS)
+        .run(place_kernel, sort, a, in_scratch<uint4>(c, l.operands));
+}
+
+} // namespace ssd::matmul::grouped

@@ -1,0 +1,59 @@
+// What the kernels for generation share: their job, and how they read a router's choice.
+
+#pragma once
+
+#include "arch/tiles.cuh"
+#include "matmul/cuda/loops.h"
+
+namespace ssd::matmul {
+
+using namespace cuda;
+
+// No plan has such a product on Turing, so its kernels are empty there.
+#if __CUDA_ARCH__ >= 800
+constexpr bool HAS_ASYNC_COPIES = true;
+#else
+constexpr bool HAS_ASYNC_COPIES = false;
+#endif
+
+template <class Layout> struct ChainedJob : Problem {
+    ChainedJob(const Problem & problem, const Layout & layout, const Context & context)
+        : Problem(problem), layout(layout), sharing(n_sharing()), scratch(static_cast<char *>(context.scratch)) {}
+
+    void read_snapshot() {
+        routing.ids = snapshot.ids;
+        routing.stride = routing.n_used;
+        routing.weights = snapshot.weights;
+    }
+
+    Layout layout;
+    int sharing; // n_sharing()
+    char * scratch;
+};
+
+// It is read past L1, as this launch may not have waited for the one that wrote it.
+SSD_DEVICE int id_of(const Routing & r, int assignment) {
+    return __ldcg(r.ids + (r.stride == r.n_used || r.n_token == 1
+                               ? assignment
+                               : assignment / r.n_used * r.stride + assignment % r.n_used));
+}
+
+// An assignment's expert. A dense product's is 0.
+struct Expert {
+    SSD_DEVICE Expert(const Problem & p, int assignment) : id(p.routing.ids ? id_of(p.routing, assignment) : 0) {
+        weight = p.epilogue.is_summed ? __ldcg(p.routing.weights + assignment) : 1;
+        is_void = p.routing.ids && unsigned(id) >= unsigned(p.routing.n_expert);
+        id = is_void ? 0 : id;
+    }
+
+    int id;
+    float weight;
+    bool is_void; // its id names none
+};
+
+SSD_DEVICE void take_snapshot(const Problem & p, int assignment) {
+    p.snapshot.ids[assignment] = id_of(p.routing, assignment);
+    p.snapshot.weights[assignment] = p.routing.weights ? p.routing.weights[assignment] : 1;
+}
+
+} // namespace ssd::matmul

@@ -1,0 +1,333 @@
+#include "matmul/plan.h"
+
+#include "runtime/error.h"
+#include "runtime/scratch.h"
+
+#include <optional>
+
+namespace ssd::matmul {
+
+constexpr int64_t SCRATCH_LIMIT = 255'000'000;
+
+namespace gemm {
+namespace {
+
+constexpr int64_t ACTIVATION_LIMIT = 136'000'000; // leaves the rest of scratch for a useful slab of weights
+constexpr int MAX_ROWS = 1 << 24;                 // so that the bytes of a token's results are an int
+
+// The wgmma kernel's costs on an H100, in microseconds.
+struct TileCosts {
+    int tokens;
+    double step, store, fix_up;
+};
+constexpr TileCosts TILE_COSTS[] = {{WIDE_TOKENS, 1.35, 4, 4}, {TILE_TOKENS, 0.85, 2.5, 2.5}};
+
+// Whether dequantizing once and cuBLAS's faster product beat the wgmma kernel on Hopper. At 8192 tokens the host needs
+// as long for the next mask as the GPU for a ubatch. cuBLAS's many launches would fill CUDA's queue, and keep it
+// waiting.
+constexpr bool suits_cublas(WeightType type, int n_token) {
+    return type == WeightType::Q6_K ? n_token >= 1024 : n_token >= 4096 && n_token < 8192;
+}
+
+Path choose_path(const Weights & w, int n_token, std::string_view choice, const Card & card) {
+    require(card.has_mma(), "the card is older than Turing");
+    if (choice.substr(0, 3) == "fp8" || w.type == WeightType::F8_E4M3) {
+        require(card.has_fp8(), "FP8 needs Ada or a later card");
+        const bool cublas = card.has_fp8_row_scales() && w.n_row % 16 == 0 && choice != "fp8-mma";
+        require(choice != "auto" || w.n_row % 16 == 0, "the host keeps 16 bits where 16 does not divide the rows");
+        return choice == "fp8-scalar" ? Path::FP8_SCALAR : cublas ? Path::FP8_CUBLAS : Path::FP8_MMA;
+    }
+    const bool has_wgmma = card.has_wgmma() && w.format().is_scalar_quantized();
+    require(has_wgmma || choice != "wgmma", "the wgmma path needs Hopper and quantized weights with no codebook");
+    return choice == "wgmma" || (has_wgmma && choice != "cublas" && !suits_cublas(w.type, n_token)) ? Path::WGMMA
+                                                                                                    : Path::CUBLAS;
+}
+
+// The size of the fewest equal slabs of at most `most`, in whole tiles.
+int slab(int total, int64_t most, int tile) {
+    const int n_tile = ceil_div(total, tile);
+    return ceil_div(n_tile, ceil_div(n_tile, int(lesser<int64_t>(most / tile, n_tile)))) * tile;
+}
+
+Plan plan(const Weights & w, int n_token, std::string_view choice, const Card & card) {
+    require(w.n_column <= MAX_COLUMNS, "its rows are longer than 32768");
+    require(w.n_row <= MAX_ROWS, "it has too many rows");
+    require(w.n_column % 32 == 0 && w.n_row % 4 == 0,
+            "it needs columns in multiples of 32, and rows in multiples of 4");
+    const Path path = choose_path(w, n_token, choice, card);
+    const Encoding encoding = path == Path::WGMMA          ? Encoding::F16_TILES
+                              : path != Path::CUBLAS       ? Encoding::FP8_ROWS
+                              : w.type == WeightType::BF16 ? Encoding::BF16_ROWS
+                                                           : Encoding::F16_ROWS;
+    const int element_bytes = encoding == Encoding::FP8_ROWS ? 1 : 2;
+    const int64_t token_bytes = round_up(w.n_column, STEP) * element_bytes;
+    const int slab_tokens = slab(n_token, ACTIVATION_LIMIT / (token_bytes + 4), WIDE_TOKENS);
+
+    Layout l{};
+    l.n_processor = card.n_processor;
+    ScratchCursor scratch;
+    l.flags = scratch.take(card.n_processor * CONSUMER_WARPS * 4);
+    l.token_scales = scratch.take(slab_tokens * 4);
+    l.activations = scratch.take(slab_tokens * token_bytes);
+    const bool uses_cublas = path == Path::CUBLAS || path == Path::FP8_CUBLAS;
+    l.workspace = scratch.take(path == Path::WGMMA ? int64_t(card.n_processor) * TILE_ROWS / CLUSTER * WIDE_TOKENS * 4
+                               : uses_cublas       ? CUBLAS_WORKSPACE_BYTES
+                                                   : 0);
+
+    const bool as_stored =
+        path == Path::WGMMA || w.type == WeightType::F8_E4M3 || (path == Path::CUBLAS && !w.format().is_quantized());
+    const int64_t row_bytes = as_stored ? 0 : int64_t(w.n_column) * element_bytes;
+    l.slab_rows = slab(w.n_row, (SCRATCH_LIMIT - scratch.size()) / (row_bytes + 4), TILE_ROWS);
+    l.row_scales = scratch.take(encoding == Encoding::FP8_ROWS ? l.slab_rows * 4 : 0);
+    l.weights = scratch.take(l.slab_rows * row_bytes);
+    return {path, encoding, slab_tokens, scratch.size() + SCRATCH_ALIGNMENT, l};
+}
+
+} // namespace
+
+Tiling tile(int n_row, int n_column, int n_token, int n_processor) {
+    const int n_cluster = greater(n_processor / CLUSTER, 1), n_step = ceil_div(n_column, STEP);
+    Tiling best{};
+    double least = 0;
+    for (const TileCosts & cost : TILE_COSTS) {
+        const int n_tile = ceil_div(n_row, TILE_ROWS) * ceil_div(n_token, cost.tokens), n_left = n_tile % n_cluster;
+        const double whole = n_step * cost.step + cost.store;
+        const auto consider = [&](double last_wave, const Tiling & tiling) {
+            if (const double time = n_tile / n_cluster * whole + last_wave; best.n_tile == 0 || time < least) {
+                best = tiling;
+                least = time;
+            }
+        };
+        consider(n_left ? whole : 0, {cost.tokens, n_tile, lesser(n_tile, n_cluster), 0, 0});
+        // A tile's owner adds the other partials one after another.
+        for (int n_part = 2; n_left > 0 && n_part <= n_step && n_left * (n_part - 1) < n_cluster; ++n_part) {
+            const int n_sharer = lesser(n_left * n_part, n_cluster);
+            const int n_fix_up = n_part + (n_sharer % n_left != 0);
+            consider(ceil_div(n_left * n_step, n_sharer) * cost.step + cost.store + n_fix_up * cost.fix_up,
+                     {cost.tokens, n_tile, n_tile > n_cluster ? n_cluster : n_sharer, n_left, n_sharer});
+        }
+    }
+    return best;
+}
+
+int64_t handed_bytes(int n_token, int n_column) {
+    return int64_t(round_up(n_token, WIDE_TOKENS)) * round_up(n_column, STEP) * 2;
+}
+
+} // namespace gemm
+
+namespace grouped {
+namespace {
+
+constexpr int64_t MAX_ASSIGNMENTS = 1 << 24, MAX_EXPERT_BYTES = 1 << 30; // so that offsets within one have 32 bits
+
+// Operands come from the L2 cache and weights from memory, so the weights get the room that is left.
+void add_stages(Layout & l, const Weights & w, int tokens, const Card & card) {
+    require(w.n_column % 32 == 0 && w.n_row % 2 == 0,
+            "it needs columns in multiples of 32, and an even number of rows");
+    require((w.n_row + 2 * BLOCK_ROWS) * w.row_bytes <= MAX_EXPERT_BYTES, "it is too large");
+    const int weight_bytes = row_place(BLOCK_ROWS, w.format().staged_units);
+    for (l.n_operand_stage = 3; l.n_operand_stage >= 2; --l.n_operand_stage) {
+        const int fixed = BARRIER_BYTES + l.n_operand_stage * tokens * STEP * 2;
+        l.n_weight_stage = lesser(int(card.shared_bytes - fixed) / weight_bytes, MAX_STAGES);
+        l.shared_bytes = fixed + l.n_weight_stage * weight_bytes;
+        if (l.n_weight_stage >= (w.type == WeightType::F32 ? 1 : l.n_operand_stage)) { // never taken for its speed
+            return;
+        }
+    }
+    throw Error(GGML_SSD_UNSUPPORTED, "the card has too little shared memory for its type of weights");
+}
+
+Plan plan(const Problem & p, bool on_wgmma, const Card & card) {
+    const Routing & r = p.routing;
+    const Activations & a = p.activations;
+    require(card.has_async_copies(), "it needs an Ampere card or a later one");
+    require(r.n_expert <= MAX_EXPERTS, "it has more than 4095 experts");
+    require(int64_t(r.n_token) * r.n_used <= MAX_ASSIGNMENTS, "it is too large");
+    Layout l{};
+    l.n_processor = card.n_processor;
+    l.dependent_launch = card.has_dependent_launch();
+    l.most_tiles = r.n_assignment() / tile_tokens(on_wgmma) + lesser(r.n_expert + 1, r.n_assignment());
+    l.n_sorter = lesser(ceil_div(r.n_assignment(), SORT_THREADS), MAX_SORTERS);
+
+    ScratchCursor scratch;
+    l.counts = scratch.take(l.n_sorter * (r.n_expert + 1) * 4);
+    l.n_tile = scratch.take(4);
+    l.tiles = scratch.take(l.most_tiles * int64_t(sizeof(TokenTile)));
+    l.order = scratch.take(r.n_assignment() * int64_t(4));
+    l.router_weights = scratch.take(r.n_assignment() * int64_t(4));
+    l.operands = scratch.take(a.is_handed_over ? 0 : int64_t(a.n_token) * a.n_slot * operand_pitch(a.n_column) * 2);
+    const int64_t bytes = scratch.size() + SCRATCH_ALIGNMENT;
+    require(bytes <= SCRATCH_LIMIT, "its activations would take more than 255 MB of scratch");
+    add_stages(l, p.weights, tile_tokens(on_wgmma), card);
+    return {on_wgmma ? Path::GROUPED_WGMMA : Path::GROUPED_MMA, Encoding::BF16_STEPS, a.n_token, bytes, l};
+}
+
+} // namespace
+} // namespace grouped
+
+namespace split_k {
+namespace {
+
+constexpr int LEAST_STEPS = 2;    // of a block
+constexpr int MOST_PARTIALS = 16; // of a row tile
+
+Plan plan(const Problem & p, const Card & card) {
+    const Weights & w = p.weights;
+    const int n_token = p.activations.n_token;
+    require(card.has_async_copies(), "the card is older than Ampere");
+    require(w.n_column % 32 == 0 && w.n_column <= MAX_COLUMNS,
+            "its rows are longer than 32768, or 32 does not divide their length");
+
+    Layout l{};
+    const int n_tile = p.is_grouped() ? 1 : ceil_div(n_token, TILE_TOKENS);
+    l.token_tiles = n_tile == 1 ? 1 : n_tile <= MOST_TILES / 2 ? MOST_TILES / 2 : MOST_TILES;
+    l.n_output = p.n_output();
+    l.n_group = p.is_grouped() ? l.n_output : ceil_div(n_tile, l.token_tiles);
+    l.n_row_tile = ceil_div(w.n_row, TILE_ROWS);
+    l.n_step = ceil_div(w.n_column, STEP);
+
+    const int units = w.format().staged_units;
+    l.shared_bytes = ring_stages(units, l.token_tiles) * stage_bytes(units, l.token_tiles);
+    require(l.shared_bytes <= card.shared_bytes, "the card has too little shared memory");
+    l.link = Link::of_any_size(card);
+
+    // One wave of blocks shares the steps evenly. Experts that fill several waves have a block for each row tile.
+    const int resident = lesser(blocks_per_sm(l.token_tiles), int(card.shared_bytes / l.shared_bytes));
+    const int wave = resident * card.n_processor;
+    const int least_steps = lesser(greater(LEAST_STEPS, ceil_div(l.n_step, MOST_PARTIALS)), l.n_step);
+    const bool is_cut = l.n_group <= wave && int64_t(l.n_row_tile) * l.n_group < (p.is_grouped() ? 2 : 8) * wave;
+    l.block_steps = is_cut ? greater(ceil_div(l.n_row_tile * l.n_step, wave / l.n_group), least_steps) : l.n_step;
+
+    ScratchCursor scratch;
+    l.token_scales = scratch.take(4 * n_token);
+    l.activations = scratch.take(int64_t(2) * n_token * l.n_step * STEP);
+    l.partials = scratch.take(int64_t(4) * l.partial_of(l.n_row_tile, l.n_block()) * l.n_output * TILE_ROWS);
+    return {Path::SPLIT_K, Encoding::F16_STEPS, n_token, scratch.size() + SCRATCH_ALIGNMENT, l};
+}
+
+} // namespace
+} // namespace split_k
+
+namespace matvec {
+namespace {
+
+constexpr int MOST_GROUPED_TOKENS = 8; // so few seldom share an expert, and the host too would read it for each
+
+// A block takes half an SM's threads and shared memory, so that the next launch's can fetch its weights beside it.
+constexpr int WANTED_THREADS = 480;
+constexpr int STAGE_BYTES = 25 << 10, SEGMENTED_STAGE_BYTES = 37 << 10; // unless one pass needs more
+constexpr int MOST_PARTIAL_BYTES = 24 << 10;
+constexpr int SLACK_BYTES = 32; // a stage starts up to 15 bytes into a unit, and decoding may read a word too many
+constexpr int BARRIER_BYTES = 16 * (MOST_STAGES + 1);
+
+// Empty where a block would be too large.
+std::optional<Layout> lay_out(const Problem & p, int n_token, int n_segment, const Card & card) {
+    const Weights & w = p.weights;
+    Layout l{};
+    l.n_output = p.n_output() / n_segment;
+    l.n_segment = n_segment;
+    l.row_threads = round_up(w.n_column / THREAD_COLUMNS, TEAM_LANES);
+    if (!card.has_async_copies() || w.n_column % THREAD_COLUMNS != 0 || n_segment > 32 ||
+        int64_t(n_segment) * l.row_threads > 32 * (MOST_WARPS - 1)) {
+        return std::nullopt;
+    }
+    const int width = n_segment * l.row_threads, row_bytes = int(w.row_bytes);
+    l.parallel_rows = greater(1, WANTED_THREADS / width);
+    l.n_warp = ceil_div(l.parallel_rows * width, 32);
+    l.partial_pitch = 4 * (ceil_div(l.row_teams(), 4) | 1);
+
+    const int most_rows = lesser(MOST_PARTIAL_BYTES / 4 / l.partial_pitch, 32 * l.n_warp);
+    const int wave = greater(1, (n_token > 1 ? 2 : 1) * card.n_processor / l.n_output);
+    l.n_block = lesser(round_up(ceil_div(w.n_row, most_rows), wave), ceil_div(w.n_row, PASS_ROWS));
+    const int block_rows = ceil_div(w.n_row, l.n_block), pass_rows = PASS_ROWS * l.parallel_rows;
+    const int wanted_bytes = n_segment > 1 ? SEGMENTED_STAGE_BYTES : STAGE_BYTES;
+    l.stage_rows = pass_rows * greater(1, wanted_bytes / (pass_rows * n_segment * row_bytes));
+    l.segment_bytes = round_up(l.stage_rows * row_bytes + SLACK_BYTES, 16);
+
+    const int stage_bytes = n_segment * l.segment_bytes, partial_bytes = 4 * block_rows * l.partial_pitch;
+    const int slice_bytes = n_segment * w.n_column / THREAD_COLUMNS * SLICE_BYTES;
+    const int token_bytes = slice_bytes + round_up(4 * ceil_div(w.n_column, NORM_SEGMENT), 16);
+    const int room = (int(card.shared_bytes / 2) - 1024 - partial_bytes - BARRIER_BYTES) / 16 * 16;
+    l.n_stage = lesser(greater(2, room / stage_bytes), lesser(ceil_div(block_rows, l.stage_rows), MOST_STAGES));
+
+    const int ring_bytes = l.n_stage * stage_bytes;
+    l.partials = greater(greater(ring_bytes, token_bytes), lesser(ring_bytes + token_bytes, room));
+    l.slices = l.partials - token_bytes;
+    l.squares = l.slices + slice_bytes;
+    l.n_early = lesser(l.slices / stage_bytes, l.n_stage);
+    l.barriers = l.partials + partial_bytes;
+    l.shared_bytes = l.barriers + BARRIER_BYTES;
+    l.has_tma = card.has_tma();
+    l.link = Link::for_blocks(card, n_token, int64_t(l.n_block) * l.n_output);
+    return l.shared_bytes <= card.shared_bytes ? std::optional(l) : std::nullopt;
+}
+
+// A block adds up a token's experts itself, where its threads can cover a row of each.
+std::optional<Plan> plan(const Problem & p, const Card & card) {
+    const int n_token = p.is_grouped() ? p.routing.n_token : p.activations.n_token;
+    if (n_token > (p.is_grouped() ? MOST_GROUPED_TOKENS : 1)) {
+        return std::nullopt;
+    }
+    std::optional<Layout> l = p.epilogue.is_summed ? lay_out(p, n_token, p.routing.n_used, card) : std::nullopt;
+    l = l ? l : lay_out(p, n_token, 1, card);
+    return l ? std::optional(Plan{Path::MATVEC, Encoding::NONE, p.activations.n_token, 0, *l}) : std::nullopt;
+}
+
+} // namespace
+} // namespace matvec
+
+Plan plan(const Problem & p, Regime regime, std::string_view choice, const Card & card) {
+    if (regime == Regime::PROMPT) {
+        return p.is_grouped() ? grouped::plan(p, choice != "mma" && card.has_wgmma(), card)
+                              : gemm::plan(p.weights, p.activations.n_token, choice, card);
+    }
+    const std::optional<Plan> by_vectors = choice == "mma" ? std::nullopt : matvec::plan(p, card);
+    require(by_vectors || choice != "matvec", "a matvec's block would be too large");
+    return by_vectors ? *by_vectors : split_k::plan(p, card);
+}
+
+bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & a) {
+    const int64_t bytes = gemm::handed_bytes(a.n_token, a.n_column);
+    return giver.path == Path::WGMMA && taker.path == Path::WGMMA &&
+           std::get<gemm::Layout>(giver.layout).slab_rows >= a.n_column && a.prologue == Prologue::SQUARED_RELU &&
+           a.stride == a.n_column && bytes + bytes / (STEP / gemm::STRIPS) <= int64_t(a.n_token) * a.n_column * 4;
+}
+
+const char * path_name(Path path) {
+    constexpr const char * NAMES[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar",
+                                      "wgmma", "mma",    "mma",        "matvec"};
+    return NAMES[int(path)];
+}
+
+std::string describe(const Problem & p, const Plan & plan) {
+    constexpr const char * PROLOGUES[] = {"", ", after a norm", ", after a squared ReLU", ", after a gate"};
+    constexpr const char * OUTPUTS[] = {"", "", ", then a squared ReLU", ", then a SiLU", ", then the gate"};
+    const Weights & w = p.weights;
+    const Epilogue & e = p.epilogue;
+    const std::string shape = format("%d x %d %s", w.n_row, w.n_column, w.format().name);
+    if (p.is_grouped()) {
+        return format("%s: %d of %s, %d tokens x %d%s%s%s%s", path_name(plan.path), p.routing.n_expert, shape.c_str(),
+                      p.routing.n_token, p.routing.n_used, e.scales ? ", with scales" : "",
+                      e.biases ? ", with biases" : "", OUTPUTS[int(e.output)], e.is_summed ? ", then the sum" : "");
+    }
+    const std::string blocks = std::holds_alternative<gemm::Layout>(plan.layout)
+                                   ? format("%.1f MB of scratch", double(plan.scratch_bytes) / 1e6)
+                                   : describe_blocks(plan);
+    return format("%s: %s, %d tokens%s%s%s%s; %s%s", path_name(plan.path), shape.c_str(), p.activations.n_token,
+                  PROLOGUES[int(p.activations.prologue)], e.residual ? ", with a residual" : "",
+                  e.factor != 1 ? ", times a factor" : "", e.second_residual ? ", with a last sum" : "", blocks.c_str(),
+                  e.hands_over() ? "; it writes the next one's operands" : "");
+}
+
+std::string describe_blocks(const Plan & plan) {
+    if (const auto * l = std::get_if<matvec::Layout>(&plan.layout)) {
+        return format("%d blocks of %d warps, with %d stages of %d rows", l->n_block * l->n_output, l->n_warp + 1,
+                      l->n_stage, l->stage_rows);
+    }
+    const auto & l = std::get<split_k::Layout>(plan.layout);
+    return format("%d blocks of %d tokens, each for %d of %d x %d steps", l.n_block() * l.n_group,
+                  l.token_tiles * split_k::TILE_TOKENS, l.block_steps, l.n_row_tile, l.n_step);
+}
+
+} // namespace ssd::matmul

@@ -1,0 +1,108 @@
+// Weights times activations, dense or grouped, for any number of tokens:
+//
+//     dense     out[token]      = (scales[0] (x[token] weights^T) + residual) factor + second_residual
+//     grouped   raw[assignment] = output(scales[e] (x[assignment] weights[e]^T) + biases[e])
+//               out[token]      = the sum over its assignments, in order, of raw times the router's weight
+//
+// x is the prologue of the activations. An *assignment* is one token's use of one expert e, and its number is
+// token * n_used + slot. Strides count elements.
+
+#pragma once
+
+#include "runtime/arithmetic.h"
+#include "weights/types.h"
+
+namespace ssd::matmul {
+
+constexpr int MAX_COLUMNS = 32768; // a token's activations must fit one block's registers
+constexpr int NORM_SEGMENT = 128;  // a grouped norm's length is a multiple of this
+
+struct Weights {
+    const char * data; // [n_expert][n_row][n_column], with no gaps between rows
+    WeightType type;
+    int n_row, n_column;
+    int64_t row_bytes, expert_bytes;
+    const void * codebook; // for the types that have one
+
+    const WeightFormat & format() const { return *weight_format(int(type)); }
+};
+
+enum class Prologue { NONE, NORM, SQUARED_RELU, SWIGLU };
+
+// Rows of F32, each aligned to 16 bytes. A prompt's grouped product needs only 8, and has no prologue.
+struct Activations {
+    const float * data; // [n_token][n_slot][n_column]
+    int64_t stride;     // of a token
+    int n_token, n_column;
+
+    Prologue prologue = Prologue::NONE;
+    const float * factor = nullptr; // NORM: [n_column] weights. SWIGLU: [n_token][n_column], to multiply silu(data)
+    int64_t factor_stride = 0;
+    int norm_length = 0; // n_column, or a part of it
+    float epsilon = 0;
+
+    int n_slot = 1; // or n_used, in a prompt's grouped product
+    int64_t slot_stride = 0;
+
+    bool is_handed_over = false; // the product before has left this one's operands in the memory of `data`
+};
+
+struct Routing {
+    const int32_t * ids; // [n_token][n_used], or NULL for a dense product. An id outside [0, n_expert) gives zeros.
+    int64_t stride;
+    int n_token, n_used, n_expert;
+    const float * weights = nullptr; // the router's, [n_assignment]; or NULL
+
+    SSD_ANYWHERE int n_assignment() const { return n_token * n_used; }
+};
+
+// What a prompt's product writes. The last three are *handed over*: they are the next product's operands.
+enum class Output {
+    F32,
+    BF16, // only of rows that are summed
+    SQUARED_RELU,
+    SILU,
+    GATED, // it multiplies the operands that are there
+};
+
+// Rows have no gaps. Every pointer but the first two may be NULL.
+struct Epilogue {
+    float * raw; // [n_output][n_row], aligned to 16 bytes. It is free to hold the product before its sums.
+    float * out; // the same memory, or apart from it
+
+    const float * scales = nullptr; // [n_expert]
+    const float * biases = nullptr; // [n_expert][n_row]
+    int64_t bias_stride = 0;
+
+    // Each is `out` itself or apart from it, and always apart from `raw`. A shared expert has both sums.
+    const float *residual = nullptr, *second_residual = nullptr;
+    float factor = 1;
+
+    Output output = Output::F32;
+    bool is_summed = false; // over each token's assignments. Otherwise `out` has a row for each.
+
+    SSD_ANYWHERE bool hands_over() const { return output >= Output::SQUARED_RELU; }
+};
+
+// A copy of the routing, for a block of experts in generation. The launch before the block may be its router, so the
+// block's first launch waits for that to end. Later ones read the copy: the host may put their result over the
+// original.
+struct RoutingSnapshot {
+    int32_t * ids; // [n_assignment], as is the next
+    float * weights;
+    bool is_due; // this product is the block's first, and takes it
+};
+
+struct Problem {
+    Weights weights;
+    Activations activations;
+    Epilogue epilogue;
+    Routing routing = {};
+    RoutingSnapshot snapshot = {};
+
+    SSD_ANYWHERE bool is_grouped() const { return routing.n_used > 0; }
+    int n_output() const { return is_grouped() ? routing.n_assignment() : activations.n_token; }
+    int n_sharing() const { return n_output() / (activations.n_token * activations.n_slot); } // outputs of one row of x
+};
+
+} // namespace ssd::matmul

@@ -1,0 +1,57 @@
+#include "ops/attention/decode/gain.h"
+
+namespace ssd::attention {
+namespace {
+
+// Times are in microseconds on an H100, from `ggml-ssd bench --attention`. The lines give up small gains, so that they
+// predict one for no shape that lost.
+constexpr double SHARED_US = 1, WAYPOINT_US = 4, CUT_US = 35;
+
+struct Line {
+    double fixed, per_megabyte;
+
+    double at(double megabytes) const { return fixed + per_megabyte * megabytes; }
+};
+
+// By llama-bench on an H200, with Q8_0 and Q4_0. Its megabytes are those of the same cache in F16.
+constexpr Line QUANTIZED_SAVING{-5, 0.5};
+
+constexpr int HOST_PACKED_HEADS = 8, HOST_VECTOR_GROUP = 4, HOST_VECTOR_KEYS = 8192;
+
+Line host_line(const AttentionProblem & p) {
+    const bool is_lone = p.n_query == 1 && !p.page_table;
+    if (is_lone &&
+        (p.group() == 1 || (p.n_seq == 1 && (p.group() <= HOST_VECTOR_GROUP || p.n_key < HOST_VECTOR_KEYS)))) {
+        return {4, p.group() >= HOST_VECTOR_GROUP ? 0.47 : 0.32}; // its vector kernel reads the cache for each head
+    }
+    if (p.group() == 1) {
+        return {12, 0.9}; // with no heads to pack, its tiles are mostly empty
+    }
+    if (p.group() <= HOST_PACKED_HEADS) {
+        return {9, 0.32};
+    }
+    return p.n_seq > 1 ? Line{8, 0.36} : Line{9.5, p.n_query == 1 ? 0.385 : 0.45};
+}
+
+Line own_line(const Plan & plan) {
+    return plan.tile_rows == 16   ? Line{6.5, 0.33}
+           : plan.tile_rows == 32 ? Line{7, 0.35}
+           : plan.tile_rows == 64 ? Line{8, 0.38}
+                                  : Line{12, 0.7 * plan.n_tile};
+}
+
+} // namespace
+
+const char * why_no_gain(const AttentionProblem & p, bool is_plain, const Plan & plan, const Card & card, Entry entry) {
+    if (!card.has_built_in_costs()) {
+        return "it is not known to be faster on this card";
+    }
+    const double megabytes = double(p.n_seq) * p.n_key * p.n_kv_head * ring::DIM * 4 / 1e6;
+    const double saved =
+        is_plain ? host_line(p).at(megabytes) - own_line(plan).at(megabytes) : QUANTIZED_SAVING.at(megabytes);
+    return saved <= (entry == Entry::SHARED ? SHARED_US : WAYPOINT_US) ? "it would save less than a waypoint costs"
+           : entry == Entry::CUT && saved <= CUT_US ? "it would save less than a cut in the graph costs"
+                                                    : nullptr;
+}
+
+} // namespace ssd::attention

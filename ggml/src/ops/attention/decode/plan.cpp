@@ -1,0 +1,131 @@
+#include "ops/attention/decode/plan.h"
+
+#include "runtime/scratch.h"
+#include "runtime/sizes.h"
+
+#include <cmath>
+
+namespace ssd::attention {
+namespace {
+
+// Fitted on an H100 by tools/fit-attention.
+constexpr ggml_ssd_attention_costs DEFAULT_COSTS = {3.6, 1.66e-5, 0.00529, 0, true};
+
+constexpr double FULL_WAVE_SLOWING = 0.25;
+constexpr int MAX_SPLIT = 1024;
+constexpr int FEWEST_KEYS = 64; // for a block, where any split is weighed
+constexpr int MAX_OUTPUT_ROWS = 1 << 20;
+constexpr int NATURAL_ORDER_ROWS = 512;
+
+void check(const AttentionProblem & p, const ggml_ssd_attention_options & options) {
+    require_range("n_seq", p.n_seq, 1);
+    require_range("n_query", p.n_query, 1);
+    require_range("n_head", p.n_head, 1);
+    require_range("n_kv_head", p.n_kv_head, 1);
+    require_range("n_key", p.n_key, 0);
+    require_range("n_split", options.n_split, 0, MAX_SPLIT);
+    if (p.n_head % p.n_kv_head) {
+        throw Error(GGML_SSD_INVALID, format("n_kv_head: %d does not divide n_head, %d", p.n_kv_head, p.n_head));
+    }
+    if (double(p.n_seq) * p.n_query * p.n_head > MAX_OUTPUT_ROWS) {
+        throw Error(GGML_SSD_UNSUPPORTED, "it has too many queries for a decode");
+    }
+    const ggml_ssd_attention_costs & c = options.costs ? *options.costs : DEFAULT_COSTS;
+    require_range("least_tiles", c.least_tiles, 0);
+    for (const double constant : {c.block, c.combine_wave, c.combine_floor}) {
+        if (!(std::isfinite(constant) && constant >= 0)) {
+            throw Error(GGML_SSD_INVALID, format("costs: %g is not a time", constant));
+        }
+    }
+}
+
+struct Model {
+    ggml_ssd_attention_costs costs;
+    int n_unit, tile_rows, n_key, n_output_row, n_processor;
+
+    // A team of warps takes as many keys at a time as its tile has rows. An idle team saves half of its time.
+    double tiles_a_block(int n_split) const {
+        const int step = costs.any_split ? tile_rows : ring::SLOT_ROWS;
+        const double used = double(ceil_div(ceil_div(n_key, step), n_split)) * step / ring::SLOT_ROWS;
+        return (used + std::ceil(used)) / 2;
+    }
+
+    // Narrow tiles wait for memory, so the last blocks of a wave slow the others.
+    double crowding(double fill) const {
+        return costs.any_split && tile_rows <= 2 * NARROWEST_TILE ? 1 + FULL_WAVE_SLOWING * std::pow(fill, 4) : 1;
+    }
+
+    double cost(int n_split) const {
+        const int n_block = n_unit * n_split, n_wave = ceil_div(n_block, n_processor);
+        const double tiles = tiles_a_block(n_split) * crowding(double(n_block) / n_wave / n_processor);
+        const double combine = greater(costs.combine_wave * ceil_div(n_output_row, n_processor), costs.combine_floor);
+        const int n_combined = costs.any_split && n_split > COMBINE_PASS ? round_up(n_split, COMBINE_PASS) : n_split;
+        return n_wave * (tiles + costs.block) + (n_split > 1 ? n_combined * combine : 0);
+    }
+
+    int most_splits() const {
+        const int by_keys = costs.any_split
+                                ? n_key / FEWEST_KEYS
+                                : ceil_div(n_key, ring::SLOT_ROWS) / (costs.least_tiles ? costs.least_tiles : 2);
+        return lesser(by_keys, MAX_SPLIT);
+    }
+
+    int best_split() const {
+        int best = 1;
+        double least = cost(1);
+        for (int s = 2; s <= most_splits() && s / 2 < n_processor; s = costs.any_split ? s + 1 : 2 * s) {
+            if (const double time = cost(s); time < least) {
+                best = s;
+                least = time;
+            }
+        }
+        return best;
+    }
+};
+
+// Combining blocks that start early would all be put on the few SMs that are idle then, and take microseconds longer.
+// So each asks for so much that only its fair number fit beside an attending block.
+int combine_bytes(const AttentionProblem & p, const ring::Shape & ring, const Card & card) {
+    constexpr int NEEDED = MAX_COMBINE_WARPS * SOFTMAX_FLOATS * 4, RESERVED = 1024, GRAIN = 128;
+    const int64_t each = (card.shared_bytes - ring.shared_bytes) / ceil_div(p.output_rows(), card.n_processor);
+    return ring.dependent_launch ? greater(int(each / GRAIN * GRAIN - RESERVED), NEEDED) : NEEDED;
+}
+
+} // namespace
+
+Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options, const Card & card) {
+    check(p, options);
+    Plan plan{};
+    plan.ring = ring::plan("decode attention", 2, SLOTS, card);
+    plan.tile_rows = NARROWEST_TILE;
+    while (plan.tile_rows < lesser(p.packed_rows(), WIDEST_TILE)) {
+        plan.tile_rows *= 2;
+    }
+    plan.n_tile = ceil_div(p.packed_rows(), plan.tile_rows);
+    plan.n_unit = p.n_seq * p.n_kv_head * plan.n_tile;
+    plan.longest_first = p.causal && p.packed_rows() > NATURAL_ORDER_ROWS;
+
+    const int n_read =
+        p.causal && p.window > 0 ? int(lesser<int64_t>(p.n_key, int64_t(p.window) + p.n_query - 1)) : p.n_key;
+    const Model model{options.costs ? *options.costs : DEFAULT_COSTS,
+                      plan.n_unit,
+                      plan.tile_rows,
+                      n_read,
+                      p.output_rows(),
+                      card.n_processor};
+    plan.n_split = options.n_split ? options.n_split : model.best_split();
+    plan.cost = model.cost(plan.n_split);
+    if (plan.n_split > 1) {
+        plan.combine_bytes = combine_bytes(p, plan.ring, card);
+        plan.scratch_bytes = int64_t(p.output_rows()) * plan.n_split * SOFTMAX_FLOATS * 4 + SCRATCH_ALIGNMENT;
+    }
+    return plan;
+}
+
+std::string describe(const AttentionProblem & p, const Plan & plan) {
+    return format("split-kv: %d x %d queries, %d/%d heads, %d keys: %d units of %d rows, split %d, %s", p.n_seq,
+                  p.n_query, p.n_head, p.n_kv_head, p.n_key, plan.n_unit, plan.tile_rows, plan.n_split,
+                  plan.longest_first ? "longest first" : "natural order");
+}
+
+} // namespace ssd::attention

@@ -1,0 +1,114 @@
+// Attention for a prompt, on Hopper. A block takes 128 packed rows: one warpgroup fetches, and two have 64 rows each.
+
+#include "ops/attention/prefill/cuda/consumer.cuh"
+#include "ops/attention/prefill/cuda/fetch.cuh"
+#include "ops/attention/prefill/kernels.h"
+#include "runtime/cuda/launching.h"
+#include "runtime/cuda/tensor_map.h"
+
+namespace ssd::prefill_attention {
+namespace {
+
+constexpr int MERGE_WARPS = 8, MERGE_BATCH = 4;
+
+struct Maps {
+    CUtensorMap k, v;
+};
+
+template <int DIM>
+__global__ void __launch_bounds__(THREADS, 1)
+    prefill_kernel([[maybe_unused]] const __grid_constant__ Job p, [[maybe_unused]] const __grid_constant__ Maps maps,
+                   [[maybe_unused]] float * states) {
+    if constexpr (ptx::HAS_WGMMA && DIM > 0) {
+        if (threadIdx.x == 0) {
+            Stages<DIM>::ring(false).init(FETCHER_WARPS, CONSUMER_WARPS * WARP);
+            Stages<DIM>::ring(true).init(FETCHER_WARPS, CONSUMER_WARPS);
+            ptx::proxy_fence_shared();
+        }
+        __syncthreads();
+        if (const int role = warp(); role >= CONSUMER_WARPS) {
+            ptx::lower_registers<56>();
+            if (role < CONSUMER_WARPS + FETCHER_WARPS) {
+                Fetcher<DIM, false>(p, &maps.k, role % FETCHER_WARPS).run();
+            } else {
+                Fetcher<DIM, true>(p, &maps.v, role % FETCHER_WARPS).run();
+            }
+        } else {
+            ptx::raise_registers<224>();
+            Consumer<DIM>(p, role).run(states);
+        }
+    }
+}
+
+// A warp merges the splits of one part of an output row.
+__global__ void __launch_bounds__(MERGE_WARPS * WARP)
+    merge_kernel(const __grid_constant__ Job p, const float * states) {
+    const int64_t number = int64_t(blockIdx.x) * MERGE_WARPS + warp();
+    const int slab_row = int(number / count_parts(p.dim)), width = part_channels(p.dim), n_split = p.plan.n_split;
+    const int query = slab_row / p.slab_query_heads(),
+              head = p.first_kv_head * p.group() + slab_row % p.slab_query_heads();
+    if (query < p.n_seq * p.n_query && 4 * lane() < width) {
+        cuda::attention::SoftmaxState state;
+        for (int first = 0; first < n_split; first += MERGE_BATCH) {
+            state.merge<MERGE_BATCH>(states + (number * n_split + first) * ssd::attention::SOFTMAX_FLOATS,
+                                     n_split - first);
+        }
+        const float by = state.close(p, head);
+        const Quad values{{state.sum[0] * by, state.sum[1] * by, state.sum[2] * by, state.sum[3] * by}};
+        values.store(static_cast<float *>(p.out.data) + (int64_t(query) * p.n_head + head) * p.dim +
+                     number % count_parts(p.dim) * width + 4 * lane());
+    }
+}
+
+// A cache that is not F16 has none, unless it is expanded.
+CUtensorMap map_of(const Job & p, bool is_v, char * scratch) {
+    if (p.needs_decoding(is_v) && !p.plan.expands) {
+        return {};
+    }
+    const bool is_own = p.is_expanded(is_v);
+    const int n_row = is_own ? p.plan.n_key_tile * tile_keys(p.dim) : p.cache_rows();
+    const int64_t n_head = is_own ? p.plan.slab_heads : p.n_kv_head;
+    const ggml_ssd_heads expanded{scratch + p.plan.expanded[is_v], p.dim, n_head * p.dim, n_row * n_head * p.dim,
+                                  GGML_SSD_F16};
+    const ggml_ssd_heads & cache = is_own ? expanded : is_v ? p.v : p.k;
+    const auto bytes = [](int64_t stride) { return cuuint64_t(2 * stride); };
+    return tensor_map(
+        {CU_TENSOR_MAP_DATA_TYPE_UINT16,
+         cache.data,
+         4,
+         {cuuint64_t(p.dim), cuuint64_t(n_row), cuuint64_t(n_head), cuuint64_t(p.page_table && !is_own ? 1 : p.n_seq)},
+         {bytes(cache.stride_token), bytes(cache.stride_head), bytes(cache.stride_seq)},
+         {PANEL_CHANNELS, cuuint32_t(tile_keys(p.dim)), 1, 1},
+         CU_TENSOR_MAP_SWIZZLE_128B});
+}
+
+template <int DIM> void launch(const Job & p, const Maps & maps, float * states, cudaStream_t stream) {
+    const Grid config{dim3(p.n_seq * p.plan.slab_heads * p.plan.n_row_tile * p.plan.n_split), THREADS,
+                      Stages<DIM>::BYTES, stream};
+    config.run(prefill_kernel<DIM>, p, maps, states);
+}
+
+} // namespace
+
+void attend(const Problem & problem, const Plan & plan, void * kept, void * scratch, int ordinal, void * stream) {
+    const OnDevice device(ordinal);
+    const auto own = static_cast<cudaStream_t>(stream);
+    char * const base = align_scratch(scratch);
+    float * const states = reinterpret_cast<float *>(base + plan.states);
+    Job job(problem, plan, kept);
+    const Maps maps{map_of(job, false, base), map_of(job, true, base)};
+    for (; job.first_kv_head < job.n_kv_head; job.first_kv_head += plan.slab_heads) {
+        for (const bool is_v : {false, true}) {
+            if (job.is_expanded(is_v)) {
+                expand(job, is_v, base + plan.expanded[is_v], stream);
+            }
+        }
+        (job.dim == 64 ? launch<64> : job.dim == 128 ? launch<128> : launch<256>)(job, maps, states, own);
+        if (plan.n_split > 1) {
+            const int n_part = job.n_seq * job.n_query * job.slab_query_heads() * count_parts(job.dim);
+            Grid{dim3(ceil_div(n_part, MERGE_WARPS)), MERGE_WARPS * WARP, 0, own}.run(merge_kernel, job, states);
+        }
+    }
+}
+
+} // namespace ssd::prefill_attention

@@ -1,0 +1,83 @@
+#include "ops/linear/projection/proof.h"
+
+#include "graph/samples/products.h"
+#include "matmul/kernels.h"
+
+namespace ssd::projection {
+namespace {
+
+using namespace graph;
+using namespace matmul;
+using namespace gemm;
+using namespace samples;
+
+// On two clusters, three tiles of rows and of these columns take two waves, and the clusters share the last tile.
+constexpr int SAMPLE_SMS = 2 * CLUSTER, SAMPLE_ROWS = 3 * TILE_ROWS - 16, LONG_COLUMNS = 3072, SHORT_COLUMNS = 256;
+constexpr int SPARE_TOKENS = 6; // of a tile
+
+void run(Rig & rig, const Problem & p, Path path, Card card) {
+    card.n_processor = SAMPLE_SMS;
+    const Plan small = plan(p, Regime::PROMPT, path_name(path), card);
+    const Resources r = rig.resources(small.scratch_bytes);
+    require(can_multiply(p, small, r.ordinal), "cuBLASLt has no kernel for its self-check");
+    multiply(p, small, false, {r.scratch, r.ticket, r.ordinal, r.stream});
+}
+
+} // namespace
+
+// A path's main loop is proved for each type, and its prologue and epilogue for each form.
+void prove(Target & target, const Problem & problem, const Plan & plan) {
+    const Activations & real = problem.activations;
+    const Weights & like = problem.weights;
+    const bool is_fp8 = plan.encoding == Encoding::FP8_ROWS, is_wgmma = plan.path == Path::WGMMA;
+    const int tile_tokens =
+        is_wgmma ? tile(like.n_row, real.n_column, real.n_token, target.card().n_processor).tokens : TILE_TOKENS;
+    const auto check = [&](Rig & rig, const Activations & form, int n_column, int n_token) {
+        const int n_row = lesser(SAMPLE_ROWS, round_up(like.n_row, TILE_ROWS) - like.n_row % 16);
+        const SampleMatrix weights = sample_matrix(rig, like, n_row, sample_columns(n_column, real.n_column));
+        const SampleTokens tokens = sample_tokens(rig, form, n_token, weights);
+        std::vector<float> exact = times(tokens.values, weights.values, n_row).first(n_token);
+        const Problem p = sample_product(rig, problem, weights, n_row, tokens.activations, exact);
+        run(rig, p, plan.path, target.card());
+        if (is_fp8 && (like.type != WeightType::F8_E4M3 || form.prologue != Prologue::NONE)) {
+            rig.tolerance = 5e-3; // each operand that is rounded to FP8 adds 7e-4
+        }
+        rig.compare(p.epilogue.out, exact);
+    };
+    const char * const path = path_name(plan.path);
+    target.prove({"projection", path, like.format().name, {tile_tokens}}, [&](Rig & rig) {
+        const bool is_long = is_wgmma && real.n_column > 2 * SHORT_COLUMNS;
+        check(rig, {}, is_long ? LONG_COLUMNS : SHORT_COLUMNS, tile_tokens - SPARE_TOKENS);
+    });
+    const int is_grouped = real.prologue == Prologue::NORM && real.norm_length < real.n_column;
+    target.prove({"projection",
+                  path,
+                  "",
+                  {int(plan.encoding), int(real.prologue), is_grouped, problem.epilogue.residual != nullptr}},
+                 [&](Rig & rig) { check(rig, real, SHORT_COLUMNS, 2 * STRIPS + 1); });
+}
+
+void prove_handover(Target & target, const Problem & like) {
+    target.prove({"projection", "hand-over", "", {}}, [&](Rig & rig) {
+        const int n_token = WIDE_TOKENS - SPARE_TOKENS, n_hidden = TILE_ROWS, n_row = STEP;
+        const SampleMatrix up =
+            sample_matrix(rig, like.weights, n_hidden, sample_columns(SHORT_COLUMNS, like.weights.n_column));
+        const SampleMatrix down = sample_matrix(rig, like.weights, n_row, n_hidden);
+        const SampleTokens tokens = sample_tokens(rig, {}, n_token, up);
+        Periodic hidden = times(tokens.values, up.values, n_hidden);
+        std::vector<float> unwritten = hidden.first(n_token);
+        std::transform(hidden.values.begin(), hidden.values.end(), hidden.values.begin(), squared_relu);
+        std::vector<float> exact = times(hidden, down.values, n_row).first(n_token);
+
+        Problem giver = sample_product(rig, like, up, n_hidden, tokens.activations, unwritten);
+        giver.epilogue.output = Output::SQUARED_RELU;
+        Activations between{giver.epilogue.raw, n_hidden, n_token, n_hidden, Prologue::SQUARED_RELU};
+        between.is_handed_over = true;
+        const Problem taker = sample_product(rig, like, down, n_row, between, exact);
+        run(rig, giver, Path::WGMMA, target.card());
+        run(rig, taker, Path::WGMMA, target.card());
+        rig.compare(taker.epilogue.out, exact);
+    });
+}
+
+} // namespace ssd::projection

@@ -1,0 +1,15 @@
+// The proofs of a projection's kernels. Each throws a Mismatch where its kernel is wrong.
+
+#pragma once
+
+#include "graph/target.h"
+#include "matmul/plan.h"
+
+namespace ssd::projection {
+
+void prove(graph::Target & target, const matmul::Problem & problem, const matmul::Plan & plan);
+
+// Of two products on wgmma with a squared ReLU between them, where the first writes the operands of the second.
+void prove_handover(graph::Target & target, const matmul::Problem & giver);
+
+} // namespace ssd::projection

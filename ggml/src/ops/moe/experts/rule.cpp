@@ -1,0 +1,295 @@
+// The rule for MUL_MAT_ID in prefill. It takes as much of the routed block as is safe, down to the node alone.
+//
+// What passes from one launch to the next lies in the memory that the host has set aside for those nodes' F32 results.
+
+#include "ops/moe/experts/rule.h"
+
+#include "graph/tuned.h"
+#include "matmul/kernels.h"
+#include "ops/moe/experts/proof.h"
+#include "ops/moe/pattern.h"
+#include "runtime/settings.h"
+
+namespace ssd::experts {
+namespace {
+
+using namespace moe;
+
+constexpr int64_t LEAST_WEIGHTS = 1 << 26; // of the experts in use; fewer leave SMs idle
+
+// By `ggml-ssd bench --experts` on an H200. IQ4's table is slow to decode, and draws level with the host at 128 tokens.
+constexpr int least_tokens(WeightType type, int64_t n_weight) {
+    return type == WeightType::IQ4_NL || type == WeightType::IQ4_XS ? 256 : n_weight < 2 * LEAST_WEIGHTS ? 128 : 32;
+}
+
+std::string_view setting() {
+    static const auto read = read_choice("GGML_SSD_EXPERTS", {"auto", "on", "off", "mma"});
+    return read;
+}
+
+const char * obstacle(const Tensor & node, Target & target) {
+    if (setting() == "off") {
+        return "GGML_SSD_EXPERTS is off";
+    }
+    const Tensor & weights = *node.src[WEIGHTS];
+    const WeightFormat * format = weight_format(weights.type);
+    if (!format || !format->is_staged()) {
+        return NO_KERNEL;
+    }
+    if (const char * reason = why_too_precise(node, *format, WeightType::BF16)) {
+        return reason;
+    }
+    if (!has_only(node, OPERANDS, PARAMETERS)) {
+        return UNKNOWN_PARAMETERS;
+    }
+    if (setting() != "auto") {
+        return nullptr;
+    }
+    if (format->type == WeightType::F32 || format->type == WeightType::IQ1_M) {
+        return "the host is more precise for this type of weights";
+    }
+    const int64_t n_read = lesser(weights.ne[2], node.ne[1] * node.ne[2]) * weights.ne[1] * weights.ne[0];
+    if (finding_for(target, "experts", format->name) || !target.card().has_built_in_costs()) {
+        const int64_t tokens_of_expert = node.ne[1] * node.ne[2] / weights.ne[2];
+        if (const char * reason = why_not_faster(target, "experts", format->name, tokens_of_expert)) {
+            return reason;
+        }
+    } else if (node.ne[2] < least_tokens(format->type, n_read)) {
+        return "the host is faster for so few tokens";
+    }
+    return n_read < LEAST_WEIGHTS ? "the host is faster for so small a product" : nullptr;
+}
+
+// The block from its first product on. Each part may be missing but `down`, which is that product if it stands alone.
+struct Block {
+    std::optional<Hidden> hidden;
+    Stage down;
+    std::optional<Sum> sum;
+    int at_unsummed = -1; // the node whose memory holds the down stage's rows
+};
+
+// The first step makes the hidden rows, and the second all the rest.
+enum Phase { FIRST_ROUTING, FIRST_PRODUCTS, ROUTING, DOWN, SUMMING };
+
+class Planner {
+  public:
+    Planner(const Survey & survey, int position)
+        : survey(survey), nodes(survey.nodes), first(position), routing(routing_of(nodes[first])),
+          input(input_of(nodes[first])) {}
+
+    Verdict run() const {
+        const Stage whole = whole_stage(nodes, first);
+        plan_of(whole.problem, input);
+        const char * reason = nullptr;
+        for (const std::optional<Block> & start : {attempt([&] { return with_hidden(whole); }).value_or(std::nullopt),
+                                                   {{{}, whole, {}}},
+                                                   {{{}, bare_stage(nodes, first), {}}}}) {
+            for (const Block & block : start ? with_sums(*start) : std::vector<Block>{}) {
+                Claim claim = claim_of(block);
+                if (!(reason = survey.obstacle(claim))) {
+                    return take(block, std::move(claim));
+                }
+            }
+        }
+        return reason;
+    }
+
+  private:
+    // Throws an Error where the card cannot run it.
+    matmul::Plan plan_of(matmul::Problem problem, const Activations & activations) const {
+        problem.routing = routing;
+        problem.activations = activations;
+        return plan(problem, matmul::Regime::PROMPT, setting(), survey.target.card());
+    }
+
+    int64_t hidden_bytes(const Hidden & hidden) const {
+        return routing.n_assignment() * matmul::grouped::operand_pitch(hidden.products[0].weights.n_row) * 2;
+    }
+
+    // What the down stage reads.
+    Activations rows_of(const Block & block) const {
+        if (!block.hidden) {
+            return input;
+        }
+        Activations rows{floats(nodes[block.hidden->last()]), 0, routing.n_assignment(),
+                         block.down.problem.weights.n_column};
+        rows.is_handed_over = true;
+        return rows;
+    }
+
+    std::optional<Block> with_hidden(const Stage & stage) const {
+        const std::optional<Hidden> hidden = hidden_after(nodes, stage);
+        const Tensor * down = hidden ? down_after(nodes, *hidden) : nullptr;
+        if (!down || obstacle(*down, survey.target) || obstacle(*hidden->stages.back().product, survey.target) ||
+            hidden_bytes(*hidden) > lesser(4 * nodes[hidden->last()].n_element(), matmul::grouped::MAX_OPERAND_BYTES)) {
+            return std::nullopt;
+        }
+        // A gate is rounded on its way, which with exact weights would leave us behind the host.
+        if (hidden->products.size() > 1 && stage.problem.weights.type == WeightType::BF16) {
+            return std::nullopt;
+        }
+        const Block block{hidden, whole_stage(nodes, nodes.position_of(*down, hidden->last())), {}};
+        for (const matmul::Problem & product : hidden->products) {
+            plan_of(product, input);
+        }
+        plan_of(block.down.problem, rows_of(block));
+        return block;
+    }
+
+    // The ways to end the block, the best first.
+    std::vector<Block> with_sums(Block block) const {
+        std::vector<Block> ways;
+        block.at_unsummed = block.down.last();
+        if (const std::optional<Sum> sum = sum_after(nodes, block.down)) {
+            ways.push_back({block.hidden, block.down, sum, block.at_unsummed});
+            ways.push_back({block.hidden, block.down, sum, sum->positions.front()});
+        }
+        ways.push_back(std::move(block));
+        return ways;
+    }
+
+    static int last_of(const Block & block) { return block.sum ? block.sum->last() : block.down.last(); }
+
+    // Work of others between the two steps may be another take's, which would use scratch.
+    bool keeps_routing(const Block & block, const Claim & claim) const {
+        int position = block.hidden ? block.hidden->last() : -1;
+        while (position >= 0 && position < last_of(block) && claim.has(position)) {
+            position = nodes.next_work(position);
+        }
+        return position == last_of(block);
+    }
+
+    Claim claim_of(const Block & block) const {
+        Claim claim;
+        const int last = last_of(block);
+        const auto add_nodes = [&](const Chain & chain) {
+            for (const int position : chain.positions) {
+                position == last ? claim.add_result(position) : claim.add_intermediate(position);
+            }
+        };
+        const auto add_stage = [&](const Stage & stage, int at_step, Span phases) {
+            add_nodes(stage);
+            const Span span = Span::of({stage.positions.front(), at_step});
+            claim.reads(nodes.range(*stage.product->src[IDS]), span, {phases.first, phases.first});
+            for (const Tensor * constant : stage.constants) {
+                claim.reads(nodes.range(*constant), span, phases);
+            }
+        };
+
+        const int at_input = block.hidden ? block.hidden->last() : last,
+                  reading = block.hidden ? FIRST_ROUTING : ROUTING;
+        claim.reads(nodes.range(*nodes[first].src[ROWS]), {first, at_input}, {reading, reading});
+        if (block.hidden) {
+            add_nodes(*block.hidden);
+            for (const Stage & stage : block.hidden->stages) {
+                add_stage(stage, at_input, {FIRST_ROUTING, FIRST_PRODUCTS});
+            }
+            const char * const rows = nodes[at_input].data;
+            claim.writes({rows, rows + hidden_bytes(*block.hidden)}, {at_input, last}, {FIRST_PRODUCTS, DOWN});
+        }
+        add_stage(block.down, last, {ROUTING, DOWN});
+        claim.writes(nodes.range(nodes[block.at_unsummed]), {block.at_unsummed, last}, {DOWN, SUMMING});
+        if (block.sum) {
+            add_nodes(*block.sum);
+            const bool is_early = keeps_routing(block, claim);
+            claim.reads(nodes.range(*block.sum->router_weights),
+                        {is_early ? at_input : block.sum->positions.front(), last},
+                        {is_early ? FIRST_ROUTING : ROUTING, ROUTING});
+            claim.writes(nodes.range(nodes[last]), {last, last}, {SUMMING, SUMMING});
+        }
+        return claim;
+    }
+
+    struct Product {
+        matmul::Problem problem;
+        matmul::Plan plan;
+
+        void run(bool is_prepared, const Resources & r) const {
+            multiply(problem, plan, is_prepared, {r.scratch, r.ticket, r.ordinal, r.stream});
+        }
+    };
+
+    // Gives the product all that it needs to run, and counts it. A merged gate has two lines, and one count.
+    Product ready(Take & take, matmul::Problem problem, const Activations & activations, const float * router_weights,
+                  bool is_counted = true) const {
+        const matmul::Plan chosen = plan_of(problem, activations);
+        problem.routing = routing;
+        problem.routing.weights = router_weights;
+        problem.activations = activations;
+        add_codebook(survey, problem.weights);
+        survey.target.require_scratch(chosen.scratch_bytes);
+        take.counts.push_back({"experts", is_counted ? path_name(chosen.path) : nullptr,
+                               settings().log ? describe(problem, chosen) : ""});
+        return {problem, chosen};
+    }
+
+    Take take(const Block & block, Claim claim) const {
+        Take take{std::move(claim), {}, {}};
+        const bool is_routed = keeps_routing(block, take.claim);
+        const float * const router_weights = block.sum ? floats(*block.sum->router_weights) : nullptr;
+        std::vector<matmul::Problem> problems;
+        if (block.hidden) {
+            for (const Stage & stage : block.hidden->stages) {
+                survey.target.prove_layout(*stage.product->src[WEIGHTS]);
+            }
+            std::vector<Product> products;
+            for (matmul::Problem product : block.hidden->products) {
+                product.epilogue.raw = product.epilogue.out = floats(nodes[block.hidden->last()]);
+                products.push_back(ready(take, product, input, is_routed ? router_weights : nullptr,
+                                         products.size() < block.hidden->stages.size()));
+                problems.push_back(products.back().problem);
+            }
+            take.steps.push_back({block.hidden->last(), [=](const Resources & r) {
+                                      for (const Product & product : products) {
+                                          product.run(&product != &products[0], r);
+                                      }
+                                  }});
+        }
+
+        matmul::Problem last = block.down.problem;
+        last.epilogue.raw = floats(nodes[block.at_unsummed]);
+        last.epilogue.out = floats(nodes[last_of(block)]);
+        last.epilogue.is_summed = block.sum.has_value();
+        // BF16 weights are exact, so one more rounding would leave us behind the host.
+        last.epilogue.output = block.sum && last.weights.type != WeightType::BF16 ? Output::BF16 : Output::F32;
+        const Product down = ready(take, last, rows_of(block), router_weights);
+        take.steps.push_back({last_of(block), [=](const Resources & r) { down.run(is_routed, r); }});
+        survey.target.prove_layout(*block.down.product->src[WEIGHTS]);
+        problems.push_back(down.problem);
+        prove(survey.target, down.plan.path, problems);
+        return take;
+    }
+
+    const Survey & survey;
+    const Nodes & nodes;
+    const int first;
+    const Routing routing;
+    const Activations input;
+};
+
+Verdict examine(const Survey & survey, int position) {
+    const Tensor & node = survey.nodes[position];
+    if (node.ne[2] <= DECODE_TOKENS) {
+        return {};
+    }
+    const char * reason = obstacle(node, survey.target);
+    return reason ? reason : Planner(survey, position).run();
+}
+
+} // namespace
+
+bool leaves_to_skinny(int64_t n_token) {
+    return setting() == "auto" || (setting() != "off" && n_token <= DECODE_TOKENS);
+}
+
+extern const Rule RULE{
+    "experts",
+    false,
+    {"MUL_MAT_ID"},
+    examine,
+    [] { return json::Members{{"experts", json::string(setting())}}; },
+    [] { return setting() != "off"; },
+    is_weight_type,
+};
+
+} // namespace ssd::experts

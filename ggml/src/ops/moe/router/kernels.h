@@ -1,0 +1,12 @@
+// The router's launcher. It throws an Error when it fails.
+
+#pragma once
+
+#include "ops/moe/router/plan.h"
+
+namespace ssd::router {
+
+// The first launch only reads. The second reads the activations again if they have a norm, and writes all results.
+void route(const Problem & problem, const Plan & plan, void * scratch, int ordinal, void * stream);
+
+} // namespace ssd::router

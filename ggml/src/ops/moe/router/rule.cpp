@@ -1,0 +1,99 @@
+// The rule for the router of few tokens, with the norm before it. A decode can replay its step, which then shares a
+// waypoint with the layer before and with the experts.
+
+#include "graph/rule.h"
+#include "graph/patterns/neighbours.h"
+#include "graph/tuned.h"
+#include "ops/moe/experts/rule.h"
+#include "ops/moe/router/kernels.h"
+#include "ops/moe/router/pattern.h"
+#include "ops/moe/router/proof.h"
+#include "runtime/settings.h"
+
+namespace ssd::router {
+namespace {
+
+std::string_view setting() {
+    static const auto read = read_choice("GGML_SSD_ROUTER", {"auto", "on", "off"});
+    return read;
+}
+
+bool is_on(int64_t n_token) { return setting() == "on" || (setting() == "auto" && experts::leaves_to_skinny(n_token)); }
+
+enum Phase { MULTIPLYING, CHOOSING };
+
+// `norm` has the positions of its two nodes, or none.
+Claim claim_of(const Nodes & nodes, const Match & match, const std::vector<int> & norm) {
+    const int first = norm.empty() ? match.positions.front() : norm.front(), last = match.positions.back();
+    Claim claim;
+    const auto write = [&](int position) {
+        claim.add_result(position);
+        claim.writes(nodes.range(nodes[position]), {position, last}, {CHOOSING, CHOOSING});
+    };
+    const auto read = [&](const Tensor & tensor, Phase until) {
+        claim.reads(nodes.range(tensor), {first, last}, {MULTIPLYING, until});
+    };
+    for (const int position : match.positions) {
+        position == match.at_order || position == last ? write(position) : claim.add_intermediate(position);
+    }
+    for (const Tensor * constant : match.constants) {
+        read(*constant, CHOOSING);
+    }
+    if (norm.empty()) {
+        read(*nodes[first].src[1], MULTIPLYING);
+    } else {
+        claim.add_intermediate(first);
+        write(norm.back());
+        read(*nodes[first].src[0], CHOOSING);
+        read(*nodes[norm.back()].src[1], CHOOSING);
+    }
+    return claim;
+}
+
+Verdict examine(const Survey & survey, int position) {
+    const Nodes & nodes = survey.nodes;
+    const Tensor & node = nodes[position];
+    if (!is_on(node.ne[1]) || node.ne[1] > MOST_TOKENS || node.src[0]->type != F32 || !is_router(nodes, position)) {
+        return {};
+    }
+    if (settings().host_forks_streams) {
+        return FORKED_STREAMS;
+    }
+    if (const char * reason = setting() == "auto" ? why_not_faster(survey.target, "router", "", node.ne[1]) : nullptr) {
+        return reason;
+    }
+    const Match match = match_router(nodes, position);
+    Problem problem = match.problem;
+    if (setting() == "auto" && !experts::are_skinny(node.ne[1], problem.n_used, problem.n_expert)) {
+        return experts::TOO_MANY_TOKENS;
+    }
+    Claim claim = claim_of(nodes, match, {});
+    const std::optional<patterns::FunctionBefore> before = patterns::function_before(nodes, position);
+    if (before && before->activations.prologue == matmul::Prologue::NORM) {
+        if (Claim wider = claim_of(nodes, match, before->positions); !survey.obstacle(wider)) {
+            claim = std::move(wider);
+            problem.activations = before->activations;
+            problem.normed = floats(nodes[before->positions.back()]);
+        }
+    }
+    const Plan chosen = plan(problem, survey.target.card());
+    survey.target.require_scratch(chosen.scratch_bytes);
+    survey.target.prove_layout(*node.src[0]);
+    prove(survey.target, problem, chosen);
+    const auto run = [=](const Resources & r) { route(problem, chosen, r.scratch, r.ordinal, r.stream); };
+    return Take{
+        claim, {{match.positions.back(), run}}, {{"router", "top-k", settings().log ? describe(problem) : ""}}, true};
+}
+
+} // namespace
+
+extern const Rule RULE{
+    "router",
+    false,
+    {"MUL_MAT"},
+    examine,
+    [] { return json::Members{{"router", json::string(setting())}}; },
+    [] { return is_on(1); },
+};
+
+} // namespace ssd::router
