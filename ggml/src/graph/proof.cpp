@@ -141,6 +141,7 @@ void Rig::hold(const std::vector<float> & result, const std::vector<float> & exa
         error += (double(result[i]) - exact[i]) * (double(result[i]) - exact[i]);
         energy += double(exact[i]) * exact[i];
     }
+    has_evidence |= energy > 0;
     const double nmse = error == 0 ? 0 : error / energy;
     worst = std::isnan(nmse) ? INFINITY : greater(worst, nmse);
 }

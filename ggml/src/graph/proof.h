@@ -85,7 +85,8 @@ class Rig {
     std::vector<float> dequantized(int type, const char * blocks, int64_t n_value) const;
 
     double tolerance = PROOF_TOLERANCE;
-    double worst = 0; // NMSE so far; infinite after a NaN
+    double worst = 0;          // NMSE so far; infinite after a NaN
+    bool has_evidence = false; // some reference was not all zeros
 
   private:
     void * allocate(int64_t bytes);

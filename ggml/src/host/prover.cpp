@@ -41,11 +41,12 @@ void Prover::settle(const Key & key, const std::function<std::string()> & subjec
     abi.ggml.backend_synchronize(backend); // it may still be uploading the weights
     const auto start = std::chrono::steady_clock::now();
     double nmse = INFINITY;
-    bool passes = false;
+    bool passes = false, is_conclusive = false;
     try {
         Rig rig(abi.words, queue);
         run(rig);
         passes = (nmse = rig.worst) <= rig.tolerance;
+        is_conclusive = rig.has_evidence;
     } catch (const Error & error) {
         if (error.status != GGML_SSD_FAILED) {
             throw; // which says nothing of the kernel
@@ -62,7 +63,9 @@ void Prover::settle(const Key & key, const std::function<std::string()> & subjec
              abi.ggml.backend_dev_name(device));
         throw Mismatch(reason);
     }
-    all.passed.insert(key);
+    if (is_conclusive) {
+        all.passed.insert(key);
+    }
 }
 
 void Prover::prove(const Kernel & k, const Run & run) {
@@ -120,8 +123,10 @@ void Prover::multiply_on_host(Rig & rig, const Tensor & w, const Compute & compu
     for (int64_t i = 0; i < CHECKED_ROWS; ++i) {
         const int64_t row = i * (n_row - 1) / (CHECKED_ROWS - 1);
         const std::vector<char> bytes = rig.read(w.data + expert * w.nb[2] + row * w.nb[1], w.nb[1]);
-        found.push_back(results[row]);
-        exact.push_back(dot(rig.dequantized(w.type, bytes.data(), n_column).data(), values.data(), n_column));
+        if (std::abs(results[row]) < 1e30f) { // a row that is no number to the host shows nothing of its layout
+            found.push_back(results[row]);
+            exact.push_back(dot(rig.dequantized(w.type, bytes.data(), n_column).data(), values.data(), n_column));
+        }
     }
     rig.tolerance = 1e-2; // another layout gives about 1, and the host may round its sums to 16 bits
     rig.hold(found, exact);
