@@ -14,7 +14,7 @@ import pytest
 from emulated import emulated_library_path
 
 from ggml_ssd.ggml import Ggml
-from ggml_ssd.ops.ssm_scan.bounds import bound
+from ggml_ssd.ops.mamba2.bounds import bound
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ggml_ssd.library import library_path
 
 if TYPE_CHECKING:
     from ggml_ssd.ops import decode_attention, index_pages, plan, plan_attention, plan_index, scan
-    from ggml_ssd.ops.ssm_scan.combined import mamba_chunk_scan_combined as mamba_chunk_scan_combined
+    from ggml_ssd.ops.mamba2.combined import mamba_chunk_scan_combined as mamba_chunk_scan_combined
 
 # Without mamba_chunk_scan_combined, so that a star import does not need PyTorch.
 __all__ = ["decode_attention", "enable", "index_pages", "library_path", "plan", "plan_attention", "plan_index", "scan"]
@@ -22,5 +22,5 @@ def __getattr__(name: str) -> Any:
     if name == "mamba_chunk_scan_combined":
         if not find_spec("torch"):
             raise ModuleNotFoundError(f"{name} needs PyTorch; it is the extra ggml-ssd[torch]", name="torch")
-        return getattr(import_module("ggml_ssd.ops.ssm_scan.combined"), name)
+        return getattr(import_module("ggml_ssd.ops.mamba2.combined"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,8 +7,9 @@ import os
 import pkgutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module, metadata
+from typing import Any
 
 from ggml_ssd import commands
 from ggml_ssd.errors import UserError
@@ -21,13 +22,25 @@ def _version() -> str:
         return "(not installed)"
 
 
+class _CommandParser(argparse.ArgumentParser):
+    """It gets its arguments when its command is chosen, so that no command waits for another's imports."""
+
+    add_arguments: Callable[[argparse.ArgumentParser], None] | None = None
+
+    def parse_known_args(self, *args: Any, **keywords: Any) -> Any:
+        if add_arguments := self.add_arguments:
+            self.add_arguments = None
+            add_arguments(self)
+        return super().parse_known_args(*args, **keywords)
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser of every command in `ggml_ssd.commands`."""
     parser = argparse.ArgumentParser(
         prog="ggml-ssd", description="Faster Mamba-2 and Nemotron-H for an unmodified llama.cpp."
     )
     parser.add_argument("--version", action="version", version=f"ggml-ssd {_version()}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, parser_class=_CommandParser)
     for entry in pkgutil.iter_modules(commands.__path__):
         if entry.name.startswith("_"):
             continue
@@ -40,7 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         subparser.add_argument("--json", action="store_true", help="print the result as JSON")
-        module.add_arguments(subparser)
+        subparser.add_arguments = module.add_arguments
         subparser.set_defaults(run_command=module.run, command_parser=subparser)
     return parser
 

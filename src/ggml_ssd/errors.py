@@ -3,3 +3,8 @@
 
 class UserError(Exception):
     """A problem that the user can fix. Its message names the cause and, where there is one, the remedy."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise UserError(complaint)

@@ -71,6 +71,7 @@ WEIGHT_TYPES = (
     BF16,
     F8_E4M3,
 )
+SKINNY_TYPES = tuple(kind for kind in WEIGHT_TYPES if kind.is_quantized)
 
 
 def find_weight_type(name: str) -> WeightType:

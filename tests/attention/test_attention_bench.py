@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import pytest
+from benchmarks import cells_of, table_of
 from emulated import emulated_library_path
 
-from ggml_ssd.bench.cells import Cell, Row
-from ggml_ssd.ops import AttentionShape, decode_attention
-from ggml_ssd.ops.attention.bench import report, sources
-from ggml_ssd.ops.attention.bench.measure import measure
+from ggml_ssd.bench.runner import Cell
+from ggml_ssd.ops import decode_attention
+from ggml_ssd.ops.attention import spec
+from ggml_ssd.spec import Row
+from ggml_ssd.spec.place import Place
 
 SMALL = ("--shapes", "8x2x2", "--tokens", 256, "--samples", 1, "--threads", 2)
 
@@ -31,16 +33,16 @@ def test_the_hosts_columns_under_emulation(host):
     result = rows_of(bench(*SMALL, *flags, GGML_SSD_LIBRARY=str(emulated_library_path()), CUDA_VISIBLE_DEVICES=""))
     (row,) = result["rows"]
     stock, ours = row["cells"].values()
-    assert (row["shape"]["n_key"], ours["detail"]) == (256, "split-kv")
+    assert (row["n_token"], ours["detail"]) == (256, "split-kv")
     assert row["moved_bytes"] == 2 * 256 * 2 * 128 * 2 + 2 * 256 * 2 + 2 * 2 * 8 * 128 * 4
     assert result["speed_ups"] == {"host": pytest.approx(stock["us"] / ours["us"])}
     assert min(stock["nmse"], ours["nmse"]) > 0
 
 
 def test_what_was_declined_is_not_timed_as_ours(host):
-    done = bench(*SMALL, "--device", "cpu", "--host", host.bin_dir, "--columns", "stock", "host")
+    done = bench(*SMALL, "--device", "cpu", "--host", host.bin_dir, "--columns", "stock", "host", "--tokens", 256, 512)
     assert done.returncode == 0, done.stderr
-    assert "host, for 8/2 heads, 2 queries at 256: the backend declined" in done.stdout
+    assert "host, for 8x2x2, 256 keys; 8x2x2, 512 keys: the backend declined" in done.stdout
     assert "Geometric" not in done.stdout
 
 
@@ -52,26 +54,29 @@ def test_gpu_columns(host):
 
 
 def test_the_op_is_checked_before_it_is_timed(emulated_target, monkeypatch):
+    place = Place("cpu")
+    place.framework = emulated_target.framework
+
     def cell():
-        return measure(AttentionShape(4, 1, 130), {"op": sources.OpSource(emulated_target.framework)}, "cpu", 1)["op"]
+        return cells_of("attention", Row("4x1x1", {}, 130), ["op"], place)["op"]
 
     right = cell()
     assert (right.us > 0, right.failed, right.detail.startswith("split-kv")) == (True, False, True)
-    monkeypatch.setattr(sources, "decode_attention", lambda **given: decode_attention(**given | {"scale": 0.09}))
+    monkeypatch.setattr(spec, "decode_attention", lambda **given: decode_attention(**given | {"scale": 0.09}))
     wrong = cell()
     assert (wrong.us, wrong.failed, "out of bounds" in wrong.detail) == (None, True, True)
 
 
 def test_the_geometric_mean_needs_every_row():
     times = [{"stock": 8, "op": 4, "host": 8}, {"stock": 80, "op": 10, "host": None}]
-    rows = [Row("shape", 4096, 1, {column: Cell(us) for column, us in each.items()}) for each in times]
-    assert "Geometric mean speed-up: op 4.00x." in report.table(rows, "a card", None, {}).terminal()
+    rows = [(Row("shape", {}, 4096), {column: Cell(us) for column, us in each.items()}) for each in times]
+    assert "Geometric mean speed-up: op 4.00x." in table_of("attention", rows).terminal()
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (("--shapes", "32x8"), "no shape of attention"),
+        (("--shapes", "32x8"), "no shape: give HEADSxKV_HEADSxQUERIES"),
         (("--shapes", "32x5x1"), "do not divide"),
         (("--shapes", "8x2x9", "--tokens", 8), "more than the 8 keys"),
         (("--tokens", 1 << 30), "too large"),

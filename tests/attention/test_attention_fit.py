@@ -12,8 +12,8 @@ import pytest
 
 from ggml_ssd.errors import UserError
 from ggml_ssd.ops import AttentionCosts, AttentionShape, Device, plan_attention
-from ggml_ssd.ops.attention.bench.fit import fit_costs, judge
-from ggml_ssd.ops.attention.bench.splits import (
+from ggml_ssd.ops.attention.fit import fit_costs, judge
+from ggml_ssd.ops.attention.splits import (
     ShapeTimes,
     SplitTimer,
     Timings,

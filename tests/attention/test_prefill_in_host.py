@@ -10,14 +10,16 @@ from attention_harness import refuse, with_mask
 from host_process import EMULATED, GPU, Child
 from ml_dtypes import bfloat16
 
-from ggml_ssd.ops.attention.bench.sources import Workload
+from ggml_ssd.ops.attention.prefill_problems import FIRST_PATH, FORMS, Prompt, draw_prompt
 from ggml_ssd.ops.attention.problems import in_rows
 from ggml_ssd.ops.attention.reference import PEER_ATTENTION, attention_reference
-from ggml_ssd.ops.prefill_attention.bench.peer import PeerSource
-from ggml_ssd.ops.prefill_attention.forms import FORMS
-from ggml_ssd.ops.prefill_attention.problems import FIRST_PATH, FORCED, RULE, Prompt, draw_prompt
+from ggml_ssd.ops.attention.spec import in_pytorch
+from ggml_ssd.ops.attention.workload import Layers
+from ggml_ssd.ops.registry import specs
 from ggml_ssd.precision.compare import nmse
+from ggml_ssd.spec.place import Place
 
+RULE, FORCED = "prefill_attention", specs()["prefill-attention"].forced
 SMALL = Prompt(4, 2, 40, 400, head_dim=64)
 USUAL = draw_prompt(SMALL)
 
@@ -164,8 +166,7 @@ def test_older_hosts(conda_host):
 def test_the_benchmarks_peer_computes_the_same_function(n_key):
     problem = draw_prompt(replace(SMALL, n_key=n_key))
     problem = problem if n_key == SMALL.n_query else replace(problem, mask=None)
-    with PeerSource(None, "MATH").open(Workload(problem, 1, 2)) as prepare:
-        contender = prepare("")
-        contender.job.launch()
-        contender.job.synchronize()
-    assert nmse(contender.out, attention_reference(problem).exact) < PEER_ATTENTION / 1000
+    runnable, measured = in_pytorch(Layers(lambda: problem).at(Place("cpu")), "MATH")
+    runnable.launch()
+    runnable.synchronize()
+    assert measured.nmse < PEER_ATTENTION / 1000

@@ -13,16 +13,16 @@ import pytest
 import toy_cases
 from host_process import EMULATED
 
-from ggml_ssd.check.jobs import Card, Case
 from ggml_ssd.check.launcher import Launcher
-from ggml_ssd.check.place import Place
 from ggml_ssd.check.runner import Run, run_job
 from ggml_ssd.check.timings import run_timing
 from ggml_ssd.check.worker import run_case
 from ggml_ssd.interop.device import SHARED_KIB
 from ggml_ssd.ops import Device, Shape, plan
-from ggml_ssd.ops.registry import OPS, checks
-from ggml_ssd.ops.ssm_scan.hard_inputs import HARD_INPUTS
+from ggml_ssd.ops.mamba2.hard_inputs import HARD_INPUTS
+from ggml_ssd.ops.registry import SPECS, specs
+from ggml_ssd.spec.jobs import Card, Case
+from ggml_ssd.spec.place import Place
 from ggml_ssd.weight_types import WEIGHT_TYPES
 
 TOOL = Path(__file__).parents[2] / "tools/gpu-check"
@@ -30,7 +30,7 @@ H100 = Card("H100", 90)
 
 
 def jobs_of(op, in_host):
-    return [job for job in checks()[op](H100).jobs if job.in_host == in_host]
+    return [job for job in specs()[op].jobs_on(H100) if job.in_host == in_host]
 
 
 def faults(results):
@@ -50,13 +50,14 @@ def gpu_check(host, tmp_path, *arguments, **environment):
     return done, json.loads((tmp_path / "out.json").read_text())
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", SPECS)
 def test_every_op_has_every_stage(op):
-    check = checks()[op](H100)
-    assert any(job.in_host for job in check.jobs)
-    assert check.sanitized
-    assert check.timing
-    for job in pickle.loads(pickle.dumps([*check.jobs, *check.sanitized])):
+    spec = specs()[op]
+    jobs, sanitized = spec.jobs_on(H100), spec.jobs_on(H100, sanitized=True)
+    assert any(job.in_host for job in jobs)
+    assert sanitized
+    assert spec.example
+    for job in pickle.loads(pickle.dumps([*jobs, *sanitized])):
         assert len({case.name for case in job.cases}) == len(job.cases)
         assert not all(case.large for case in job.cases)
 
@@ -70,31 +71,31 @@ def test_every_hard_input_runs_on_every_path():
 @pytest.mark.parametrize(("capability", "kib"), SHARED_KIB.items())
 def test_the_scans_cases_suit_the_paths_that_they_force(capability, kib):
     card, device = Card("", capability), Device(capability, 132, kib << 10)
-    cases = [case for job in checks()["scan"](card).sanitized for case in job.cases]
+    cases = [case for job in specs()["scan"].jobs_on(card, sanitized=True) for case in job.cases]
     assert cases
-    for (_, sample), variant, _ in (case.run.args for case in cases):
-        chosen = plan(Shape(*sample.sizes), device, path=variant.path, precision=variant.precision)
+    for source, variant, _ in (case.run.args for case in cases):
+        chosen = plan(Shape(*source.func.__self__.sizes), device, path=variant.path, precision=variant.precision)
         assert chosen.path == variant.counted_as
-    assert bool(checks()["mixer"](card).jobs) == (capability > 75)
+    assert bool(specs()["mixer"].jobs_on(card)) == (capability > 75)
 
 
 @pytest.mark.parametrize(("capability", "left_out"), [(90, set()), (80, {"f32"}), (86, {"f32", "bf16"})])
 def test_experts_are_checked_in_the_types_that_fit_shared_memory(capability, left_out):
     def types_on(card):
-        return {case.run.args[0].kind.name for job in checks()["experts"](card).jobs for case in job.cases}
+        return {case.run.args[-1].sample.kind.name for job in specs()["experts"].jobs_on(card) for case in job.cases}
 
     assert types_on(H100) - types_on(Card("", capability)) == left_out
 
 
 def test_every_type_of_weights_is_sanitized_on_each_of_its_paths():
-    jobs = checks()["projection"](H100).sanitized
+    jobs = specs()["projection"].jobs_on(H100, sanitized=True)
     found = {(job.settings["GGML_SSD_PROJECTION"], case.name.split()[0]) for job in jobs for case in job.cases}
     assert found == {(path, kind.name) for kind in WEIGHT_TYPES for path in kind.paths if path != "fp8-scalar"}
 
 
 @pytest.mark.parametrize(("capability", "paths"), [(75, ["cublas"]), (89, ["cublas", "fp8-mma"])])
 def test_a_card_gets_only_the_paths_that_it_has(capability, paths):
-    assert [job.name.split()[1] for job in checks()["projection"](Card("", capability)).jobs] == paths
+    assert [job.name.split()[1] for job in specs()["projection"].jobs_on(Card("", capability))] == paths
 
 
 @pytest.mark.parametrize("op", ["attention", "indexer"])
@@ -118,22 +119,22 @@ def test_the_host_in_emulation(host, op):
 @pytest.mark.parametrize(
     ("op", "sizes", "label"),
     [
-        ("attention", "--shapes 8x2x1 --tokens 256", "8/2 heads, 256 keys"),
-        ("prefill-attention", "--shapes 4x2x32x64 --tokens 256", "4/2 heads of 64, 32 queries, 256 keys"),
+        ("attention", "--shapes 8x2x1 --tokens 256", "8x2x1, 256 keys"),
+        ("prefill-attention", "--shapes 4x2x32x64 --tokens 256", "4x2x32x64, 256 keys"),
         ("indexer", "--shapes 200x1 --tokens 65", "200x1, 65 queries"),
-        ("short-mixer", "--shapes 4x64x2x64 --batch 2", "2 of 4x64x2x64"),
+        ("short-mixer", "--shapes 4x64x2x64 --batch 2", "4x64x2x64, batch 2, 1 tokens"),
         ("router", "--shapes 8x2x64 --tokens 2", "8x2x64, 2 tokens"),
-        ("skinny", "--types q4_K --shapes 32x256 --tokens 2", "q4_K 32x256, 2 tokens"),
-        ("skinny-experts", "--shapes 4x2x64x32 --tokens 2", "4x2x64x32 q5_0, 2 tokens"),
-        ("projection", "--types q4_K --shapes 64x256 --tokens 16", "q4_K 64x256, 16 tokens"),
+        ("skinny", "--types q4_K --shapes 32x256 --tokens 2", "32x256, type q4_K, 2 tokens"),
+        ("skinny-experts", "--shapes 4x2x64x32 --tokens 2", "4x2x64x32, type q5_0, routing even, 2 tokens"),
+        ("projection", "--types q4_K --shapes 64x256 --tokens 16", "64x256, type q4_K, 16 tokens"),
     ],
 )
 def test_the_timings_in_emulation(host, op, sizes, label):
     """Later flags override the op's own. No product is emulated, so that timing must fail."""
-    timing = checks()[op](H100).timing
-    timing = replace(timing, arguments=f"{timing.arguments} {sizes} --samples 1 --threads 1")
+    spec = specs()[op]
+    spec.cpu_example = f"{spec.example} {sizes} --samples 1 --threads 1"
     launcher = Launcher(600, settings={"GGML_SSD_HOST": str(host.bin_dir), **EMULATED.settings})
-    result = run_timing(op, timing, "cpu", launcher)
+    result = run_timing(spec, "cpu", launcher)
     if op == "projection":
         assert [each.partition(": the backend declined")[0] for each in result.problems] == [f"on, for {label}"]
     else:
@@ -147,7 +148,7 @@ def test_a_product_that_stock_made_does_not_pass(host):
 
 
 def test_the_projections_references_are_what_stock_computes(host):
-    job = checks()["projection"](H100).sanitized[-1]
+    job = specs()["projection"].jobs_on(H100, sanitized=True)[-1]
     cases = [Case(case.name, partial(toy_cases.on_stock, case.run)) for case in job.cases]
     result = on_cpu(host, replace(job, cases=cases))
     assert (result.problem, faults(result.cases)) == ("", [])
@@ -160,15 +161,27 @@ def test_the_tool_on_the_cpu(host, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     stages = {(result["op"], result["stage"], result["status"]) for result in document["checks"]}
     assert stages == {("scan", "api", "passed"), ("scan", "host", "passed"), ("mixer", "host", "passed")}
+    assert all(len(case["digest"]) == 16 for result in document["checks"] for case in result["cases"])
     assert [(timing["op"], len(timing["rows"])) for timing in document["timings"]] == [("scan", 1), ("mixer", 1)]
 
 
 def test_a_wrong_kernel_fails(host, faulty_library):
-    job = checks()["scan"](Card("the CPU", 0)).jobs[-1]
+    job = specs()["scan"].jobs_on(Card("the CPU", 0))[-1]
     result = on_cpu(
         host, replace(job, cases=job.cases[:1]), GGML_SSD_LIBRARY=str(faulty_library), GGML_SSD_FAULT="kernel"
     )
     assert (result.status, "NMSE" in result.cases[0].detail) == ("failed", True)
+
+
+def test_a_digest_repeats_and_shows_other_bits(host):
+    """The CPU's scan and stock's agree closely, but not bit for bit."""
+    job = specs()["scan"].jobs_on(Card("the CPU", 0))[-1]
+    ours = job.cases[:2]
+    stock = Case("stock", partial(toy_cases.on_stock, ours[0].run))
+    first, again = (on_cpu(host, replace(job, cases=cases)).cases for cases in (ours, [*ours, stock]))
+    assert faults([*first, *again]) == []
+    assert [case.digest for case in first] == [case.digest for case in again[:2]]
+    assert len({case.digest for case in again}) == 3
 
 
 def test_it_needs_a_gpu(tmp_path):

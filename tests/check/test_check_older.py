@@ -3,12 +3,12 @@
 import pytest
 
 from ggml_ssd.check import older
-from ggml_ssd.check.jobs import Card
 from ggml_ssd.check.worker import run_case
 from ggml_ssd.errors import UserError
 from ggml_ssd.interop.device import Device
 from ggml_ssd.library import LIBRARY_NAME
-from ggml_ssd.ops.registry import checks
+from ggml_ssd.ops.registry import specs
+from ggml_ssd.spec.jobs import Card
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def folder(tmp_path):
 
 def test_each_library_gets_the_jobs_of_its_generation(folder):
     paths = {capability: set() for capability in older.CAPABILITIES}
-    for run in older.runs_for(folder, Card("H100", 90), checks()):
+    for run in older.runs_for(folder, Card("H100", 90), specs()):
         capability = int(run.op.split()[0].removeprefix("sm_"))
         assert run.job.settings["GGML_SSD_LIBRARY"] == str(folder / str(capability) / LIBRARY_NAME)
         paths[capability] |= {

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import pytest
 import toy_cases
+from toy_cases import ToySpec
 
 from ggml_ssd.check import command, runner
-from ggml_ssd.check.jobs import Card, Case, Check, Job, Timing
 from ggml_ssd.check.launcher import Finished, Launcher
 from ggml_ssd.check.runner import JobResult, Run, run_job
 from ggml_ssd.check.timings import run_timing
+from ggml_ssd.spec.jobs import Card, Case, Job
 
 SANITIZER = f"""#!/bin/sh
 [ "$1" = --version ] && echo "Version 1.2" && exit
@@ -41,9 +42,9 @@ def gpu_check(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("SUMMARY", "ERROR SUMMARY: 0 errors")
     monkeypatch.setattr(command, "find_card", lambda _: Card("a card", 90))
 
-    def run(*flags, output=tmp_path / "out.json", **checks):
-        known = {op: lambda _, check=check: check for op, check in checks.items()}
-        status = command.main(known, argv=["-o", str(output), "--host", str(tmp_path), *flags])
+    def run(*flags, output=tmp_path / "out.json", **specs):
+        untimed = [] if any(spec.example for spec in specs.values()) else ["--no-timings"]
+        status = command.main(specs, argv=["-o", str(output), "--host", str(tmp_path), *untimed, *flags])
         return status, output.exists() and json.loads(output.read_text()), "".join(capsys.readouterr())
 
     return run
@@ -56,7 +57,9 @@ def test_a_run_that_passes(gpu_check, tmp_path, monkeypatch):
         job(toy_cases.right, settings={"GGML_SSD_SCAN": "gemm"}, in_host=True),
     ]
     sanitized = Job("toy job", [Case("small", toy_cases.right), Case("large", toy_cases.right, large=True)])
-    status, document, printed = gpu_check("toy", toy=Check(plain, [sanitized]), other=Check([job(toy_cases.raises)]))
+    status, document, printed = gpu_check(
+        "toy", toy=ToySpec(plain, [sanitized]), other=ToySpec([job(toy_cases.raises)])
+    )
     assert (status, document["passed"], document["ops"]) == (0, True, ["toy"])
     assert document["card"] == {"name": "a card", "compute_capability": 90}
     assert document["versions"]["compute_sanitizer"] == "Version 1.2"
@@ -74,7 +77,7 @@ def test_a_run_that_passes(gpu_check, tmp_path, monkeypatch):
 
 def test_each_wrong_case_fails_and_the_later_ones_run(gpu_check):
     wrong = (toy_cases.nan_output, toy_cases.nan_error, toy_cases.over_its_bound, toy_cases.raises)
-    status, document, printed = gpu_check(toy=Check([job(*wrong, toy_cases.right)]))
+    status, document, printed = gpu_check(toy=ToySpec([job(*wrong, toy_cases.right)]))
     assert (status, document["passed"]) == (1, False)
     cases = document["checks"][0]["cases"]
     assert [case["status"] for case in cases] == ["failed"] * 4 + ["passed"]
@@ -84,7 +87,7 @@ def test_each_wrong_case_fails_and_the_later_ones_run(gpu_check):
 
 @pytest.mark.parametrize("ending", [toy_cases.crashes, toy_cases.leaves_quietly])
 def test_a_process_that_ends_early(gpu_check, ending):
-    status, document, _ = gpu_check(toy=Check([job(toy_cases.right, ending, toy_cases.right)]))
+    status, document, _ = gpu_check(toy=ToySpec([job(toy_cases.right, ending, toy_cases.right)]))
     (result,) = document["checks"]
     assert (status, result["status"], len(result["cases"])) == (1, "failed", 1)
     assert f"in the case {ending.__name__}" in result["problem"]
@@ -95,7 +98,7 @@ def test_a_process_that_ends_early(gpu_check, ending):
 )
 def test_the_sanitizers_summary_has_the_last_word(gpu_check, monkeypatch, summary):
     monkeypatch.setenv("SUMMARY", summary)
-    status, document, printed = gpu_check(toy=Check(sanitized=[job(toy_cases.right)]))
+    status, document, printed = gpu_check(toy=ToySpec(sanitized=[job(toy_cases.right)]))
     assert (status, {result["status"] for result in document["checks"]}) == (1, {"failed"})
     assert summary in printed
 
@@ -103,7 +106,7 @@ def test_the_sanitizers_summary_has_the_last_word(gpu_check, monkeypatch, summar
 def test_a_job_that_hangs_times_out(gpu_check, tmp_path):
     os.mkfifo(tmp_path / "fifo")  # which nobody reads
     stuck = Job("toy job", [Case("stuck", partial(toy_cases.hangs, tmp_path / "fifo"))])
-    status, document, printed = gpu_check("--timeout", "1", toy=Check([stuck]))
+    status, document, printed = gpu_check("--timeout", "1", toy=ToySpec([stuck]))
     assert (status, document["checks"][0]["status"]) == (1, "timed out")
     assert "in the case stuck" in printed
 
@@ -124,22 +127,22 @@ def test_a_job_is_stopped_with_its_children_and_no_other_starts(tmp_path):
 
 def test_it_replaces_its_own_results_and_no_other_file(gpu_check, tmp_path):
     (mine := tmp_path / "mine.json").write_text('{"passed": "mine"}')
-    status, document, printed = gpu_check(output=mine, toy=Check([job(toy_cases.right)]))
+    status, document, printed = gpu_check(output=mine, toy=ToySpec([job(toy_cases.right)]))
     assert (status, document, "name another file" in printed) == (1, {"passed": "mine"}, True)
-    assert [gpu_check(toy=Check([job(toy_cases.right)]))[0] for _ in range(2)] == [0, 0]
+    assert [gpu_check(toy=ToySpec([job(toy_cases.right)]))[0] for _ in range(2)] == [0, 0]
 
 
 def test_what_stops_it_before_any_job(gpu_check, tmp_path):
-    status, _, printed = gpu_check(toy=Check())
+    status, _, printed = gpu_check(toy=ToySpec())
     assert (status, printed) == (1, "gpu-check: toy cannot run on a card\n")
-    status, _, printed = gpu_check(output=tmp_path / "gone" / "out.json", toy=Check([job(toy_cases.right)]))
+    status, _, printed = gpu_check(output=tmp_path / "gone" / "out.json", toy=ToySpec([job(toy_cases.right)]))
     assert (status, "No such file" in printed, "against float64" in printed) == (1, True, False)
     with pytest.raises(SystemExit, match="2"):
-        gpu_check("tyo", toy=Check())
+        gpu_check("tyo", toy=ToySpec())
 
 
 def test_a_timing_that_fails_fails_the_run(gpu_check):
-    check = Check([job(toy_cases.right)], timing=Timing("--shapes nonsense", ""))
+    check = ToySpec([job(toy_cases.right)], timing="--shapes nonsense")
     status, document, printed = gpu_check("--device", "cpu", toy=check)
     assert (status, document["checks"][0]["status"], document["passed"]) == (1, "passed", False)
     assert "'nonsense' is no shape" in printed
@@ -149,11 +152,11 @@ def test_a_timing_that_fails_fails_the_run(gpu_check):
 def test_a_column_that_was_declined_is_a_failure(monkeypatch):
     stock = {"us": 8.0, "detail": ""}
     rows = [
-        {"n": 1, "cells": {"stock": stock, "host": {"us": 2.0, "detail": "fused"}}},
-        {"n": 2, "cells": {"stock": stock, "host": {"us": None, "detail": "it declined"}}},
+        {"label": "1 tokens", "cells": {"stock": stock, "host": {"us": 2.0, "detail": "fused"}}},
+        {"label": "2 tokens", "cells": {"stock": stock, "host": {"us": None, "detail": "it declined"}}},
     ]
     monkeypatch.setattr(Launcher, "run", lambda *_: Finished(0, json.dumps({"rows": rows})))
-    result = run_timing("toy", Timing("", "{n} tokens"), "cuda", Launcher(1))
+    result = run_timing(ToySpec(), "cuda", Launcher(1))
     assert [(row.case, row.stock_us, row.ours_us) for row in result.rows] == [("1 tokens", 8, 2)]
     assert result.problems == ["host, for 2 tokens: it declined"]
 

@@ -9,10 +9,24 @@ from pathlib import Path
 
 import numpy as np
 
-from ggml_ssd.check.jobs import Measured, hold
-from ggml_ssd.check.place import HostLacksError
-from ggml_ssd.ops.projection import check as projection
-from ggml_ssd.ops.projection.bounds import PEER_PROJECTION
+from ggml_ssd.ops.linear import workload
+from ggml_ssd.precision.products import PEER_PROJECTION
+from ggml_ssd.spec import Spec
+from ggml_ssd.spec.jobs import HostLacksError
+from ggml_ssd.spec.workload import Measured, hold
+
+
+class ToySpec(Spec):
+    """It has these jobs on any card, and the scan's benchmark."""
+
+    workload = trials = None
+
+    def __init__(self, jobs=(), sanitized=(), timing=""):
+        super().__init__("scan")
+        self._jobs, self.example, self.cpu_example = {False: jobs, True: sanitized}, timing, timing
+
+    def jobs(self, card, sanitized):
+        return self._jobs[sanitized]
 
 
 def right(_place):
@@ -55,7 +69,7 @@ def hangs(fifo, _place):
 
 
 def on_stock(run, place):
-    """A case of the projection, where no rule takes the product and stock computes it."""
-    place.compute = lambda graph, *_: graph.compute(place.backend)
-    projection.projection_bound = lambda *_: PEER_PROJECTION
+    """A case that stock computes, with its bound if it is a product."""
+    place.compute = lambda graph, *_: graph.compute(place.stock)
+    workload.projection_bound = lambda *_: PEER_PROJECTION
     return run(place)

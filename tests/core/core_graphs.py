@@ -12,9 +12,8 @@ from ggml_ssd.ops import AttentionShape, Shape
 from ggml_ssd.ops.attention.graph import add_attention
 from ggml_ssd.ops.attention.problems import draw_attention
 from ggml_ssd.ops.attention.reference import attention_reference
-from ggml_ssd.ops.mixer.graph import add_mixer
-from ggml_ssd.ops.mixer.reference import draw_mixer, mixer_mismatch, mixer_reference
-from ggml_ssd.ops.ssm_scan import bounds
+from ggml_ssd.ops.mamba2 import bounds
+from ggml_ssd.ops.mamba2.mixer import add_mixer, draw_mixer, mixer_mismatch, mixer_reference
 
 REFUSAL_SECONDS = 1
 
@@ -46,12 +45,13 @@ def attention_runs(device, pauses, n_layer=1):
 
 class _MixerGraph:
     def __init__(self, graph):
-        self.mixer = draw_mixer(Shape(4, 64, 2, 64, 70))
+        self.graph, self.mixer = graph, draw_mixer(Shape(4, 64, 2, 64, 70))
         self.exact, self.nodes = mixer_reference(self.mixer), add_mixer(graph, self.mixer)
         graph.allocate()
 
     def fault(self):
-        return mixer_mismatch(self.mixer, self.nodes.outputs(), self.exact, bounds.STRICT)
+        actual = self.mixer.shaped(*map(self.graph.read, self.nodes))
+        return mixer_mismatch(self.mixer, actual, self.exact, bounds.STRICT)
 
 
 def mixer_runs(device, pauses, rule="mixer"):

@@ -9,7 +9,7 @@ from llama_script import Player, Script
 from small_models import SPECS, write_lora, write_small_model
 
 from ggml_ssd.explain import CARDS
-from ggml_ssd.ops.projection.bounds import PEER_PROJECTION
+from ggml_ssd.precision.products import PEER_PROJECTION
 from ssd_gguf.spec import Ssm
 
 SPEC = replace(SPECS["nemotron-h"], layers="M-" * 12 + "*M", ssm=Ssm(4, 64, 64, 1))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ggml_ssd.ops.registry import OPS
+from ggml_ssd.ops.registry import SPECS
 
 SOURCE = Path(__file__).parents[2] / "ggml" / "src"
 FILES = {path.relative_to(SOURCE): path.read_text() for path in SOURCE.rglob("*.*")}
@@ -72,4 +72,5 @@ def test_each_fact_has_one_home():
 
 def test_the_lists_have_every_op():
     assert sorted(re.findall(r"^    X\((\w+)\)", FILES[Path("graph/rules.cpp")], re.MULTILINE)) == RULES
-    assert sorted(folder.removeprefix("ssm_") for folder in OPS.values()) == RULES
+    assert sorted(name.replace("-", "_") for name in SPECS) == RULES
+    assert {home.partition(".")[0] for home in SPECS.values()} == {path.name for path in (SOURCE / "ops").iterdir()}

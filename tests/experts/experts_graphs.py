@@ -8,10 +8,10 @@ from unittest import mock
 import numpy as np
 from host_process import captured_stderr
 
-from ggml_ssd.check.place import Place
 from ggml_ssd.check.worker import run_case
 from ggml_ssd.ggml import Counts, Graph, count_by_rule
-from ggml_ssd.ops.experts import check
+from ggml_ssd.ops.moe import workload
+from ggml_ssd.spec.place import Place
 
 
 def _run_on(device, case, place):
@@ -28,7 +28,7 @@ def run_on_stock(device, case, bound):
     """The whole case, where no rule takes the nodes and the host's CPU computes them."""
     place = Place("cpu")
     place.compute = lambda graph, *_: graph.compute(place.backend)
-    with mock.patch.object(check, "experts_bound", return_value=bound):
+    with mock.patch.object(workload, "experts_bound", return_value=bound):
         return _run_on(device, case, place)
 
 

@@ -5,8 +5,8 @@ import pytest
 from host_process import CPU, Child
 
 from ggml_ssd.explain import CARDS
-from ggml_ssd.ops.experts.samples import FORMS, NEAR_MISSES, TYPES
-from ggml_ssd.ops.experts.shapes import ALONE, MERGED, SQUARED_RELU, Shape
+from ggml_ssd.ops.moe.samples import FORMS, NEAR_MISSES, TYPES
+from ggml_ssd.ops.moe.shapes import ALONE, MERGED, SQUARED_RELU, Shape
 from ggml_ssd.weight_types import BF16, F32, find_weight_type
 
 Q8_0, F16 = map(find_weight_type, ("q8_0", "f16"))

@@ -18,9 +18,9 @@ from ggml_ssd import library
 from ggml_ssd.check.command import find_card
 from ggml_ssd.commands.demo import TEXT
 from ggml_ssd.explain import CARDS
-from ggml_ssd.ops.experts.bounds import PEER_EXPERTS, experts_bound
-from ggml_ssd.ops.experts.check import SETTINGS, paths_of
-from ggml_ssd.ops.experts.shapes import GATE
+from ggml_ssd.ops.moe.bounds import PEER_EXPERTS, experts_bound
+from ggml_ssd.ops.moe.shapes import GATE
+from ggml_ssd.ops.moe.spec import SETTINGS, paths_of
 from ggml_ssd.precision.compare import mismatch, nmse
 from ggml_ssd.weight_types import find_weight_type
 from ssd_gguf.layout import tensors_of

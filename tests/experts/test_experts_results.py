@@ -5,21 +5,23 @@ import pytest
 from host_process import CPU, Child, Variant
 
 from ggml_ssd.check.command import find_card
-from ggml_ssd.check.jobs import HOPPER, Card
 from ggml_ssd.check.worker import PASSED
-from ggml_ssd.ops.experts.bounds import experts_bound
-from ggml_ssd.ops.experts.check import SETTINGS, for_card
-from ggml_ssd.ops.experts.samples import EXPERT_TYPES, GROUPS, TYPES, out_of_range
-from ggml_ssd.ops.experts.shapes import ALONE, GATE, SQUARED_RELU
+from ggml_ssd.ops.moe.bounds import experts_bound
+from ggml_ssd.ops.moe.samples import EXPERT_TYPES, GROUPS, TYPES, out_of_range
+from ggml_ssd.ops.moe.shapes import ALONE, GATE, SQUARED_RELU
+from ggml_ssd.ops.moe.spec import SETTINGS
+from ggml_ssd.ops.registry import specs
+from ggml_ssd.spec.jobs import HOPPER, Card
 from ggml_ssd.weight_types import BF16, F32, find_weight_type
 
+SPEC = specs()["experts"]
 H100 = Card("H100", HOPPER)
 ON_CPU = 2e-3  # the host rounds activations to 8 bits, for some types with one scale for 256 of them
 SAMPLES = [(group, name, sample) for group, samples in GROUPS.items() for name, sample in samples.items()]
 
 
 def find_case(card, path, group, name):
-    for job in for_card(card).jobs:
+    for job in SPEC.jobs_on(card):
         for case in job.cases:
             if (job.name, case.name) == (f"experts {path} {group}", name):
                 return job, case
@@ -68,16 +70,16 @@ def test_stocks_error_is_over_the_bound(host):
 
 
 def test_every_type_is_sanitized_on_each_path():
-    jobs = for_card(H100).sanitized
+    jobs = SPEC.jobs_on(H100, sanitized=True)
     assert [job.settings["GGML_SSD_EXPERTS"] for job in jobs] == ["on", "mma"]
     for job in jobs:
-        assert {case.run.args[0].kind for case in job.cases} == {*EXPERT_TYPES, F32}
+        assert {case.run.args[-1].sample.kind for case in job.cases} == {*EXPERT_TYPES, F32}
         assert sum(not case.large for case in job.cases) == 8
 
 
 @pytest.mark.parametrize(("capability", "paths"), [(0, set()), (75, set()), (80, {"mma"}), (120, {"mma"})])
 def test_a_card_gets_only_the_paths_that_it_has(capability, paths):
-    assert {job.name.split()[1] for job in for_card(Card("", capability)).jobs} == paths
+    assert {job.name.split()[1] for job in SPEC.jobs_on(Card("", capability))} == paths
 
 
 def test_the_bounds_are_the_documented_ones():

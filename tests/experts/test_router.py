@@ -7,10 +7,10 @@ import pytest
 import router_graphs as graphs
 from host_process import EMULATED, GPU, Child
 
-from ggml_ssd.ops.router.check import FORMS
-from ggml_ssd.ops.router.graph import FORCED, PATH
-from ggml_ssd.ops.router.reference import PEER_ROUTER, ROUTER_BOUND, Form, Sizes, draw_router, router_mismatch
+from ggml_ssd.ops.moe.router import PATH, PEER_ROUTER, ROUTER_BOUND, Form, Sizes, draw_router, router_mismatch
+from ggml_ssd.ops.moe.spec import ROUTER_FORMS as FORMS
 
+FORCED = {"GGML_SSD_ROUTER": "on"}
 USUAL = draw_router(Sizes(40, 4, 96, 3), Form())
 
 

@@ -11,8 +11,8 @@ from host_process import CPU, EMULATED, GPU
 from llama_script import Player, Script
 from small_models import SPECS, SmallModel, widen, write_lora, write_small_model
 
-from ggml_ssd.ops.projection.bounds import projection_bound
 from ggml_ssd.precision.compare import mismatch, nmse
+from ggml_ssd.precision.products import projection_bound
 from ggml_ssd.weight_types import find_weight_type
 from ssd_gguf.layout import tensors_of
 from ssd_gguf.spec import ATTENTION, Experts

@@ -9,9 +9,9 @@ import pytest
 from hollow_models import write_hollow
 
 from ggml_ssd import cli
-from ggml_ssd.check.jobs import Card
 from ggml_ssd.explain import CARDS, explain
 from ggml_ssd.hosts.probe import probe
+from ggml_ssd.spec.jobs import Card
 from ggml_ssd.tune import record, store
 from ggml_ssd.tune.cards import HostCard
 from ssd_gguf.layout import tensors_of

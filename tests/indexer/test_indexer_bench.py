@@ -6,15 +6,15 @@ import subprocess
 import sys
 
 import pytest
+from benchmarks import cells_of, table_of
 from host_process import EMULATED
 
-from ggml_ssd.bench import replay
-from ggml_ssd.bench.cells import Cell
-from ggml_ssd.bench.jobs import Job
-from ggml_ssd.ops.indexer.bench import direct, report
-from ggml_ssd.ops.indexer.bench.measure import measure
-from ggml_ssd.ops.indexer.bench.settings import COLUMNS, OP_COLUMNS, Case
+from ggml_ssd.bench.runner import Cell
+from ggml_ssd.ops.indexer import reference
+from ggml_ssd.spec import Row
+from ggml_ssd.spec.place import Place
 
+OP_COLUMNS = ("f16", "e4m3", "f16-128", "e4m3-128")
 ON_CPU = ("--device", "cpu", "--threads", 1)
 
 
@@ -29,22 +29,27 @@ def rows_of(done):
 
 
 def test_the_host_s_columns(host):
-    """The command turns the rule on. Under the emulated library that runs on the host's CPU device."""
+    """Under the emulated library the rule runs on the host's CPU device."""
     flags = ("--host", host.bin_dir, "--shapes", "200x1", "--tokens", 65, 8, "--json")
-    batch, short = rows_of(bench(*ON_CPU, *flags, **EMULATED.settings, GGML_SSD_INDEXER="0"))
-    assert (batch["n_query"], batch["n_key"], batch["n_head"]) == (65, 200, 1)
+    batch, short = rows_of(bench(*ON_CPU, *flags, **EMULATED.settings))
+    assert (batch["n_token"], batch["shape"]) == (65, "200x1")
     assert [cell["detail"] for cell in batch["cells"].values()] == ["the host's own kernels", "mma"]
     assert all(cell["us"] > 0 for cell in (*batch["cells"].values(), short["cells"]["stock"]))
     assert (short["cells"]["host"]["us"], short["cells"]["host"]["failed"]) == (None, False)
     assert "declined" in short["cells"]["host"]["detail"]
 
 
+def test_it_obeys_the_shells_setting(host):
+    flags = ("--host", host.bin_dir, "--shapes", "200x1", "--tokens", 65, "--columns", "host", "--json")
+    (row,) = rows_of(bench(*ON_CPU, *flags, **EMULATED.settings, GGML_SSD_INDEXER="0"))
+    assert (row["cells"]["host"]["us"], "declined" in row["cells"]["host"]["detail"]) == (None, True)
+
+
 @pytest.fixture
-def measure_op(emulated_target, monkeypatch):
-    """There are no CUDA graphs in emulation, so a job makes its calls anew."""
-    monkeypatch.setattr(replay, "record", lambda _, work, n_call: Job(work, lambda: None, n_call))
-    monkeypatch.setattr(direct, "count_sets", lambda *_: 2)
-    return lambda columns: measure(Case(2, 300, 2), dict.fromkeys(columns, direct.Direct(emulated_target.framework)), 1)
+def measure_op(emulated_target):
+    place = Place("cuda")
+    place.framework, place.count_sets = emulated_target.framework, lambda _: 2
+    return lambda columns: cells_of("indexer", Row("300x2", {}, 2), columns, place)
 
 
 def test_the_op_s_columns(measure_op):
@@ -55,8 +60,8 @@ def test_the_op_s_columns(measure_op):
 
 
 def test_a_wrong_result_is_not_timed(measure_op, monkeypatch):
-    exact_scores = direct.exact_scores
-    monkeypatch.setattr(direct, "exact_scores", lambda problem: exact_scores(problem) * 1.001)
+    exact_scores = reference.exact_scores
+    monkeypatch.setattr(reference, "exact_scores", lambda problem: exact_scores(problem) * 1.001)
     (cell,) = measure_op(["f16"]).values()
     assert (cell.us, cell.failed) == (None, True)
     assert "scores are wrong" in cell.detail
@@ -64,9 +69,9 @@ def test_a_wrong_result_is_not_timed(measure_op, monkeypatch):
 
 def test_the_table():
     cells = {"stock": Cell(us=100.0), "host": Cell(us=20.0), "f16": Cell(detail="it is wrong", failed=True)}
-    table = report.table({Case(512, 32768, 4): cells}, "a card", {"e4m3": "no CuPy"})
-    assert table.rows == [["512", "32768", "4", "100.0", "20.0 (5.0x)", "FAILED"]]
-    assert table.below == ["f16, for 32768x4 at 512: it is wrong", "Left out e4m3: no CuPy"]
+    table = table_of("indexer", [(Row("32768x4", {}, 512), cells)], dropped={"e4m3": "no CuPy"})
+    assert table.rows == [["32768x4", "512", "100", "20.0 (5.0x)", "FAILED"]]
+    assert table.below == ["f16, for 32768x4, 512 queries: it is wrong", "Left out e4m3: no CuPy"]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +80,7 @@ def test_the_table():
         (("--shapes", "4096x3"), "KEYSxHEADS"),
         (("--shapes", "100x4", "--tokens", 101), "more than the 100 keys"),
         (("--shapes", "999999999x1"), "too large"),
-        (("--columns", "e4m3"), "no column 'e4m3' for the indexer on cpu"),
+        (("--columns", "e4m3"), "no column 'e4m3' for indexer on cpu"),
         (("--host", "/nowhere"), "not a folder"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -90,5 +95,5 @@ def test_wrong_arguments(arguments, cause):
 @pytest.mark.gpu
 def test_every_column_on_a_gpu(host):
     (row,) = rows_of(bench("--host", host.bin_dir, "--shapes", "4096x4", "--tokens", 128, "--json"))
-    assert tuple(row["cells"]) == COLUMNS["cuda"]
+    assert tuple(row["cells"]) == ("stock", "host", *OP_COLUMNS)
     assert all(cell["us"] or "Ada" in cell["detail"] for cell in row["cells"].values()), row

@@ -7,7 +7,7 @@ import torch
 from ggml_ssd.ops import ArgumentError, AttentionShape, Shape, decode_attention, index_pages, scan
 from ggml_ssd.ops.attention.problems import draw_attention
 from ggml_ssd.ops.indexer.reference import draw_index_problem
-from ggml_ssd.ops.ssm_scan.problems import draw
+from ggml_ssd.ops.mamba2.problems import draw
 
 SCAN = draw(Shape(2, 16, 1, 16, n_token=8))
 SCAN_OUTPUTS = {

@@ -10,7 +10,7 @@ import pytest
 from ggml_ssd.interop import capi
 from ggml_ssd.ops.attention import structs as attention
 from ggml_ssd.ops.indexer import structs as indexer
-from ggml_ssd.ops.ssm_scan import structs as scan
+from ggml_ssd.ops.mamba2 import structs as scan
 
 HEADER = Path(__file__).parents[2] / "ggml" / "include" / "ggml-ssd.h"
 STRUCTS = {

@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ggml_ssd import scan
 from ggml_ssd.ops import ArgumentError, Device, Shape, plan
-from ggml_ssd.ops.ssm_scan.problems import draw
+from ggml_ssd.ops.mamba2.problems import draw
 
 PROBLEM = draw(Shape(2, 16, 1, 16, 8))
 

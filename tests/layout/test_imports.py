@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import json
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -9,11 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from ggml_ssd.ops.registry import OPS
+from ggml_ssd.ops.registry import SPECS
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "ggml_ssd"
-FOLDERS = {f"ops.{folder}" for folder in OPS.values()}
+OPS = {home.partition(".")[0] for home in SPECS.values()}
+FOLDERS = {f"ops.{folder}" for folder in OPS}
 USERS_OF_OPS = {"commands", "tune", "ops"}  # the last is the public names and the list; all else is neutral
 
 
@@ -46,55 +49,48 @@ def graph():
 def test_no_package_is_in_a_cycle(graph):
     """`ops` imports the ops, so this also keeps them from importing it."""
     order = list(graphlib.TopologicalSorter(graph).static_order())
-    assert order.index("interop") < order.index("ops.ssm_scan") < order.index("ops.mixer")
+    assert order.index("interop") < order.index("spec") < order.index("bench") < order.index("ops.mamba2")
     assert set(order) == set(graph), "a name is imported from the top of the package, and not from its home"
 
 
 def test_neutral_packages_import_no_op(graph):
     neutral = set(graph) - FOLDERS - USERS_OF_OPS
-    assert {"bench", "ggml", "interop", "precision"} <= neutral
+    assert {"bench", "check", "spec", "ggml", "interop", "precision"} <= neutral
     assert {name: found for name in neutral if (found := graph[name] & (FOLDERS | {"ops"}))} == {}
 
 
-def test_ops_import_only_ops_and_neutral_packages(graph):
-    assert {name: found for name in FOLDERS if (found := graph[name] & USERS_OF_OPS)} == {}
+def test_ops_import_only_neutral_packages(graph):
+    assert {name: found for name in FOLDERS if (found := graph[name] & (FOLDERS | USERS_OF_OPS))} == {}
 
 
 def test_the_list_has_every_folder():
-    assert {path.parent.name for path in SOURCE.glob("ops/*/__init__.py")} == set(OPS.values())
+    assert {path.parent.name for path in SOURCE.glob("ops/*/__init__.py")} == OPS
 
 
-NEW_OP = """
-from ggml_ssd.bench.benchmark import Benchmark, Option
-
-def run(args):
-    print("timed", *args.types)
-    return 3
-
-options = [Option("--types", "of the toys", {"nargs": "+", "metavar": "TYPE"})]
-BENCHMARK = Benchmark("time a toy", "  toy   the only one", "TOYS", "--shapes 1", run, options)
-"""
-
-
-def test_a_new_op_is_its_folder_and_a_line(tmp_path):
-    (tmp_path / "toy" / "bench").mkdir(parents=True)
-    (tmp_path / "toy" / "bench" / "command.py").write_text(NEW_OP)
+def test_the_manuals_benchmark_is_a_file_and_a_line(tmp_path, host):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/backend.md").read_text(), re.DOTALL)
+    (tmp_path / "toy.py").write_text(example)
     program = f"""
 import sys
 from ggml_ssd import cli, ops
 from ggml_ssd.ops import registry
+from ggml_ssd.spec import Card
 ops.__path__.append({str(tmp_path)!r})
-registry.OPS["toy"] = "toy"
+registry.SPECS["square"] = "toy:SquareSpec"
+card = Card("", 90)
+assert [case.name for job in registry.specs()["square"].jobs_on(card) for case in job.cases] == ["ragged"]
+assert registry.trials(card)[-1].settings == {{"GGML_SSD_SQUARE": "on"}}
 sys.exit(cli.main())
 """
 
     def bench(*arguments):
         return subprocess.run([sys.executable, "-c", program, "bench", *arguments], capture_output=True, text=True)
 
-    done = bench("--toy", "--types", "q4_0")
-    assert (done.returncode, done.stdout) == (3, "timed q4_0\n")
-    assert "columns with --toy:\n  toy   the only one\n" in bench("--help").stdout
-    assert (
-        "--types needs --projection or --skinny or --experts or --skinny-experts or --toy"
-        in bench("--mixer", "--types", "q4_0").stderr
-    )
+    done = bench("--square", "--device", "cpu", "--host", host.bin_dir, "--threads", "1", "--json")
+    assert done.returncode == 0, done.stderr
+    (row,) = json.loads(done.stdout)["rows"]
+    stock, ours = row["cells"].values()
+    assert (row["label"], stock["us"] > 0, "declined" in ours["detail"]) == ("4096, 16 tokens", True, True)
+    assert "--square --tokens 512\n  --shapes takes COLUMNS (default: 4096)\n" in bench("--help").stdout
+    refused = bench("--square", "--types", "q4_0").stderr
+    assert "--types needs --projection or --skinny or --experts or --skinny-experts" in refused

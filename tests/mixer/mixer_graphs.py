@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ggml_ssd.ggml import Graph, count_by_rule
-from ggml_ssd.ops.mixer.graph import add_mixer
-from ggml_ssd.ops.mixer.reference import MixerOutputs
+from ggml_ssd.ops.mamba2.mixer import MixerOutputs, add_mixer
 from ggml_ssd.precision.compare import mismatch
 
 
@@ -163,7 +162,11 @@ def _runs(backends, mixer, form=Usual, **details):
         for backend in backends:
             graph.reset()
             counts = count_by_rule(lambda backend=backend: graph.compute(backend))
-            yield Run(nodes.outputs(), {label: graph.read(node) for label, node in graph.extras.items()}, counts)
+            yield Run(
+                mixer.shaped(*map(graph.read, nodes)),
+                {label: graph.read(node) for label, node in graph.extras.items()},
+                counts,
+            )
 
 
 def run(device, mixer, **form):
@@ -187,7 +190,7 @@ def replay(device, mixer, routes):
             for mixer.ids[:] in routes:
                 graph.reset()
                 graph.compute(backend)
-                outputs.append(nodes.outputs())
+                outputs.append(mixer.shaped(*map(graph.read, nodes)))
 
         return outputs, count_by_rule(work)
 
@@ -198,7 +201,7 @@ def run_layers(device, mixers):
         layers = [graph.build(mixer) for mixer in mixers]
         graph.allocate()
         counts = count_by_rule(lambda: graph.compute(backend))
-        return [layer.outputs() for layer in layers], counts
+        return [mixer.shaped(*map(graph.read, nodes)) for mixer, nodes in zip(mixers, layers, strict=True)], counts
 
 
 def repeat(device, mixer, n_run):
@@ -211,9 +214,9 @@ def repeat(device, mixer, n_run):
         def work():
             nonlocal first, n_different
             for _ in range(1 + n_run):
-                graph.poison(nodes.out)
+                graph.poison(nodes[0])
                 graph.compute(backend)
-                outputs = nodes.outputs()
+                outputs = mixer.shaped(*map(graph.read, nodes))
                 first = first or outputs
                 n_different += not all(map(np.array_equal, outputs, first))
 

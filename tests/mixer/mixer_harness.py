@@ -7,9 +7,9 @@ import pytest
 from host_process import Child, Variant
 
 from ggml_ssd.ops import Shape
-from ggml_ssd.ops.mixer.reference import grouped_norm, mixer_mismatch, mixer_reference
-from ggml_ssd.ops.ssm_scan import bounds
-from ggml_ssd.ops.ssm_scan.reference import Y_AXES
+from ggml_ssd.ops.mamba2 import bounds
+from ggml_ssd.ops.mamba2.mixer import grouped_norm, mixer_mismatch, mixer_reference
+from ggml_ssd.ops.mamba2.reference import Y_AXES
 from ggml_ssd.precision.compare import mismatch
 
 # On the CPU both sides compute in F32. On a GPU, and in the usual attention, the host rounds operands to 10 bits, and

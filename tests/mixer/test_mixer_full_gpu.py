@@ -5,8 +5,8 @@ from host_process import Variant
 from mixer_harness import GPU_VARIANTS, MixerChild, usual
 
 from ggml_ssd.ops import Device, plan
-from ggml_ssd.ops.mixer.reference import draw_mixer
-from ggml_ssd.ops.ssm_scan.problems import VALUE_RANGES
+from ggml_ssd.ops.mamba2.mixer import draw_mixer
+from ggml_ssd.ops.mamba2.problems import VALUE_RANGES
 
 each_engine = pytest.mark.parametrize("head_dim", [64, 80])
 

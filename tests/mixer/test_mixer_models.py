@@ -10,7 +10,7 @@ from small_models import write_lora
 
 from ggml_ssd import library
 from ggml_ssd.commands.demo import TEXT
-from ggml_ssd.ops.ssm_scan import bounds
+from ggml_ssd.ops.mamba2 import bounds
 from ggml_ssd.precision.compare import mismatch, nmse
 
 ALL_LAYERS = 99

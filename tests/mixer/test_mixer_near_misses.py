@@ -7,7 +7,7 @@ import pytest
 from host_process import CPU, Variant
 from mixer_harness import EXPOSURES, INTERMEDIATES, MixerChild, small
 
-from ggml_ssd.ops.mixer.reference import draw_mixer
+from ggml_ssd.ops.mamba2.mixer import draw_mixer
 
 
 @pytest.fixture(params=[CPU.param(), Variant("auto").param()])

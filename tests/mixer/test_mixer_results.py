@@ -6,9 +6,9 @@ import pytest
 from host_process import CPU
 from mixer_harness import ROUTES, MixerChild, refuse, small, usual
 
-from ggml_ssd.ops.mixer.reference import draw_mixer, mixer_mismatch, mixer_reference
-from ggml_ssd.ops.ssm_scan import bounds
-from ggml_ssd.ops.ssm_scan.problems import VALUE_RANGES
+from ggml_ssd.ops.mamba2 import bounds
+from ggml_ssd.ops.mamba2.mixer import draw_mixer, mixer_mismatch, mixer_reference
+from ggml_ssd.ops.mamba2.problems import VALUE_RANGES
 
 
 def test_the_reference_is_what_stock_computes(host):

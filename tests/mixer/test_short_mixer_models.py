@@ -8,7 +8,7 @@ from llama_script import Script
 from mixer_harness import ROUNDED, refuse
 from small_models import write_lora
 
-from ggml_ssd.ops.ssm_scan.bounds import STRICT
+from ggml_ssd.ops.mamba2.bounds import STRICT
 from ssd_gguf.spec import Family
 
 CLASH = "other nodes use its memory while it runs"

@@ -9,8 +9,8 @@ import pytest
 from host_process import EMULATED, GPU, Child
 from mixer_harness import EXPOSURES, INTERMEDIATES, ROUTES, refuse, small
 
-from ggml_ssd.ops.mixer.reference import draw_mixer, mixer_mismatch, mixer_reference
-from ggml_ssd.ops.ssm_scan.bounds import STRICT
+from ggml_ssd.ops.mamba2.bounds import STRICT
+from ggml_ssd.ops.mamba2.mixer import draw_mixer, mixer_mismatch, mixer_reference
 
 ONCE = {"recurrent": 1}
 

@@ -4,17 +4,15 @@ import gc
 from unittest.mock import MagicMock
 
 import pytest
+from benchmarks import cells_of
 
 from ggml_ssd.bench import replay, timing
-from ggml_ssd.bench.jobs import Job
 from ggml_ssd.interop.frameworks import CuPy, Torch
-from ggml_ssd.ops import Shape
-from ggml_ssd.ops.ssm_scan import bounds
-from ggml_ssd.ops.ssm_scan.bench.columns import Columns
-from ggml_ssd.ops.ssm_scan.bench.measure import measure
-from ggml_ssd.ops.ssm_scan.bench.settings import Settings
-from ggml_ssd.ops.ssm_scan.bench.workload import moved_bytes
-from ggml_ssd.ops.ssm_scan.problems import draw
+from ggml_ssd.ops.mamba2 import bounds
+from ggml_ssd.ops.registry import specs
+from ggml_ssd.spec import Row
+from ggml_ssd.spec.benchmark import Runnable
+from ggml_ssd.spec.place import Place
 
 SMALL = ("--shapes", "4x32x2x64", "--samples", 3, "--threads", 2)
 CPU = ("bench", "--device", "cpu", *SMALL)
@@ -64,15 +62,29 @@ def test_gated_columns(command, device, columns):
 def test_an_adapter_that_omits_a_term_is_not_timed(monkeypatch, term):
     import torch
 
-    from ggml_ssd.ops.ssm_scan import combined
+    from ggml_ssd.ops.mamba2 import combined
 
     whole = combined.mamba_chunk_scan_combined
     monkeypatch.setattr(combined, "mamba_chunk_scan_combined", lambda **given: whole(**given | {term: None}))
-    settings = Settings("cpu", ["adapter"], {"small": (4, 32, 2, 64)}, [100], 1, torch.get_num_threads(), [], None)
-    (row,) = measure(settings, Columns(settings))
-    cell = row.cells["adapter"]
+    place = Place("cpu", n_thread=torch.get_num_threads())
+    cell = cells_of("scan", Row("4x32x2x64", {}, 100), ["adapter"], place)["adapter"]
     assert (cell.us, cell.failed) == (None, True)
     assert cell.detail.startswith("y NMSE")
+
+
+@pytest.mark.parametrize("form", ["float32", "bfloat16", "gated"])
+def test_tritons_columns_with_our_function_in_its_place(monkeypatch, form):
+    """Both take mamba_ssm's arguments."""
+    import torch
+
+    from ggml_ssd.ops.mamba2 import combined, torch_columns
+
+    monkeypatch.setattr(torch_columns, "_kernel", lambda: combined.mamba_chunk_scan_combined)
+    monkeypatch.setattr(torch_columns, "Torch", lambda _ordinal=None: Torch())
+    work = specs()["scan"].workload(Row("4x32x2x64", {}, 100)).at(Place("cpu", n_thread=torch.get_num_threads()))
+    _, measured = torch_columns._triton(form, [64, 128], work)
+    assert measured.detail in ("chunk 64", "chunk 128")
+    assert 0 < measured.nmse <= (bounds.STRICT if form == "float32" else bounds.PEER_SCAN)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -128,7 +140,7 @@ def test_a_missing_host_drops_its_columns(command, no_host):
     ("arguments", "cause"),
     [
         (("--columns", "fused"), "no column 'fused'"),
-        (("--mixer", "--columns", "cpu"), "no column 'cpu' for the mixer"),
+        (("--mixer", "--columns", "cpu"), "no column 'cpu' for mixer"),
         (("--shapes", "gpt"), "nano-9b"),
         (("--host", "nowhere"), "nowhere"),
     ],
@@ -139,13 +151,13 @@ def test_wrong_arguments(command, arguments, cause):
 
 def test_moved_bytes():
     x, dt, B, state = 10 * 4 * 16, 10 * 4, 10 * 2 * 8, 4 * 16 * 8
-    assert moved_bytes(draw(Shape(4, 16, 2, 8, n_token=10))) == 4 * (2 * x + dt + 2 * B + 2 * state)
+    assert specs()["scan"].workload(Row("4x16x2x8", {}, 10)).moved_bytes() == 4 * (2 * x + dt + 2 * B + 2 * state)
 
 
 def test_clock_waits_for_queued_work_and_counts_calls(monkeypatch):
     clock = {"now": 0.0, "queued": 0.0}
     monkeypatch.setattr(timing.time, "perf_counter", lambda: clock["now"])
-    job = Job(
+    job = Runnable(
         launch=lambda: clock.update(queued=clock["queued"] + 4e-4),
         synchronize=lambda: clock.update(now=clock["now"] + clock["queued"], queued=0),
         n_call=4,
@@ -155,6 +167,6 @@ def test_clock_waits_for_queued_work_and_counts_calls(monkeypatch):
 
 @pytest.mark.parametrize("kind", [CuPy, Torch])
 def test_nothing_is_collected_during_a_capture(kind):
-    framework, collecting = MagicMock(spec=kind, module=MagicMock()), []
+    framework, collecting = MagicMock(spec=kind, module=MagicMock(), ordinal=0), []
     replay.record(framework, lambda: collecting.append(gc.isenabled()), 1)
     assert (collecting, gc.isenabled()) == ([False], True)

@@ -1,12 +1,12 @@
 """`ggml-ssd bench --experts`."""
 
 import pytest
+from benchmarks import table_of
 
-from ggml_ssd.bench.cells import Cell
-from ggml_ssd.ops.experts.bench import report, settings
-from ggml_ssd.ops.experts.problems import ROUTINGS
-from ggml_ssd.ops.experts.shapes import GATE, Form, Shape
-from ggml_ssd.weight_types import BF16
+from ggml_ssd.bench.runner import Cell
+from ggml_ssd.ops.moe.problems import ROUTINGS
+from ggml_ssd.ops.moe.spec import ExpertsSpec
+from ggml_ssd.spec import Row
 from ssd_gguf.synth.presets import PRESETS
 
 ON_CPU = ("bench", "--experts", "--device", "cpu", "--threads", 1, "--samples", 1)
@@ -15,7 +15,7 @@ ON_CPU = ("bench", "--experts", "--device", "cpu", "--threads", 1, "--samples", 
 def test_each_routing_on_the_cpu(command, host):
     flags = ("--shapes", "8x2x256x128", "--routing", *ROUTINGS, "--columns", "stock", "host", "torch", "floor")
     rows = command(*ON_CPU, "--host", host.bin_dir, *flags, "--tflops", 1000, "--json").json()["rows"]
-    assert tuple(row["routing"] for row in rows) == settings.ROUTINGS
+    assert tuple(row["routing"] for row in rows) == ("even", "skewed", "one")
     for row in rows:
         stock, ours, peer, _ = row["cells"].values()
         assert 0 < stock["nmse"] < 1e-3
@@ -26,19 +26,22 @@ def test_each_routing_on_the_cpu(command, host):
     assert even / one == pytest.approx(8 / 2)  # the experts that are read
 
 
-@pytest.mark.parametrize("name", settings.MODELS)
+@pytest.mark.parametrize("name", ExpertsSpec.models)
 def test_the_shapes_are_the_presets(name):
     spec = PRESETS[name].spec
     experts = spec.experts
-    assert settings.MODELS[name][0] == (experts.n_expert, experts.n_used, experts.n_latent or spec.n_embd, experts.n_ff)
+    assert ExpertsSpec.models[name] == (experts.n_expert, experts.n_used, experts.n_latent or spec.n_embd, experts.n_ff)
 
 
 def test_the_table():
-    case = settings.Case("small", Shape(8, 2, 64, 64, 512), Form(GATE), BF16, "even")
+    row = Row("small", {"type": "bf16", "routing": "even"}, 512)
     cells = {"stock": Cell(us=300.0), "host": Cell(us=100.0), "mma": Cell(detail="it is wrong", failed=True)}
-    table = report.table({case: cells | {"floor": Cell(us=50.0, detail="its bytes")}}, "a card")
+    table = table_of("experts", [(row, cells | {"floor": Cell(us=50.0, detail="its bytes")})])
     assert table.rows == [["small", "bf16", "even", "512", "300", "100 (3.0x)", "FAILED", "50.0"]]
-    assert table.below == ["The floor is its bytes.", "mma, for small bf16 even 512: it is wrong"]
+    assert table.below == [
+        "The floor is its bytes.",
+        "mma, for small, type bf16, routing even, 512 tokens: it is wrong",
+    ]
 
 
 @pytest.mark.parametrize(

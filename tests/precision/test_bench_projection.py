@@ -1,12 +1,12 @@
 """`ggml-ssd bench --projection`."""
 
 import pytest
+from benchmarks import table_of
 
 from ggml_ssd import library
-from ggml_ssd.bench.cells import Cell
-from ggml_ssd.ops.projection.bench import report
-from ggml_ssd.ops.projection.bench.worker import Case
-from ggml_ssd.ops.projection.bounds import projection_bound
+from ggml_ssd.bench.runner import Cell
+from ggml_ssd.precision.products import projection_bound
+from ggml_ssd.spec import Row
 from ggml_ssd.tune import store
 from ggml_ssd.weight_types import BF16, F8_E4M3, FP8_PATHS, WEIGHT_TYPES, find_weight_type
 
@@ -28,15 +28,15 @@ def test_every_type_on_the_cpu(command, host):
 def test_a_type_that_an_older_host_lacks(command, conda_host):
     done = command(*ON_CPU, "--host", conda_host.bin_dir, "--types", "q4_k", "f8_e4m3", "--shapes", "64x256")
     assert done.returncode == 0, done.stderr
-    assert "stock, for f8_e4m3: this llama.cpp has no f8_e4m3 type" in done.stdout
+    assert "stock, for 64x256, type f8_e4m3, 32 tokens: this llama.cpp has no f8_e4m3 type" in done.stdout
     assert "Worst NMSE against float64: stock" in done.stdout
 
 
 def test_the_table():
     cells = {"stock": Cell(us=100.0, nmse=1e-3), "fp8-mma": Cell(detail="it is wrong", failed=True)}
-    table = report.table({Case(F8_E4M3, 10240, 5120, 512): cells}, "a card")
-    assert table.rows == [["f8_e4m3", "10240x5120", "512", "100.0 (537)", "FAILED"]]
-    assert table.below[-1] == "fp8-mma, for f8_e4m3 10240x5120 at 512: it is wrong"
+    table = table_of("projection", [(Row("10240x5120", {"type": "f8_e4m3"}, 512), cells)], flops=2 * 10240 * 5120 * 512)
+    assert table.rows == [["10240x5120", "f8_e4m3", "512", "100", "FAILED", "536.9, -"]]
+    assert table.below[-1] == "fp8-mma, for 10240x5120, type f8_e4m3, 512 tokens: it is wrong"
 
 
 def test_the_bounds_are_the_documented_ones():
@@ -52,7 +52,7 @@ def test_the_bounds_are_the_documented_ones():
         (("--shapes", "nano-9b"), "ROWSxCOLUMNS"),
         (("--shapes", "64x96"), "q4_K needs columns in multiples of 256"),
         (("--shapes", "999999999x256"), "too large"),
-        (("--columns", "fused"), "no column 'fused' for projections"),
+        (("--columns", "fused"), "no column 'fused' for projection"),
         (("--mixer",), "not allowed with"),
         (("--host", "/nowhere"), "not a folder"),
     ],

@@ -10,7 +10,7 @@ from gguf import GGUFReader
 import ggml_ssd
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host
-from ggml_ssd.ops.ssm_scan import bounds
+from ggml_ssd.ops.mamba2 import bounds
 from ggml_ssd.precision import model_level
 from ggml_ssd.precision.limits import Limits
 from ggml_ssd.precision.predictions import Agreement

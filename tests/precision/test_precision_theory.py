@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from ggml_ssd.ops import Shape
-from ggml_ssd.ops.ssm_scan import bounds
-from ggml_ssd.ops.ssm_scan.emulation import FORMATS, Format, emulate, round_mantissa
-from ggml_ssd.ops.ssm_scan.problems import VALUE_RANGES, Ranges, draw
-from ggml_ssd.ops.ssm_scan.reference import Y_AXES, reference
+from ggml_ssd.ops.mamba2 import bounds
+from ggml_ssd.ops.mamba2.emulation import FORMATS, Format, emulate
+from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, Ranges, draw
+from ggml_ssd.ops.mamba2.reference import Y_AXES, reference
 from ggml_ssd.precision.compare import mismatch, nmse
-from ggml_ssd.precision.roundings import MANTISSA_BITS, rounding
+from ggml_ssd.precision.roundings import MANTISSA_BITS, round_mantissa, rounding
 
 SHAPE = Shape(n_head=4, head_dim=48, n_group=2, d_state=64, n_token=300)
 

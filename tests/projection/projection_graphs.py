@@ -10,7 +10,7 @@ from host_process import captured_stderr
 
 from ggml_ssd import library
 from ggml_ssd.ggml import Counts, Graph, count_by_rule, draw_weights
-from ggml_ssd.ops.projection.graph import add_product
+from ggml_ssd.ops.linear.workload import add_product
 from ggml_ssd.precision.compare import mismatch, nmse
 
 EPSILON = 0.25  # large, so that a norm without it shows

@@ -3,7 +3,7 @@
 import numpy as np
 from projection_graphs import Value
 
-from ggml_ssd.ops.projection.graph import add_product
+from ggml_ssd.ops.linear.workload import add_product
 
 WIDTH = 512
 

@@ -5,7 +5,7 @@ import pytest
 from host_process import CPU, Child, Variant
 
 from ggml_ssd import library
-from ggml_ssd.ops.projection.bounds import PEER_PROJECTION, projection_bound
+from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
 from ggml_ssd.weight_types import WEIGHT_TYPES
 
 HOPPER, ADA = 90, 89

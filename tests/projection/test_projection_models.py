@@ -16,9 +16,9 @@ from small_models import SPECS, SmallModel, widen, write_lora, write_small_model
 from ggml_ssd import library
 from ggml_ssd.commands.demo import MODEL, TEXT
 from ggml_ssd.explain import CARDS
-from ggml_ssd.ops.projection.bounds import PEER_PROJECTION, projection_bound
 from ggml_ssd.precision import predictions
 from ggml_ssd.precision.compare import mismatch, nmse
+from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
 from ggml_ssd.weight_types import find_weight_type
 from ssd_gguf.spec import Ssm
 

@@ -5,7 +5,7 @@ import pytest
 from projection_harness import each, refuse
 from projection_neighbours import SCENES, with_precision
 
-from ggml_ssd.ops.projection.bounds import PEER_PROJECTION, projection_bound
+from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
 from ggml_ssd.weight_types import BF16, F8_E4M3, find_weight_type
 
 Q5_0, Q8_0, Q5_K, F16 = map(find_weight_type, ("q5_0", "q8_0", "q5_K", "f16"))

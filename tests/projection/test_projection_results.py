@@ -6,7 +6,7 @@ import projection_graphs as graphs
 import pytest
 from projection_harness import ProjectionChild, each, refuse
 
-from ggml_ssd.ops.projection.check import COMMON_TYPES
+from ggml_ssd.ops.linear.spec import COMMON_TYPES
 from ggml_ssd.weight_types import BF16, F8_E4M3, FP8_PATHS, WEIGHT_TYPES, find_weight_type
 
 Q4_0, Q4_K, Q6_K, F16 = map(find_weight_type, ("q4_0", "q4_K", "q6_K", "f16"))

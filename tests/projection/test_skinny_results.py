@@ -6,9 +6,8 @@ from host_process import EMULATED, GPU, Child
 from projection_harness import refuse
 from projection_neighbours import SCENES, two_sums
 
-from ggml_ssd.ops.projection.bounds import PEER_PROJECTION, projection_bound
-from ggml_ssd.ops.skinny.check import SKINNY_TYPES
-from ggml_ssd.weight_types import NVFP4, find_weight_type
+from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
+from ggml_ssd.weight_types import NVFP4, SKINNY_TYPES, find_weight_type
 
 Q5_0, F16 = map(find_weight_type, ("q5_0", "f16"))
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import torch
 
-from ggml_ssd.ops.ssm_scan.bounds import bound, gated_bound
+from ggml_ssd.ops.mamba2.bounds import bound, gated_bound
 from ggml_ssd.precision.compare import nmse
 
 OPTIONAL = ("D", "z", "dt_bias", "initial_states")

@@ -2,13 +2,12 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 
 from ggml_ssd.ggml import Graph, count_by_rule
-from ggml_ssd.ops.ssm_scan.graph import add_scan
-from ggml_ssd.ops.ssm_scan.reference import Outputs
+from ggml_ssd.ops.mamba2.graph import add_scan, split_outputs
+from ggml_ssd.ops.mamba2.reference import Outputs
 
 
 def _packed_views(graph, problem, offset):
@@ -37,7 +36,7 @@ def run(device, problem, view_offset=None, stock=False):
         node = add_scan(graph, problem, **views)
         graph.allocate()
         scans = _compute(graph, device.stock if stock else ours)
-        return node.outputs(), scans
+        return split_outputs(graph.read(node), problem.shape), scans
 
 
 def run_between_host_nodes(device, problems, n_repeat):
@@ -46,12 +45,13 @@ def run_between_host_nodes(device, problems, n_repeat):
         ends = []
         for problem in problems:
             node = add_scan(graph, problem, x=graph.op("scale", graph.input(problem.x / 2), 2.0))
-            ends.append(replace(node, tensor=graph.output(graph.op("scale", node.tensor, -1.0))))
+            ends.append((graph.output(graph.op("scale", node, -1.0)), problem.shape))
         graph.allocate()
         rounds = []
         for _ in range(n_repeat):
             scans = _compute(graph, backend)
-            rounds.append(([Outputs(*(-part for part in end.outputs())) for end in ends], scans))
+            outputs = [split_outputs(graph.read(end), shape) for end, shape in ends]
+            rounds.append(([Outputs(*(-part for part in output)) for output in outputs], scans))
         return rounds
 
 
@@ -64,9 +64,9 @@ def run_at_once(device, problems, n_repeat):
             node = add_scan(graph, problem)
             graph.allocate()
             for _ in range(n_repeat):
-                graph.poison(node.tensor)
+                graph.poison(node)
                 graph.compute(backend)
-            return node.outputs()
+            return split_outputs(graph.read(node), problem.shape)
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(problems)) as pool:
         backends = [stack.enter_context(device.ours(1)) for _ in problems]

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from ggml_ssd.ops import Device, Shape, plan, scan
-from ggml_ssd.ops.ssm_scan.bounds import bound
-from ggml_ssd.ops.ssm_scan.problems import ROW_INPUTS
-from ggml_ssd.ops.ssm_scan.reference import STATE_AXES, Y_AXES, Outputs, reference
+from ggml_ssd.ops.mamba2.bounds import bound
+from ggml_ssd.ops.mamba2.problems import ROW_INPUTS
+from ggml_ssd.ops.mamba2.reference import STATE_AXES, Y_AXES, Outputs, reference
 from ggml_ssd.precision.compare import mismatch
 
 CHUNKS = {"cpu": 32, "fused": 64, "gemm": 128}

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 import ggml_ssd
 from ggml_ssd import mamba_chunk_scan_combined
 from ggml_ssd.ops import ArgumentError, UnsupportedError
-from ggml_ssd.ops.ssm_scan import packing
+from ggml_ssd.ops.mamba2 import packing
 
 KINDS = ("bare", "gated", "seq_idx", "varlen")
 

@@ -8,8 +8,8 @@ from combined_harness import OPTIONAL, assert_right, draw_arguments, packed
 
 from ggml_ssd import mamba_chunk_scan_combined
 from ggml_ssd.ops import UnsupportedError
-from ggml_ssd.ops.ssm_scan import torch_op
-from ggml_ssd.ops.ssm_scan.launch import Gate, scan
+from ggml_ssd.ops.mamba2 import torch_op
+from ggml_ssd.ops.mamba2.launch import Gate, scan
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import torch
 from combined_harness import OPTIONAL, assert_right, draw_arguments, packed
 
 from ggml_ssd import mamba_chunk_scan_combined
-from ggml_ssd.ops.ssm_scan import torch_op
+from ggml_ssd.ops.mamba2 import torch_op
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 

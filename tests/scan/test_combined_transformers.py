@@ -8,7 +8,7 @@ import torch
 from api_examples import examples
 from combined_harness import wide
 
-from ggml_ssd.ops.ssm_scan import bounds, torch_op
+from ggml_ssd.ops.mamba2 import bounds, torch_op
 from ggml_ssd.precision.compare import nmse
 
 N_SCAN_LAYER = 2

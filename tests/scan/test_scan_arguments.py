@@ -8,8 +8,8 @@ from ggml_ssd import scan
 from ggml_ssd.interop import capi
 from ggml_ssd.interop.frameworks import NumPy
 from ggml_ssd.ops import ArgumentError, Device, UnsupportedError, plan
-from ggml_ssd.ops.ssm_scan.launch import rows
-from ggml_ssd.ops.ssm_scan.problems import draw
+from ggml_ssd.ops.mamba2.launch import rows
+from ggml_ssd.ops.mamba2.problems import draw
 
 PROBLEM = draw(small(20, n_seq=2))
 RAGGED = draw(small(0), lengths=(5, 15))

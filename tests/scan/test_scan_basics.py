@@ -8,8 +8,8 @@ import pytest
 from scan_harness import FUSED_D_STATES, exact, small, usual
 
 from ggml_ssd.ops import Shape, UnsupportedError
-from ggml_ssd.ops.ssm_scan.problems import MODELS, Ranges, draw
-from ggml_ssd.ops.ssm_scan.reference import Outputs
+from ggml_ssd.ops.mamba2.problems import MODELS, Ranges, draw
+from ggml_ssd.ops.mamba2.reference import Outputs
 
 SLOW = Ranges(A=(-0.5, -0.01), state=0.3)  # the first state and every token all still count at the end
 

@@ -7,7 +7,7 @@ import pytest
 from scan_harness import Call, Runner, assert_same_bits, exact, small, usual
 
 from ggml_ssd.ops import Device
-from ggml_ssd.ops.ssm_scan.problems import ROW_INPUTS, Ranges, draw
+from ggml_ssd.ops.mamba2.problems import ROW_INPUTS, Ranges, draw
 
 SLOW = Ranges(A=(-0.5, -0.01), state=0.3)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from scan_harness import Call, Runner, assert_same_bits, exact, small, usual
 
-from ggml_ssd.ops.ssm_scan.problems import draw
+from ggml_ssd.ops.mamba2.problems import draw
 
 
 def new_stream(runner):
@@ -95,7 +95,7 @@ def test_a_scan_after_the_main_thread_has_ended(later):
     program = f"""
 import atexit, threading
 from ggml_ssd.ops import Shape, scan
-from ggml_ssd.ops.ssm_scan.problems import draw
+from ggml_ssd.ops.mamba2.problems import draw
 arguments = draw(Shape(4, 16, 1, 16, 70)).arguments()
 wanted = scan(**arguments, n_thread=1).y
 def work():

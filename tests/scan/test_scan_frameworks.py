@@ -9,8 +9,8 @@ from scan_harness import exact, small
 from ggml_ssd import scan
 from ggml_ssd.interop.frameworks import CuPy, NumPy, Torch
 from ggml_ssd.ops import ArgumentError
-from ggml_ssd.ops.ssm_scan.bounds import bound
-from ggml_ssd.ops.ssm_scan.problems import ROW_INPUTS, draw
+from ggml_ssd.ops.mamba2.bounds import bound
+from ggml_ssd.ops.mamba2.problems import ROW_INPUTS, draw
 from ggml_ssd.precision.compare import nmse
 
 PROBLEM = draw(small(150, n_seq=2), ids=(1, 0))

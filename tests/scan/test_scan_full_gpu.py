@@ -7,8 +7,8 @@ import pytest
 from scan_harness import FUSED_D_STATES, Call, Placement, Runner, exact, full
 
 from ggml_ssd.ops import Device, Shape, plan
-from ggml_ssd.ops.ssm_scan.problems import ROW_INPUTS, VALUE_RANGES, draw
-from ggml_ssd.ops.ssm_scan.reference import Outputs
+from ggml_ssd.ops.mamba2.problems import ROW_INPUTS, VALUE_RANGES, draw
+from ggml_ssd.ops.mamba2.reference import Outputs
 
 HEADS = slice(None, None, -9)
 each_engine = pytest.mark.parametrize("head_dim", [64, 80])

@@ -7,9 +7,9 @@ import pytest
 from scan_harness import Call, exact, usual
 
 from ggml_ssd.ops import Shape
-from ggml_ssd.ops.ssm_scan.hard_inputs import HARD_INPUTS
-from ggml_ssd.ops.ssm_scan.problems import MODELS, ROW_INPUTS, Ranges, draw
-from ggml_ssd.ops.ssm_scan.reference import Outputs
+from ggml_ssd.ops.mamba2.hard_inputs import HARD_INPUTS
+from ggml_ssd.ops.mamba2.problems import MODELS, ROW_INPUTS, Ranges, draw
+from ggml_ssd.ops.mamba2.reference import Outputs
 
 
 @pytest.mark.parametrize("name", HARD_INPUTS)

@@ -9,9 +9,9 @@ from host_process import CPU, Child, Variant
 from scan_harness import assert_same_bits, exact, small, usual
 
 from ggml_ssd.ops import Shape
-from ggml_ssd.ops.ssm_scan.bounds import bound
-from ggml_ssd.ops.ssm_scan.problems import VALUE_RANGES, draw
-from ggml_ssd.ops.ssm_scan.reference import STATE_AXES, Y_AXES
+from ggml_ssd.ops.mamba2.bounds import bound
+from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, draw
+from ggml_ssd.ops.mamba2.reference import STATE_AXES, Y_AXES
 from ggml_ssd.precision.compare import mismatch
 
 

@@ -9,7 +9,7 @@ from scan_harness import small
 from ggml_ssd import scan
 from ggml_ssd.interop.frameworks import NumPy, framework_for
 from ggml_ssd.ops import ArgumentError
-from ggml_ssd.ops.ssm_scan.problems import draw
+from ggml_ssd.ops.mamba2.problems import draw
 
 DENSE = draw(small(20, n_seq=2), ids=(1, 0), n_slot=2)
 RAGGED = draw(small(0), lengths=(3, 17))

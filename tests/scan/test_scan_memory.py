@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from scan_harness import Placement, dtype_named, small, usual
 
-from ggml_ssd.ops.ssm_scan.problems import ROW_INPUTS, Ranges, draw
+from ggml_ssd.ops.mamba2.problems import ROW_INPUTS, Ranges, draw
 
 ROWS = (*ROW_INPUTS, "out")
 UNALIGNED = Placement(offset=1, token_gap=3, seq_gap=1)

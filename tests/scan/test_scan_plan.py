@@ -8,7 +8,7 @@ import pytest
 
 from ggml_ssd import plan
 from ggml_ssd.ops import ArgumentError, Device, Shape, UnsupportedError
-from ggml_ssd.ops.ssm_scan.problems import MODELS
+from ggml_ssd.ops.mamba2.problems import MODELS
 
 KIB = 1024
 CARDS = {

@@ -5,7 +5,7 @@ import pytest
 from scan_harness import Placement, exact
 
 from ggml_ssd.ops import Shape
-from ggml_ssd.ops.ssm_scan.problems import ROW_INPUTS, Ranges, draw
+from ggml_ssd.ops.mamba2.problems import ROW_INPUTS, Ranges, draw
 
 
 def random_case(seed, any_size, d_states):

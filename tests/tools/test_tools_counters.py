@@ -16,8 +16,8 @@ import sys
 from ggml_ssd.ggml import Ggml, Graph
 from ggml_ssd.hosts import find_host
 from ggml_ssd.ops import Shape
-from ggml_ssd.ops.mixer.graph import add_mixer
-from ggml_ssd.ops.mixer.reference import draw_mixer
+from ggml_ssd.ops.mamba2.mixer import add_mixer
+from ggml_ssd.ops.mamba2.mixer import draw_mixer
 import signal
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 backend = Ggml(find_host()).ours("CPU", 1)

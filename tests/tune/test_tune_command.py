@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from ggml_ssd import cli
-from ggml_ssd.check.trials import Rank, Trial
 from ggml_ssd.commands import tune as command
 from ggml_ssd.hosts import cache
 from ggml_ssd.interop.device import Device
+from ggml_ssd.spec.trials import Rank, Trial
 from ggml_ssd.tune import cards, findings, record, store
 from ggml_ssd.tune.examiner import Examiner
 from ggml_ssd.tune.worker import Outcome

@@ -12,19 +12,20 @@ from emulated import emulated_library_path
 from host_process import CPU, Child
 
 from ggml_ssd import cli
-from ggml_ssd.check.jobs import Card
-from ggml_ssd.check.trials import Rank, Trial
 from ggml_ssd.explain import CARDS
 from ggml_ssd.hosts import cache
 from ggml_ssd.ops import registry
+from ggml_ssd.spec.jobs import Card
+from ggml_ssd.spec.place import Place
+from ggml_ssd.spec.trials import Rank, Trial
 from ggml_ssd.tune import findings
 from ggml_ssd.tune.examiner import Examiner
-from ggml_ssd.tune.worker import Setup, worst_nmse
+from ggml_ssd.tune.worker import worst_nmse
 
 CASES = ("", "q4_K", "32/2", "64/q8_0")
 TRIALS = {trial.rule: trial for trial in registry.trials(Card("", 90)) if trial.case in CASES}
 SKINNY = Trial(
-    "skinny", [graphs.small_product], (1, 2), Rank.COMMON_FEW_TOKENS, "q8_0", {"GGML_SSD_SKINNY": "on"}, has_most=True
+    "skinny", [graphs.SmallProduct], (1, 2), Rank.COMMON_FEW_TOKENS, "q8_0", {"GGML_SSD_SKINNY": "on"}, has_most=True
 )
 
 
@@ -34,7 +35,7 @@ def examine(host, monkeypatch):
         for name, value in {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": 1, **variables}.items():
             monkeypatch.setenv(name, str(value))
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
-        with Examiner(Setup(host, "CPU"), trials) as examiner:
+        with Examiner(Place("cpu", host), trials) as examiner:
             return list(findings.search_all(trials, examiner.measure, 0.1, math.inf))
 
     return examine
@@ -48,7 +49,7 @@ def test_each_rule_takes_its_trial(host, rule):
     child = Child(
         host, CPU, GGML_SSD_EXPLAIN=str(CARDS["h100" if rule == "prefill_attention" else "rtx-3090"]), **settings
     )
-    counts = child(graphs.counts_of, TRIALS[rule], TRIALS[rule].sizes[0])
+    counts = child(graphs.counts_of, rule, TRIALS[rule].builds[0](TRIALS[rule].sizes[0]))
     assert (bool(counts.paths), counts.declined) == (True, {})
 
 
@@ -67,7 +68,7 @@ def test_a_failed_launch_counts_as_wrong(examine, fault):
 
 
 def test_a_crash_in_stock_or_a_refusal_blames_no_rule(examine):
-    crashed, refused = examine(replace(SKINNY, builds=[graphs.crash]), SKINNY)
+    crashed, refused = examine(replace(SKINNY, builds=[graphs.Crash]), SKINNY)
     assert (crashed.verdict, "exit status 3" in crashed.note) == ("not measured", True)
     assert (refused.verdict, "the backend declined" in refused.note) == ("not measured", True)
 

@@ -1,6 +1,5 @@
-"""What the ops' benchmarks share. Each op has its own in ops/NAME/bench.
+"""The driver of `ggml-ssd bench`, over a rule's spec.
 
-A source prepares a column's job (`jobs`), in the host (`host`) or through the C API (`replay`). `cells` has it checked
-and hands it to `timing`, and `report` makes the table. `team` gives each column a process, where they need settings of
-their own. `benchmark` is what an op gives `ggml-ssd bench`.
+`driver` chooses the rows and the columns. A `runner` checks each column and hands it to `timing`, in this process or in
+a `remote` one, and `report` makes the table. Columns outside the host are captured by `replay`.
 """

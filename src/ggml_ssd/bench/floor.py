@@ -1,9 +1,10 @@
-"""The rate at which the device copies memory. No op can move its bytes faster."""
+"""The column `floor`. No op can move its bytes faster than the device copies memory."""
 
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 from ggml_ssd.bench import replay, timing
+from ggml_ssd.bench.runner import Cell
 from ggml_ssd.interop.frameworks import Framework
 
 
@@ -22,3 +23,12 @@ def copy_rate(framework: Framework, n_thread: int) -> float:
         spread = pool.map if on_cpu else map  # a capture belongs to its thread
         job = replay.record(framework, lambda: list(spread(copy_part, range(n_part))), 1)
         return float(2 * source.nbytes / statistics.median(timing.sample({"copy": job}, 5)["copy"]))
+
+
+def floor_cell(n_byte: int, rate: float, flops: int, tflops: int | None) -> Cell:
+    """`tflops` is the value of the flag, which not every benchmark has."""
+    limits = [(n_byte / rate, f"the bytes moved, at the measured copy rate of {rate / 1e9:.0f} GB/s")]
+    if tflops:
+        limits.append((flops / tflops / 1e12, f"the products at {tflops} TFLOP/s"))
+    seconds, limit = max(limits)
+    return Cell(us=1e6 * seconds, detail=limit) if n_byte else Cell(detail="its inputs cannot be made here")

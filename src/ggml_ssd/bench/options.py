@@ -1,21 +1,14 @@
-"""The options, checks and defaults that the commands which time or study one op share. It imports nothing heavy."""
+"""The options that the commands which time or study one op share. It imports nothing heavy."""
 
 import argparse
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ggml_ssd import library
 from ggml_ssd.console import add_host_argument, positive_int
 from ggml_ssd.errors import UserError
-
-if TYPE_CHECKING:
-    from ggml_ssd.bench.cells import Cell
-    from ggml_ssd.sweep.table import Table
-
-DEFAULT_SAMPLES = {"cuda": 11, "cpu": 5}
+from ggml_ssd.sweep.table import Table
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,23 +36,5 @@ def choose_device(wanted: str) -> tuple[str, str]:
     return "cpu", model[1] if model else "the CPU"
 
 
-def print_table(table: "Table", style: str) -> None:
+def print_table(table: Table, style: str) -> None:
     print(table.markdown() if style == "markdown" else table.terminal(), end="")
-
-
-def exit_status(rows: Iterable[Mapping[str, "Cell"]]) -> int:
-    return int(any(cell.failed for cells in rows for cell in cells.values()))
-
-
-def check_columns(wanted: Sequence[str] | None, known: Sequence[str], place: str) -> None:
-    if unknown := [name for name in wanted or () if name not in known]:
-        raise UserError(f"there is no column {unknown[0]!r} {place}: choose from {', '.join(known)}")
-
-
-def count_threads(args: argparse.Namespace) -> int:
-    return int(args.threads or len(os.sched_getaffinity(0)))
-
-
-def nothing_to_time(dropped: Mapping[str, str]) -> UserError:
-    """For when every column was dropped, each with its reason."""
-    return UserError(f"nothing to time: {'; '.join(dict.fromkeys(dropped.values()))}")

@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Mapping
 
-from ggml_ssd.bench.jobs import Job
+from ggml_ssd.spec.benchmark import Runnable
 
 _SAMPLE_SECONDS = 0.003
 
 
-def _seconds(job: Job, n_launch: int) -> float:
+def _seconds(job: Runnable, n_launch: int) -> float:
     start = time.perf_counter()
     for _ in range(n_launch):
         job.launch()
@@ -17,7 +17,7 @@ def _seconds(job: Job, n_launch: int) -> float:
     return time.perf_counter() - start
 
 
-def sample(jobs: Mapping[str, Job], n_sample: int) -> dict[str, list[float]]:
+def sample(jobs: Mapping[str, Runnable], n_sample: int) -> dict[str, list[float]]:
     """Seconds a call. The jobs take turns, so that a drift of the clocks falls on all of them alike."""
     n_launch = {}
     for name, job in jobs.items():

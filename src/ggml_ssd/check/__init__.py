@@ -1,5 +1,5 @@
-"""Checks ops on a GPU, for tools/gpu-check and tools/sanitize. Each op has its cases in ops/NAME/check.py.
+"""Checks rules on a GPU, for tools/gpu-check and tools/sanitize. Each rule's spec lists its jobs.
 
-An op lists its `jobs`. `runner` has a `launcher` start a `worker` for each, perhaps under compute-sanitizer, and there
-the cases run on a `place`. `timings` runs the benchmarks, `report` makes the table, and `command` does it all in turn.
+`runner` has a `launcher` start a `worker` for each job, perhaps under compute-sanitizer. `timings` runs the
+benchmarks, `report` makes the table, and `command` does it all in turn.
 """

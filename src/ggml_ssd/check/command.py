@@ -4,10 +4,8 @@ import argparse
 import json
 import os
 import platform
-import signal
-import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,16 +15,14 @@ import numpy as np
 from ggml_ssd import files, library
 from ggml_ssd.bench.options import choose_device
 from ggml_ssd.check import older, report, sanitizer
-from ggml_ssd.check.jobs import Card, Check
 from ggml_ssd.check.launcher import Launcher
 from ggml_ssd.check.runner import JobResult, Run, run_jobs
 from ggml_ssd.check.timings import TimingResult, run_timing
-from ggml_ssd.console import add_host_argument, positive_int
+from ggml_ssd.console import add_host_argument, positive_int, run_tool
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host
 from ggml_ssd.interop.device import Device
-
-Checks = Mapping[str, Callable[[Card], Check]]
+from ggml_ssd.spec import Card, Spec
 
 _TIMINGS_SHARE = 0.25  # of the budget, which the checks must leave
 
@@ -35,20 +31,6 @@ def find_card(device: str) -> Card:
     """The first GPU for "cuda", with the compute capability that its kernels were built for; or the CPU."""
     kind, name = choose_device(device)
     return Card(name, Device.cuda(0).compute_capability if kind == "cuda" else 0)
-
-
-def run_tool(name: str, work: Callable[[], int]) -> int:
-    """Reports an error in one line. SIGTERM unwinds as Ctrl-C does, so that no job outlives the tool."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        return work()
-    except (UserError, OSError) as error:
-        print(f"{name}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _parse(ops: Sequence[str], description: str | None, argv: Sequence[str] | None) -> argparse.Namespace:
@@ -96,23 +78,23 @@ def _versions(host: Host, sanitized: bool, launcher: Launcher) -> dict[str, Any]
     }
 
 
-def _run(args: argparse.Namespace, known: Checks) -> int:
+def _run(args: argparse.Namespace, known: Mapping[str, Spec]) -> int:
     files.check_own_json(args.output, lambda document: {"passed", "checks", "timings"} <= document.keys())
     start, card, host = time.monotonic(), find_card(args.device), find_host(args.host)
-    checks = {op: known[op](card) for op in args.ops or known}
+    specs = {op: known[op] for op in args.ops or known}
     tools = sanitizer.DEFAULT_TOOLS if card.is_gpu and not args.no_sanitizers else ()
     # The plain jobs tell most, so they never wait. Of the others, the slow racecheck starts first.
-    runs = [Run(op, job) for op, check in checks.items() for job in check.jobs]
-    runs += [Run(op, job, tool) for tool in reversed(tools) for op, check in checks.items() for job in check.sanitized]
+    runs = [Run(op, job) for op in specs for job in specs[op].jobs_on(card)]
+    runs += [Run(op, job, tool) for tool in reversed(tools) for op in specs for job in specs[op].jobs_on(card, True)]
     if args.older:
-        runs = older.runs_for(args.older, card, {op: known[op] for op in checks})
+        runs = older.runs_for(args.older, card, specs)
     if not runs:
-        raise UserError(f"{', '.join(checks)} cannot run on {card.name}")
-    to_time = {op: check.timing for op, check in checks.items() if check.timing and not args.no_timings}
+        raise UserError(f"{', '.join(specs)} cannot run on {card.name}")
+    to_time = [spec for spec in specs.values() if spec.runs_on(card) and not args.no_timings]
 
     deadline = start + args.budget * (1 - _TIMINGS_SHARE * bool(to_time))
     launcher = Launcher(args.timeout, deadline, {"GGML_SSD_HOST": str(host.bin_dir)})
-    facts = {"card": asdict(card), "versions": _versions(host, bool(tools), launcher), "ops": list(checks)}
+    facts = {"card": asdict(card), "versions": _versions(host, bool(tools), launcher), "ops": list(specs)}
     results: list[JobResult] = []
     timings: list[TimingResult] = []
 
@@ -124,16 +106,12 @@ def _run(args: argparse.Namespace, known: Checks) -> int:
 
     save()
     results += run_jobs(runs, args.device, launcher, args.processes)
-    print(
-        report.checks_table(
-            list(dict.fromkeys(run.op for run in runs)) if args.older else list(checks), results, card.name
-        ).terminal(),
-        flush=True,
-    )
+    ops = list(dict.fromkeys(run.op for run in runs) if args.older else specs)
+    print(report.checks_table(ops, results, card.name).terminal(), flush=True)
     launcher.deadline = start + args.budget
-    for op, timing in to_time.items():
+    for spec in to_time:
         save()
-        timings.append(run_timing(op, timing, args.device, launcher))
+        timings.append(run_timing(spec, args.device, launcher))
 
     failures = report.failures(results, timings)
     save(passed=not failures)
@@ -146,6 +124,6 @@ def _run(args: argparse.Namespace, known: Checks) -> int:
     return int(bool(failures))
 
 
-def main(checks: Checks, description: str | None = None, argv: Sequence[str] | None = None) -> int:
-    args = _parse(list(checks), description, argv)
-    return run_tool("gpu-check", lambda: _run(args, checks))
+def main(specs: Mapping[str, Spec], description: str | None = None, argv: Sequence[str] | None = None) -> int:
+    args = _parse(list(specs), description, argv)
+    return run_tool("gpu-check", lambda: _run(args, specs))

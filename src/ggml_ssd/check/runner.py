@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ggml_ssd.check import sanitizer, worker
-from ggml_ssd.check.jobs import Job
 from ggml_ssd.check.launcher import Finished, Launcher
-from ggml_ssd.check.place import Place
 from ggml_ssd.check.worker import FAILED, PASSED, SKIPPED, CaseResult
 from ggml_ssd.hosts.host import describe_exit
+from ggml_ssd.spec.jobs import Job
+from ggml_ssd.spec.place import Place
 
 TIMED_OUT = "timed out"
 _LOG_ENDS = 60  # lines that are kept from each end of a log

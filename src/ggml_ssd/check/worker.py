@@ -10,12 +10,13 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ggml_ssd.check.jobs import Case, WrongResultError
-from ggml_ssd.check.place import HostLacksError, Place
 from ggml_ssd.errors import UserError
+from ggml_ssd.spec.jobs import Case, HostLacksError
+from ggml_ssd.spec.place import Place
+from ggml_ssd.spec.workload import WrongResultError
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 
@@ -27,25 +28,23 @@ class CaseResult:
     detail: str  # what ran, or what went wrong
     nmse: float | None = None
     bound: float | None = None
+    digest: str = ""  # of the outputs' bytes, to compare two libraries bit for bit
     seconds: float = 0
 
 
 def run_case(case: Case, place: Place) -> CaseResult:
     start = time.monotonic()
-    status, nmse, bound = FAILED, None, None
     try:
         measured = case.run(place)
         if not (math.isfinite(measured.nmse) and (measured.bound is None or measured.nmse <= measured.bound)):
             raise WrongResultError(f"its NMSE is {measured.nmse:.2g}")
-        status, nmse, bound, detail = PASSED, measured.nmse, measured.bound, measured.detail
-    except HostLacksError as error:
-        status, detail = SKIPPED, str(error)
-    except (WrongResultError, UserError) as error:
-        detail = str(error)
+        result = CaseResult(case.name, PASSED, **asdict(measured))
+    except (HostLacksError, UserError) as error:
+        result = CaseResult(case.name, FAILED if isinstance(error, UserError) else SKIPPED, str(error))
     except Exception as error:  # the later cases may still tell something
         traceback.print_exc()
-        detail = f"{type(error).__name__}: {error}"
-    return CaseResult(case.name, status, detail, nmse, bound, round(time.monotonic() - start, 3))
+        result = CaseResult(case.name, FAILED, f"{type(error).__name__}: {error}")
+    return replace(result, seconds=round(time.monotonic() - start, 3))
 
 
 def main(order: Path, results: Path) -> None:

@@ -1,7 +1,7 @@
 """The subcommands of `ggml-ssd`, one a module.
 
 A command has a docstring, whose first line is its summary, `add_arguments(parser)` and `run(args) -> exit status`.
-Every command is imported at start-up, so heavy imports go inside `run`. Modules named with a leading underscore are
+Every command is imported at start-up, so heavy imports go inside those. Modules named with a leading underscore are
 not commands.
 """
 

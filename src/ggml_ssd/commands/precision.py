@@ -22,7 +22,7 @@ import math
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ggml_ssd import files
 from ggml_ssd.bench.options import add_common_arguments, choose_device, print_table, use_one_blas_thread
@@ -31,10 +31,8 @@ from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
 from ggml_ssd.precision.limits import Limits
 from ggml_ssd.signals import exit_on_termination
+from ggml_ssd.sweep.table import Table
 from ggml_ssd.weight_types import PATHS
-
-if TYPE_CHECKING:
-    from ggml_ssd.sweep.table import Table
 
 _SHAPE = "4x80x2x128"
 _TOKENS = (128, 512, 2048)
@@ -131,12 +129,12 @@ def _finite_or_null(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _op_level(args: argparse.Namespace, device: str, device_name: str) -> tuple["Table", dict[str, Any], list[str]]:
+def _op_level(args: argparse.Namespace, device: str, device_name: str) -> tuple[Table, dict[str, Any], list[str]]:
     use_one_blas_thread()
     from tqdm import tqdm
 
-    from ggml_ssd.ops.ssm_scan.problems import VALUE_RANGES, parse_sizes
-    from ggml_ssd.ops.ssm_scan.study import Study
+    from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, parse_sizes
+    from ggml_ssd.ops.mamba2.study import Study
 
     if unknown := [name for name in args.values or () if name not in VALUE_RANGES]:
         raise UserError(f"there is no value range {unknown[0]!r}: choose from {', '.join(VALUE_RANGES)}")
@@ -155,7 +153,7 @@ def _op_level(args: argparse.Namespace, device: str, device_name: str) -> tuple[
     return study.table(rows, device_name), document, study.failures(rows)
 
 
-def _model_level(args: argparse.Namespace, device: str, device_name: str) -> tuple["Table", dict[str, Any], list[str]]:
+def _model_level(args: argparse.Namespace, device: str, device_name: str) -> tuple[Table, dict[str, Any], list[str]]:
     from tqdm import tqdm
 
     from ggml_ssd.precision import model_level

@@ -53,9 +53,9 @@ def _examine(host: Host, card: "HostCard", rules: list[str] | None, margin: floa
     from tqdm import tqdm
 
     from ggml_ssd.ops import registry
+    from ggml_ssd.spec.place import Place
     from ggml_ssd.tune import findings
     from ggml_ssd.tune.examiner import Examiner
-    from ggml_ssd.tune.worker import Setup
 
     known = sorted(registry.trials(card.card), key=lambda trial: trial.rank)
     names = list(dict.fromkeys(trial.rule for trial in known))
@@ -65,7 +65,7 @@ def _examine(host: Host, card: "HostCard", rules: list[str] | None, margin: floa
     with (
         exit_on_termination(),
         tqdm(trials, desc=card.card.name, unit="trial", leave=False, disable=None) as progress,
-        Examiner(Setup(host, card.device), trials) as examiner,
+        Examiner(Place("cuda", host, ordinal=int(card.device.removeprefix("CUDA")), quiet=True), trials) as examiner,
     ):
         found = list(findings.search_all(progress, examiner.measure, margin, deadline))
     if not any(each.least is not None or each.is_wrong for each in found):
@@ -86,7 +86,7 @@ def _document(card: "HostCard", found: list["Finding"], is_stored: bool) -> dict
 def run(args: argparse.Namespace) -> int:
     start = time.monotonic()
     use_one_blas_thread()
-    from ggml_ssd.check.jobs import HOPPER
+    from ggml_ssd.spec.jobs import HOPPER
     from ggml_ssd.tune import findings, record, store
     from ggml_ssd.tune.cards import find_cards
 

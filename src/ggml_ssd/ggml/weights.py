@@ -47,6 +47,11 @@ def require_type(api: ctypes.CDLL, kind: WeightType) -> None:
         raise UnsupportedError(f"this llama.cpp has no {kind.name} type")
 
 
+def stored_bytes(api: ctypes.CDLL, kind: WeightType, n_weight: int) -> int:
+    require_type(api, kind)
+    return int(api.ggml_row_size(kind.number, n_weight))
+
+
 def _encode(api: ctypes.CDLL, kind: WeightType, spread: float) -> NDArray[np.uint8]:
     rng = np.random.default_rng(kind.number)
     if kind.has_codebook:  # the host takes up to 20 seconds to set up such a quantizer

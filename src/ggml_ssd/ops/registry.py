@@ -1,42 +1,28 @@
-"""The list of ops. `ggml-ssd bench`, `ggml-ssd tune` and tools/gpu-check find each one's parts in its folder."""
+"""The list of rules, for `ggml-ssd bench`, `ggml-ssd tune` and tools/gpu-check."""
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
 
-from ggml_ssd.bench.benchmark import Benchmark
+from ggml_ssd.spec import Card, Spec, Trial
 
-if TYPE_CHECKING:
-    from ggml_ssd.check.jobs import Card, Check
-    from ggml_ssd.check.trials import Trial
-
-# Each op's name on the command line, and its folder. `ggml-ssd bench` times the first unless another is named.
-OPS = {
-    "scan": "ssm_scan",
-    "mixer": "mixer",
-    "short-mixer": "short_mixer",
-    "projection": "projection",
-    "skinny": "skinny",
-    "router": "router",
-    "experts": "experts",
-    "skinny-experts": "skinny_experts",
-    "attention": "attention",
-    "prefill-attention": "prefill_attention",
-    "indexer": "indexer",
+# Each rule's name on the command line, and its spec. `ggml-ssd bench` times the first unless another is named.
+SPECS = {
+    "scan": "mamba2.spec:ScanSpec",
+    "mixer": "mamba2.spec:MixerSpec",
+    "short-mixer": "mamba2.spec:ShortMixerSpec",
+    "projection": "linear.spec:ProjectionSpec",
+    "skinny": "linear.spec:SkinnySpec",
+    "router": "moe.spec:RouterSpec",
+    "experts": "moe.spec:ExpertsSpec",
+    "skinny-experts": "moe.spec:SkinnyExpertsSpec",
+    "attention": "attention.spec:DecodeSpec",
+    "prefill-attention": "attention.spec:PrefillSpec",
+    "indexer": "indexer.spec:IndexerSpec",
 }
-DEFAULT_OP = next(iter(OPS))
 
 
-def benchmarks() -> dict[str, Benchmark]:
-    """Each folder's `bench.command.BENCHMARK`."""
-    return {op: import_module(f"ggml_ssd.ops.{folder}.bench.command").BENCHMARK for op, folder in OPS.items()}
+def specs() -> dict[str, Spec]:
+    return {name: resolve_name(f"ggml_ssd.ops.{home}")(name) for name, home in SPECS.items()}
 
 
-def checks() -> dict[str, Callable[["Card"], "Check"]]:
-    """Each folder's `check.for_card`."""
-    return {op: import_module(f"ggml_ssd.ops.{folder}.check").for_card for op, folder in OPS.items()}
-
-
-def trials(card: "Card") -> list["Trial"]:
-    """Each folder's `trials.for_card`."""
-    return [trial for folder in OPS.values() for trial in import_module(f"ggml_ssd.ops.{folder}.trials").for_card(card)]
+def trials(card: Card) -> list[Trial]:
+    return [trial for spec in specs().values() if spec.runs_on(card) for trial in spec.trials(card)]

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ggml_ssd.check.jobs import Card
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, cache
 from ggml_ssd.hosts.probe import probe_attached
 from ggml_ssd.interop.device import Device
+from ggml_ssd.spec.jobs import Card
 from ggml_ssd.tune import store
 
 

@@ -3,23 +3,23 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
-from ggml_ssd.bench.team import Team, start_members
+from ggml_ssd.bench.remote import Remote
 from ggml_ssd.check.launcher import KEPT_SETTINGS
-from ggml_ssd.check.trials import Trial
 from ggml_ssd.errors import UserError
-from ggml_ssd.tune.worker import Outcome, Point, Setup
-
-_NAME = "the rule"
+from ggml_ssd.spec.place import Place
+from ggml_ssd.spec.trials import Trial
+from ggml_ssd.tune.worker import Outcome, Point, Worker
 
 
 class Examiner(ExitStack):
-    def __init__(self, setup: Setup, trials: Sequence[Trial]) -> None:
+    def __init__(self, place: Place, trials: Sequence[Trial]) -> None:
         super().__init__()
-        self._setup, self._trials = setup, trials
-        self._worker: tuple[bool, Team] | None = None
+        self._place, self._trials = place, trials
+        self._worker: tuple[bool, Remote[Worker]] | None = None
 
-    def _team_for(self, trial: Trial) -> Team:
+    def _worker_for(self, trial: Trial) -> Remote[Worker]:
         """Starting CUDA takes seconds, so trials share a process. It has neither the shell's settings nor a record."""
         has_few_tokens = trial.rank.has_few_tokens
         if not self._worker or self._worker[0] != has_few_tokens:
@@ -28,8 +28,9 @@ class Examiner(ExitStack):
             settings |= {"GGML_SSD_LOG": "quiet", "XDG_CACHE_HOME": os.devnull}
             for each in self._trials:
                 settings |= each.settings if each.rank.has_few_tokens == has_few_tokens else {}
-            team = self.enter_context(start_members(str(__package__), self._setup, {_NAME: settings}))
-            self._worker = has_few_tokens, team
+            worker = self.enter_context(Remote("the rule", partial(Worker, self._place), settings))
+            worker.call(Worker.start)()
+            self._worker = has_few_tokens, worker
         return self._worker[1]
 
     def _stop(self) -> None:
@@ -37,12 +38,12 @@ class Examiner(ExitStack):
         self.close()
 
     def measure(self, point: Point) -> Outcome:
-        team, has_stock_run = self._team_for(point.trial), False
+        worker, has_stock_run = self._worker_for(point.trial), False
         try:
-            if obstacle := team.ask(point)[_NAME]:
+            if obstacle := worker.call(Worker.run_stock, point.build(point.size))():
                 return Outcome(note=obstacle)
             has_stock_run = True
-            outcome: Outcome = team.ask(None)[_NAME]
+            outcome = worker.call(Worker.run_ours, point.trial.rule, point.trial.tolerance)()
         except UserError as error:
             self._stop()
             return Outcome(note=str(error), is_wrong=has_stock_run)

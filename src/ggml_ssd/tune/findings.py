@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ggml_ssd.check.trials import Trial
+from ggml_ssd.spec.trials import Trial
 from ggml_ssd.sweep.table import Table
 from ggml_ssd.tune.worker import Outcome, Point
 

@@ -1,20 +1,24 @@
 """The process that holds a host. It runs one size of a trial as stock, and then with the backend."""
 
+import contextlib
+import math
 import signal
 import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggml_ssd.bench import timing
-from ggml_ssd.bench.jobs import Job
-from ggml_ssd.check.trials import Build, Trial, Work
 from ggml_ssd.errors import UserError
-from ggml_ssd.ggml import Ggml, Graph, count_by_rule
-from ggml_ssd.hosts import Host
+from ggml_ssd.ggml import Graph, count_by_rule
+from ggml_ssd.ggml.graph import Tensor
+from ggml_ssd.spec.benchmark import Runnable
+from ggml_ssd.spec.place import Place
+from ggml_ssd.spec.trials import Build, Trial
+from ggml_ssd.spec.workload import Work
 
 _ROTATED_BYTES = 192 << 20  # the copies of the work together are larger than any card's cache
 _MOST_COPIES = 16
@@ -23,12 +27,6 @@ _RUN = 4096  # values that are judged together, so that one wrong tile shows
 _HANG_SECONDS = 120
 
 Values = NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class Setup:
-    host: Host
-    device: str
 
 
 @dataclass(frozen=True)
@@ -53,62 +51,60 @@ def worst_nmse(actual: Values, wanted: Values) -> float:
         return float(errors.max() / np.square(wanted).mean())
 
 
-def fill(graph: Graph, point: Point) -> list[Work]:
-    """A node of the host's follows each copy, so that ours pay for getting into the graph."""
-    copies: list[Work] = []
-    while len(copies) < _MOST_COPIES and sum(work.n_byte for work in copies) < _ROTATED_BYTES and graph.is_half_empty:
-        copies.append(point.build(graph, point.size))
-        graph.output(graph.op("relu", graph.view(copies[-1].outputs[0], (1, 4), (4,))))
+def fill(graph: Graph, work: Work) -> Sequence[Tensor]:
+    """Gives the last copy's outputs. A node of the host's follows each, so that ours pay for getting into the graph."""
+    for _ in range(min(math.ceil(_ROTATED_BYTES / work.footprint()), _MOST_COPIES)):
+        outputs = work.add_to(graph)
+        graph.output(graph.op("relu", graph.view(outputs[0], (1, 4), (4,))))
+        if not graph.is_half_empty:
+            break
     graph.allocate()
-    return copies
+    return outputs
+
+
+@contextlib.contextmanager
+def _ending_if_hung() -> Iterator[None]:
+    signal.alarm(_HANG_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 class Worker:
-    def __init__(self, setup: Setup, _column: str) -> None:
-        ggml = Ggml(setup.host)
-        ggml.log_only_errors()
-        self._stock = ggml.stock(setup.device)
-        self._ours = ggml.ours(setup.device)
+    """It holds one graph at a time: `run_stock` makes it, and `run_ours` may follow."""
 
-    def serve(self, connection: Connection) -> None:
-        """For each point it answers twice: with what kept stock from running it, if anything, and then the outcome."""
-        while True:
-            signal.alarm(0)
-            point: Point = connection.recv()
-            signal.alarm(_HANG_SECONDS)
-            with Graph(self._stock) as graph:
-                try:
-                    copies = fill(graph, point)
-                    wanted = self._run_stock(graph, copies[-1])
-                except (UserError, MemoryError) as error:
-                    connection.send(str(error) or "there is too little memory")
-                    continue
-                connection.send("")
-                connection.recv()
-                connection.send(self._run_ours(graph, point, copies[-1], wanted))
+    def __init__(self, place: Place) -> None:
+        self._place, self._held = place, contextlib.ExitStack()
 
-    def _run_stock(self, graph: Graph, work: Work) -> list[Values]:
-        graph.compute(self._stock)
-        wanted = [graph.read(output) for output in work.outputs]
-        if not all(np.isfinite(values).all() for values in wanted):
-            raise UserError("stock's own result is not finite")
-        return wanted
+    def start(self) -> None:
+        self._backends = {"stock": self._place.stock, "ours": self._place.backend}
 
-    def _run_ours(self, graph: Graph, point: Point, work: Work, wanted: list[Values]) -> Outcome:
+    @_ending_if_hung()
+    def run_stock(self, work: Work) -> str:
+        """What kept stock from running it, if anything."""
+        self._held.close()
+        graph = self._graph = self._held.enter_context(Graph(self._place.stock))
+        try:
+            outputs = fill(graph, work.at(self._place))
+            graph.compute(self._place.stock)
+            self._wanted = [(output, graph.read(output)) for output in outputs]
+        except (UserError, MemoryError) as error:
+            return str(error) or "there is too little memory"
+        return "" if all(np.isfinite(each).all() for _, each in self._wanted) else "stock's own result is not finite"
+
+    @_ending_if_hung()
+    def run_ours(self, rule: str, tolerance: float) -> Outcome:
         """The result is judged last, when the host replays the graph."""
-        counts = count_by_rule(partial(graph.compute, self._ours))[point.trial.rule]
+        graph, backend = self._graph, self._place.backend
+        counts = count_by_rule(partial(graph.compute, backend))[rule]
         if counts.declined or not counts.paths:
             return Outcome(note=f"the backend declined: {', '.join(counts.declined) or 'the rule does not apply'}")
-        speedup = self._time(graph)
-        graph.reset()
-        graph.compute(self._ours)
-        for output, values in zip(work.outputs, wanted, strict=True):
-            if not (error := worst_nmse(graph.read(output), values)) <= point.trial.tolerance:
-                return Outcome(note=f"its NMSE against stock is {error:.2g}", is_wrong=True)
-        return Outcome(speedup)
-
-    def _time(self, graph: Graph) -> float:
-        backends = {"stock": self._stock, "ours": self._ours}
-        jobs = {name: Job(partial(graph.launch, each), each.synchronize, 1) for name, each in backends.items()}
+        jobs = {name: Runnable.of(graph, each) for name, each in self._backends.items()}
         stock, ours = map(statistics.median, timing.sample(jobs, _SAMPLES).values())
-        return stock / ours
+        graph.reset()
+        graph.compute(backend)
+        for output, values in self._wanted:
+            if not (error := worst_nmse(graph.read(output), values)) <= tolerance:
+                return Outcome(note=f"its NMSE against stock is {error:.2g}", is_wrong=True)
+        return Outcome(stock / ours)

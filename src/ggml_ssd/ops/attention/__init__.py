@@ -1,1 +1,1 @@
-"""Decode attention: a few queries to a long cache."""
+"""Attention: the rules decode_attention, which has a C API too, and prefill_attention."""

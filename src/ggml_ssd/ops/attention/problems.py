@@ -1,19 +1,19 @@
 """The inputs of decode attention as NumPy arrays: random ones, and the same keys in another kind of cache."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.interop.frameworks import Array, numpy_dtype
+from ggml_ssd.interop.frameworks import numpy_dtype
 from ggml_ssd.ops.attention.launch import DEFAULT_SCALE
 from ggml_ssd.ops.attention.planning import AttentionShape
+from ggml_ssd.spec.workload import Arguments
 
 
 @dataclass(frozen=True)
-class AttentionProblem:
+class AttentionProblem(Arguments):
     """The fields are the arguments of `decode_attention`."""
 
     q: NDArray[Any]
@@ -40,9 +40,6 @@ class AttentionProblem:
             n_key = self.k.shape[1] * (1 if self.page_table is None else self.page_table.shape[1])
         n_seq, n_query, n_head, _ = self.q.shape
         return AttentionShape(n_head, self.k.shape[-2], n_key, n_query, n_seq, self.causal, self.window)
-
-    def arguments(self, convert: Callable[[NDArray[Any]], Array] = np.asarray) -> dict[str, Any]:
-        return {name: convert(value) if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
 
     def length(self, seq: int) -> int:
         n_key = self.shape.n_key

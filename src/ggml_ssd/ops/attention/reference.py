@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ggml_ssd.ops.attention.planning import TILE_KEYS
 from ggml_ssd.ops.attention.problems import AttentionProblem
-from ggml_ssd.precision.roundings import MANTISSA_BITS
+from ggml_ssd.precision.roundings import MANTISSA_BITS, round_mantissa
 
 Floats = NDArray[np.float64]
 
@@ -21,10 +21,9 @@ F16_UNDERFLOW = 2.0**-25  # half the smallest F16 number
 WEIGHT_SCALE = 2.0**15
 DEVIATIONS = 8  # by Hoeffding's inequality a sum strays further with a chance of 2 exp(-8^2 / 2), or 3e-14
 
-# A peer's error is reported, not judged. This limit on its NMSE only shows that it computes the same function.
 PEER_ATTENTION = 1e-2
 
-_AXES = ("seq", "query", "head", "channel")
+AXES = ("seq", "query", "head", "channel")
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class AttentionReference:
         excess = np.where(np.isfinite(values), np.abs(values - self.exact) - bound, np.inf)
         if not (wrong := excess > 0).any():
             return None
-        box = " ".join(f"{axis}[{at.min()}..{at.max()}]" for axis, at in zip(_AXES, np.nonzero(wrong), strict=True))
+        box = " ".join(f"{axis}[{at.min()}..{at.max()}]" for axis, at in zip(AXES, np.nonzero(wrong), strict=True))
         worst = tuple(int(index) for index in np.unravel_index(np.argmax(excess), excess.shape))
         return (
             f"{wrong.sum()} of {wrong.size} outputs are out of bounds ({np.isinf(excess).sum()} not finite) in {box}, "
@@ -69,14 +68,6 @@ def alibi_slopes(n_head: int, max_bias: float) -> Floats:
     heads = np.arange(n_head)
     slopes: Floats = np.exp2(-max_bias * np.where(heads < whole, heads + 1, heads - whole + 0.5) / whole)
     return slopes
-
-
-def _rounded(values: Floats, number_format: str) -> Floats:
-    """To nearest, with the format's significand and any exponent."""
-    significands, exponents = np.frexp(values)
-    unit = unit_roundoff(number_format)
-    rounded: Floats = np.ldexp(np.rint(significands / unit) * unit, exponents)
-    return rounded
 
 
 def _biases(problem: AttentionProblem, seq: int, heads: NDArray[np.intp], positions: NDArray[np.intp]) -> Floats:
@@ -125,7 +116,7 @@ def _attend(
         return scores
 
     exact = _softmax(score(q)) @ v
-    scores = score(rounded := _rounded(q, cache_type))
+    scores = score(rounded := round_mantissa(q, MANTISSA_BITS[cache_type]))
     weights, seen = _softmax(scores), np.isfinite(scores)
     out = weights @ v
 

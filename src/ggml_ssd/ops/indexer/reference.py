@@ -1,15 +1,15 @@
 """The page indexer in float64, problems for it, and how far a kernel's scores and selections may stray."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.interop.frameworks import Array
 from ggml_ssd.ops.indexer.planning import HEAD_DIM, PAGE_KEYS, SELECTED_PAGES, IndexShape, count_pages
+from ggml_ssd.spec.workload import Arguments
 
 SCORE_TOLERANCE = 2e-4  # absolute for a score within 1 of zero, and relative beyond
 SELECTION_TOLERANCE = 1.5 / 65534  # of the range of a row's scores
@@ -41,7 +41,7 @@ def decode(stored: NDArray[Any]) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
-class IndexProblem:
+class IndexProblem(Arguments):
     """The arrays of `index_pages`."""
 
     q: NDArray[Any]
@@ -63,9 +63,6 @@ class IndexProblem:
         """For each token."""
         shift = np.repeat(self.lengths - self.cu_queries[1:], np.diff(self.cu_queries))
         return (np.arange(len(self.q), dtype=np.int64) + shift) // PAGE_KEYS
-
-    def arguments(self, upload: Callable[[NDArray[Any]], Array]) -> dict[str, Array]:
-        return {name: upload(array) for name, array in vars(self).items()}
 
 
 def draw_index_problem(

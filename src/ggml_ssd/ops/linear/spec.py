@@ -1,0 +1,124 @@
+"""The specs of the rules for products. The size of their trials is the tokens."""
+
+from functools import partial
+
+from ggml_ssd.ops.linear.workload import FOLDS, FeedForwards, HandedOver, Product, Sizes, named_product
+from ggml_ssd.spec import Card, Case, Column, Job, Row, Spec, Trial, require
+from ggml_ssd.spec.benchmark import GPU, STOCK, types_option
+from ggml_ssd.spec.jobs import ADA, HOPPER
+from ggml_ssd.weight_types import F8_E4M3, PATHS, SKINNY_TYPES, WEIGHT_TYPES, WeightType, find_weight_type
+
+# The wgmma kernel's tiles have 256 rows and 128 or 256 tokens, and its steps 128 columns.
+_RAGGED = Sizes(516, 288, 129)
+_STREAM_K = Sizes(132, 4096, 129)  # so few tiles, of so many steps, that several blocks share each
+_LONG_STREAM_K = Sizes(132, 16416, 129)
+_SEVERAL_WAVES = Sizes(9220, 544, 900)
+_FOLDED = Sizes(512, 768, 131)
+_HANDED_OVER = Sizes(132, 544, 301)
+
+# A type only decides how blocks are decoded, which small products show. So the large ones are for these types alone.
+_COMMON = ("q4_0", "q5_0", "q5_1", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_nl", "iq4_xs", "f16", "bf16", "f8_e4m3")
+COMMON_TYPES = tuple(map(find_weight_type, _COMMON))
+_Q5_0, _Q8_0 = map(find_weight_type, ("q5_0", "q8_0"))
+
+_TUNED_TOKENS = (16, 32, 64, 128, 256, 512, 1024, 2048)
+_CHECKED_ROWS = 64
+
+
+def _tuned(kind: WeightType, n_row: int, n_token: int) -> Product:
+    return Product(kind, Sizes(n_row, 4096, n_token))
+
+
+class _ProductSpec(Spec):
+    shape_form = "ROWSxCOLUMNS"
+    shapes = ("10240x5120",)
+
+    def workload(self, row: Row) -> Product:
+        kind, (n_row, n_column) = find_weight_type(row.choices["type"]), self.parse(row.shape)
+        unit, n_value = kind.column_unit, max(n_row * n_column, n_row * row.size, n_column * row.size)
+        require(n_column % unit == 0, f"{kind.name} needs columns in multiples of {unit}, not {n_column}")
+        require(n_value < 1 << 31, f"{row.shape} at {row.size} tokens is too large: a matrix has under 2^31 values")
+        return Product(kind, Sizes(n_row, n_column, row.size), n_row // _CHECKED_ROWS | 1)  # odd, to meet all of a tile
+
+
+class ProjectionSpec(_ProductSpec):
+    rule, rival = "projection", "skinny"
+    least_capability = 1
+    subject = "one product, with the conversion of its operands"
+    columns = {
+        "stock": STOCK,
+        **{path: Column("ours on that path", usual_on=GPU, setting=path, path=path) for path in PATHS},
+        **{each: Column("ours with that setting", usual_on=(), setting=each) for each in ("auto", "on", "fp8")},
+    }
+    sizes = {"cuda": (128, 512, 2048), "cpu": (32,)}
+    options = (types_option("q4_K", "q8_0", "f16", "f8_e4m3"),)
+    example = "--types q4_K q8_0 f16 --shapes 10240x5120 --tokens 2048"
+
+    def _case(self, path: str, kind: WeightType, sizes: Sizes, fold: str = "") -> Case:
+        """cuBLAS's FP8, which stock uses too, needs rows in multiples of 16."""
+        row_unit = 16 if path == "fp8-cublas" or kind == F8_E4M3 else 4
+        fitted = sizes._replace(n_row=sizes.n_row + -sizes.n_row % row_unit)
+        return self.case(path, *named_product(kind, fitted, fold), large=sizes == _SEVERAL_WAVES)
+
+    def _job(self, path: str, sanitized: bool) -> Job:
+        others = [(_STREAM_K, WEIGHT_TYPES), (_LONG_STREAM_K, COMMON_TYPES), (_SEVERAL_WAVES, COMMON_TYPES)]
+        chosen = [(_RAGGED, WEIGHT_TYPES), *([] if sanitized else others)]
+        cases = [self._case(path, kind, sizes) for sizes, kinds in chosen for kind in kinds if path in kind.paths]
+        cases += [self._case(path, _Q8_0, _FOLDED, fold) for fold in FOLDS]
+        if path == "wgmma":
+            cases += [self._case(path, _Q8_0, sizes) for sizes in (_SEVERAL_WAVES, _STREAM_K) if sanitized]
+            cases.append(self.case(path, "q8_0 handed over", HandedOver(_Q8_0, _HANDED_OVER)))
+        settings = {"GGML_SSD_PROJECTION": path}
+        return Job(f"projection {path}", cases, settings, in_host=True, uses_cublas="cublas" in path)
+
+    def jobs(self, card: Card, sanitized: bool) -> list[Job]:
+        is_hopper, has_fp8 = card.compute_capability == HOPPER, card.compute_capability >= ADA
+        usable = {"wgmma": is_hopper, "cublas": True, "fp8-cublas": is_hopper, "fp8-mma": has_fp8}
+        return [self._job(path, sanitized) for path in usable if usable[path]]
+
+    def trials(self, card: Card) -> list[Trial]:
+        """The shapes are those of a model of 8B parameters. Hopper's defaults for the unquantized types count the
+        neighbours that are folded in, which are not timed here."""
+        return [
+            self.trial_of_type(kind, [partial(_tuned, kind, n_row) for n_row in (4096, 12288)], _TUNED_TOKENS)
+            for kind in WEIGHT_TYPES
+            if kind.is_quantized or card.compute_capability != HOPPER
+        ]
+
+
+# On tensor cores a block has 128 rows and 8 to 64 tokens, and its steps have 128 columns.
+_EACH_TYPE = [Sizes(37, 288, 1), Sizes(37, 1312, 9)]
+_ONE_TYPE = [Sizes(20, 8224, 3), Sizes(20, 4128, 33), Sizes(300, 32, 8), Sizes(300, 672, 127), Sizes(5, 31744, 1)]
+_LARGE = [Sizes(10304, 2688, 1), Sizes(4480, 15680, 4), Sizes(131072, 256, 32)]
+_FEW_FOLDED = [Sizes(48, 768, 5), Sizes(48, 768, 1)]
+
+
+class SkinnySpec(_ProductSpec):
+    rule, rival = "skinny", "projection"
+    has_few_tokens = True
+    subject = "one product of few tokens"
+    columns = {
+        "stock": STOCK,
+        "on": Column("ours", usual_on=GPU, setting="on"),
+        "auto": Column("ours only where it is on by default", usual_on=(), setting="auto"),
+    }
+    sizes = {"cuda": (1, 4, 8, 32, 64, 127), "cpu": (1,)}
+    options = (types_option("q4_K", "q5_0", "q8_0"),)
+    example = "--types q4_K q5_0 --tokens 1 8 32"
+
+    def _case(self, kind: WeightType, sizes: Sizes, fold: str = "") -> Case:
+        return self.case("matvec" if sizes.n_token == 1 else "mma", *named_product(kind, sizes, fold), sizes in _LARGE)
+
+    def jobs(self, card: Card, sanitized: bool) -> list[Job]:
+        cases = [self._case(kind, sizes) for sizes in _EACH_TYPE for kind in SKINNY_TYPES]
+        cases += [self._case(_Q5_0, sizes) for sizes in _ONE_TYPE]
+        cases += [self._case(_Q5_0, sizes, fold) for sizes in _FEW_FOLDED for fold in FOLDS]
+        return [self.job(cases + [self._case(_Q5_0, sizes) for sizes in _LARGE])]
+
+    def trials(self, card: Card) -> list[Trial]:
+        """One token has a kernel of its own, and so a case of its own."""
+        return [
+            self.trial_of_type(kind, [partial(FeedForwards, kind)], tokens, part)
+            for tokens, part in (((1,), "/1"), ((2, 5, 9, 32, 127), ""))
+            for kind in SKINNY_TYPES
+        ]

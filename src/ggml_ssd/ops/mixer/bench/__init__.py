@@ -1,1 +1,0 @@
-"""Times a whole mixer in the host, with the scan's columns and settings."""

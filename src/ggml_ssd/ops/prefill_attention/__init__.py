@@ -1,1 +1,0 @@
-"""Prefill attention: a prompt's queries, on Hopper."""

@@ -1,1 +1,0 @@
-"""`ggml-ssd bench --router`."""

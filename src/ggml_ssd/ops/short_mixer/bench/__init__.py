@@ -1,1 +1,0 @@
-"""Times a short mixer in the host, as the mixer is timed."""

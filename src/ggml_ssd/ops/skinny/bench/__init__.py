@@ -1,1 +1,0 @@
-"""Times skinny products beside stock."""

@@ -1,1 +1,0 @@
-"""The routed experts of few tokens. They have the experts' graph and reference."""

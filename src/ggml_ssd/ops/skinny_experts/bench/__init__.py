@@ -1,1 +1,0 @@
-"""Times skinny experts beside stock."""
