@@ -38,13 +38,13 @@ def play(request, host, tmp_path):
 def test_every_layer_of_a_prompt_is_taken(play, reader, tmp_path):
     lora = write_lora(SPEC, tmp_path / "lora.gguf", roles=("ffn_up.weight", "ssm_out.weight"))
     options = {"none": {}, "lora": {"lora": lora}, "callback": {"cut_after": "FLASH_ATTN_EXT"}}[reader]
-    playback = play(Script().decode(70), **options)
+    playback = play(Script().decode(128), **options)
     assert BEGAN_EARLY in playback.log
     assert sum(playback.paths("mixer").values()) == SPEC.layers.count("M")
 
 
 def test_a_setting_keeps_the_graph_whole(play):
-    playback = play(Script().decode(70), more={"GGML_SSD_EARLY_START": "0"})
+    playback = play(Script().decode(128), more={"GGML_SSD_EARLY_START": "0"})
     assert BEGAN_EARLY not in playback.log
     assert sum(playback.paths("mixer").values()) == SPEC.layers.count("M")
 
@@ -52,7 +52,7 @@ def test_a_setting_keeps_the_graph_whole(play):
 @only_on_a_gpu
 def test_a_prompt_on_two_devices(play):
     twice = replace(SPEC, layers=2 * SPEC.layers)
-    playback = play(Script().decode(70), twice, {"GGML_CUDA_DEVICES": "2"})
+    playback = play(Script().decode(128), twice, {"GGML_CUDA_DEVICES": "2"})
     assert set(re.findall(r"(CUDA\d) model buffer size", playback.log)) == {"CUDA0", "CUDA1"}
     assert BEGAN_EARLY in playback.log
     # The host may divide one mixer between the devices. Its scan is still taken.
@@ -62,17 +62,29 @@ def test_a_prompt_on_two_devices(play):
 
 @only_on_a_gpu
 def test_a_prompt_on_a_full_card(play, faulty_library):
-    playback = play(Script().decode(70), more={"GGML_SSD_LIBRARY": str(faulty_library), "GGML_SSD_FAULT": "scratch"})
+    playback = play(Script().decode(128), more={"GGML_SSD_LIBRARY": str(faulty_library), "GGML_SSD_FAULT": "scratch"})
     assert "there is no memory for scratch" in playback.declined("projection")
 
 
 def test_short_sequences_in_a_large_batch(play):
-    playback = play(Script().decode(*[24] * 3), n_seq=3)
+    playback = play(Script().decode(*[48] * 3), n_seq=3)
     assert BEGAN_EARLY in playback.log
     assert (sum(playback.paths("short_mixer").values()), playback.declined("short_mixer")) == (
         SPEC.layers.count("M"),
         {},
     )
+
+
+@pytest.mark.parametrize("n_token", [65, 127])
+def test_a_step_of_under_128_tokens_stays_whole_with_the_rules_for_prompts(play, n_token):
+    script = Script()
+    for _ in range(3):  # the third is replayed
+        script.clear(0).decode(n_token)
+    playback = play(script, replace(SPEC, layers=SPEC.layers.replace("*", "")))
+    assert BEGAN_EARLY not in playback.log
+    assert "steps of ours, in" in playback.log  # as is said only of a graph that stays whole
+    assert sum(playback.paths("mixer").values()) == 3 * SPEC.layers.count("M")
+    assert playback.paths("projection")
 
 
 def test_a_decode_stays_whole(play):

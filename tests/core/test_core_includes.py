@@ -42,18 +42,10 @@ def test_includes_point_one_way(layer):
     assert [pair for pair in found if pair[1].parts[0] not in {layer, *MAY_INCLUDE[layer]}] == []
 
 
-def test_only_rules_that_fuse_include_another_op():
-    crossing = {
-        (str(path), str(other))
-        for path in FILES
-        for other in includes_of(path)
-        if other.parts[0] == "ops" and other.parts[1] != path.parts[1]
-    }
-    assert crossing == {
-        ("ops/attention/decode/rule.cpp", "ops/linear/skinny/rule.h"),
-        ("ops/mamba2/mixer/rule.cpp", "ops/linear/projection/rule.h"),
-        ("ops/mamba2/short_mixer/rule.cpp", "ops/linear/skinny/rule.h"),
-    }
+def test_no_op_includes_another():
+    within_ops = [(path, other) for path in FILES for other in includes_of(path) if other.parts[0] == "ops"]
+    assert within_ops
+    assert [(path, other) for path, other in within_ops if other.parts[:2] != path.parts[:2]] == []
 
 
 def test_plans_and_kernels_know_no_graph_and_read_no_setting():

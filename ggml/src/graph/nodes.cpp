@@ -75,12 +75,20 @@ int Nodes::position_of(const Tensor & node, int position) const {
     return -1;
 }
 
+// The search ends once it has passed every edge that leads to the node or to one of its views.
 const Tensor * Nodes::reader(int position, std::string_view op, int operand) const {
-    for (int i = position + 1; i < lesser(position + REACH, size()); ++i) {
+    const Tensor * const own = graph.nodes[position];
+    const Tensor * const memory = own->view_src ? own->view_src : own;
+    const auto is_own = [&](const Tensor * t) { return t == own || (t && t->view_src == memory && &base(*t) == own); };
+    int n_edge = graph.use_count(own); // negative if it is unknown
+    for (int i = position + 1; n_edge != 0 && i < lesser(position + REACH, size()); ++i) {
         const Tensor & node = *graph.nodes[i];
-        if (node.src[operand] && &base(*node.src[operand]) == graph.nodes[position] && is(node, op) &&
-            does_work(node)) {
+        if (is_own(node.src[operand]) && is(node, op) && does_work(node)) {
             return &node;
+        }
+        if (const int n_own = n_edge < 0 ? 0 : int(std::count_if(node.src, std::end(node.src), is_own))) {
+            const int n_further = is_view(node) ? graph.use_count(&node) : 0;
+            n_edge = n_further < 0 ? -1 : n_edge - n_own + n_further;
         }
     }
     return nullptr;
@@ -95,24 +103,37 @@ bool Nodes::is_seen_from_outside(const Tensor & tensor) const {
 }
 
 bool Nodes::are_private(const std::vector<const Tensor *> & hidden, const std::vector<const Tensor *> & members) const {
-    // Where each edge from a member towards one of those ends. A view's own edge counts once, however many read the
-    // view.
-    std::vector<const Tensor *> targets;
-    targets.reserve(4 * members.size());
-    const auto count = [](const auto & all, const Tensor * one) { return std::count(all.begin(), all.end(), one); };
+    // The edges from members that end at each of those nodes, and at each of their views. A view's own edge counts
+    // once, however many read the view.
+    struct Target {
+        const Tensor * tensor;
+        int n_edge;
+    };
+    std::vector<Target> targets;
+    targets.reserve(hidden.size() + members.size());
+    std::transform(hidden.begin(), hidden.end(), std::back_inserter(targets), [](auto * t) { return Target{t, 0}; });
+    const auto find = [&](const Tensor * t, size_t first, size_t end) {
+        while (first < end && targets[first].tensor != t) {
+            ++first;
+        }
+        return first;
+    };
     for (const Tensor * member : members) {
         for (const Tensor * source : member->src) {
-            const Tensor * const node = source ? &base(*source) : nullptr;
-            for (bool is_new = node && count(hidden, node); is_new; source = source->src[0]) {
-                is_new = source != node && !count(targets, source);
-                targets.push_back(source);
+            const size_t node = source ? find(&base(*source), 0, hidden.size()) : hidden.size();
+            for (bool is_new = node < hidden.size(); is_new; source = source->src[0]) {
+                const size_t at = source == targets[node].tensor ? node : find(source, hidden.size(), targets.size());
+                if ((is_new = at == targets.size())) {
+                    targets.push_back({source, 0});
+                }
+                ++targets[at].n_edge;
             }
         }
     }
-    return std::all_of(hidden.begin(), hidden.end(), [&](const Tensor * node) { return count(targets, node); }) &&
-           std::all_of(targets.begin(), targets.end(), [&](const Tensor * target) {
-               return !is_seen_from_outside(*target) && graph.use_count(target) == count(targets, target);
-           });
+    return std::all_of(targets.begin(), targets.end(), [&](const Target & target) {
+        return target.n_edge > 0 && graph.use_count(target.tensor) == target.n_edge &&
+               !is_seen_from_outside(*target.tensor);
+    });
 }
 
 } // namespace ssd::graph

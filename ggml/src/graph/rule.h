@@ -4,7 +4,9 @@
 
 #include "graph/selection.h"
 #include "graph/target.h"
+#include "matmul/problem.h"
 #include "runtime/json.h"
+#include "runtime/settings.h"
 
 #include <optional>
 #include <variant>
@@ -23,8 +25,32 @@ struct Survey {
 // A decode's reason under Settings::host_forks_streams.
 constexpr const char * FORKED_STREAMS = "GGML_CUDA_GRAPH_OPT is on, and the host's streams would stay unjoined";
 
+inline bool may_replay(int64_t n_token) { return n_token <= MOST_REPLAYED_TOKENS && !settings().host_forks_streams; }
+
+// A take that leaves its result unwritten. The prologue of `activations`, such as a norm, would complete it.
+struct OpenTake {
+    Take take;
+    matmul::Activations activations;
+};
+
+// A take that can also be left open, for whoever reads its result next. Both functions may throw to decline.
+struct Offer {
+    const Tensor * result;
+    int last_position;
+    int n_way; // of leaving it open, the best first
+    std::function<OpenTake(int way)> open;
+    std::function<Take()> closed;
+};
+
+// How a rule's take continues an open one.
+struct Absorber {
+    // Whether the rule would take the node at `position`, which reads `result` as its activations.
+    bool (*reads)(const Survey & survey, int position, const Tensor & result);
+    Take (*absorb)(const Survey & survey, OpenTake open, int position); // it may throw to decline
+};
+
 // Nothing, where the node is not of the rule's kind; or the reason to leave it to the host; or a take.
-using Verdict = std::variant<std::monostate, const char *, Take>;
+using Verdict = std::variant<std::monostate, const char *, Take, Offer>;
 
 struct Rule {
     const char * name; // in the counters and the log
@@ -38,6 +64,7 @@ struct Rule {
     bool (*is_on)(); // by those
     // Whether a tuning record can name this case of it. NULL if it has no cases.
     bool (*has_case)(const std::string & name) = nullptr;
+    const Absorber * absorber = nullptr;
 };
 
 // The result of `work`, or nothing if that declines.

@@ -1,5 +1,7 @@
 #include "graph/rules.h"
 
+#include "graph/fusion.h"
+#include "graph/pruning.h"
 #include "graph/tuned.h"
 #include "runtime/log.h"
 
@@ -26,6 +28,15 @@
     }
 SSD_RULES(SSD_DECLARE)
 
+// The ops' passes, which amend the steps that remain after pruning.
+#define SSD_PASSES(X) X(linear, share_operands) X(prefill_attention, share_mask_tiles)
+
+#define SSD_DECLARE_PASS(op, pass)                                                                                     \
+    namespace ssd::op {                                                                                                \
+    void pass(const graph::Nodes &, graph::Selection &);                                                               \
+    }
+SSD_PASSES(SSD_DECLARE_PASS)
+
 namespace ssd::graph {
 namespace {
 
@@ -37,9 +48,8 @@ const char * missing_op(const Rule & rule, const Vocabulary & words) {
     return found == rule.ops.end() ? nullptr : found->data();
 }
 
-// For each of the host's ops, the rules that start at it.
-std::vector<std::vector<const Rule *>> rules_by_op(const Vocabulary & words) {
-    std::vector<std::vector<const Rule *>> rules(words.ops.size());
+RulesByOp rules_by_op(const Vocabulary & words) {
+    RulesByOp rules(words.ops.size());
     for (const Rule * rule : RULES) {
         if (const char * missing = missing_op(*rule, words)) {
             warn("the host has no op %s, so the rule %s is off", missing, rule->name);
@@ -50,9 +60,14 @@ std::vector<std::vector<const Rule *>> rules_by_op(const Vocabulary & words) {
     return rules;
 }
 
-void apply(const Rule & rule, const Nodes & nodes, int position, Target & target, Selection & selection) {
+void apply(const Rule & rule, const RulesByOp & rules, const Nodes & nodes, int position, Target & target,
+           Selection & selection) {
     try {
-        Verdict verdict = rule.examine({nodes, target, selection}, position);
+        const Survey survey{nodes, target, selection};
+        Verdict verdict = rule.examine(survey, position);
+        if (const Offer * offer = std::get_if<Offer>(&verdict)) {
+            verdict = settle(survey, *offer, rules);
+        }
         if (Take * take = std::get_if<Take>(&verdict)) {
             for (const Count & count : take->counts) {
                 expect(!is_found_wrong(target, count.rule), FOUND_WRONG);
@@ -82,10 +97,13 @@ Selection select(const Nodes & nodes, Target & target) {
         }
         for (const Rule * rule : rules[node.op]) {
             if (!selection.is_claimed(position) && (rule->runs_on_cpu || target.is_gpu())) {
-                apply(*rule, nodes, position, target, selection);
+                apply(*rule, rules, nodes, position, target, selection);
             }
         }
     }
+    prune(nodes, target, selection);
+#define SSD_RUN_PASS(op, pass) ssd::op::pass(nodes, selection);
+    SSD_PASSES(SSD_RUN_PASS)
     return selection;
 }
 

@@ -6,6 +6,7 @@
 
 namespace ssd::graph {
 
+// The rules match nodes and neighbours are fused. What does not pay is then given back, and the ops' passes run.
 Selection select(const Nodes & nodes, Target & target);
 
 // Those of all rules. The first call reads them.

@@ -4,6 +4,8 @@
 #include "runtime/log.h"
 #include "runtime/settings.h"
 
+#include <utility>
+
 namespace ssd::graph {
 namespace {
 
@@ -36,13 +38,23 @@ bool hides_a_result(const Nodes & nodes, const Claim & claim) {
 
 } // namespace
 
+std::vector<int> Selection::host_work(const Nodes & nodes, const Claim & claim, Span span) const {
+    std::vector<int> positions;
+    for (int i = span.first; i <= span.last; ++i) {
+        if (!claimed[i] && nodes.does_work(nodes[i]) && !claim.has(i)) {
+            positions.push_back(i);
+        }
+    }
+    return positions;
+}
+
 // The host's nodes touch their own memory and their operands'. Other takes touch what they claim.
-bool Selection::is_disturbed(const Nodes & nodes, const Claim & claim, const Access & access) const {
+bool Selection::is_disturbed(const Nodes & nodes, const std::vector<int> & of_host, const Access & access) const {
     const auto touches = [&](const Tensor * tensor) { return tensor && nodes.range(*tensor).overlaps(access.range); };
-    for (int i = access.positions.first; i <= access.positions.last; ++i) {
-        const Tensor & node = nodes[i];
-        if (!claimed[i] && !claim.has(i) && nodes.does_work(node) &&
-            (touches(&node) || (access.is_write && std::any_of(std::begin(node.src), std::end(node.src), touches)))) {
+    for (auto i = std::lower_bound(of_host.begin(), of_host.end(), access.positions.first);
+         i != of_host.end() && *i <= access.positions.last; ++i) {
+        const Tensor & node = nodes[*i];
+        if (touches(&node) || (access.is_write && std::any_of(std::begin(node.src), std::end(node.src), touches))) {
             return true;
         }
     }
@@ -70,7 +82,13 @@ const char * Selection::obstacle(const Nodes & nodes, const Claim & claim) const
     if (clashes_with_itself(claim)) {
         return "its output overlaps the memory of an input";
     }
-    const auto disturbed = [&](const Access & access) { return is_disturbed(nodes, claim, access); };
+    Span all_positions{INT_MAX, 0};
+    for (const Access & access : claim.accesses) {
+        all_positions = {std::min(all_positions.first, access.positions.first),
+                         std::max(all_positions.last, access.positions.last)};
+    }
+    const std::vector<int> of_host = host_work(nodes, claim, all_positions);
+    const auto disturbed = [&](const Access & access) { return is_disturbed(nodes, of_host, access); };
     return std::any_of(claim.accesses.begin(), claim.accesses.end(), disturbed)
                ? "other nodes use its memory while it runs"
                : nullptr;
@@ -79,6 +97,10 @@ const char * Selection::obstacle(const Nodes & nodes, const Claim & claim) const
 void Selection::add(const Nodes & nodes, Take take) {
     const char * reason = obstacle(nodes, take.claim);
     expect(!reason, reason);
+    append(std::move(take));
+}
+
+void Selection::append(Take take) {
     reach.push_back(std::max(take.claim.span().last, reach.empty() ? 0 : reach.back()));
     for (const Step & step : take.steps) {
         reach.back() = std::max(reach.back(), step.position);
@@ -92,32 +114,46 @@ bool Selection::is_replayable() const {
     return std::all_of(all.begin(), all.end(), [](const Take & take) { return take.is_replayable; });
 }
 
-const Step * Selection::last_step_before(int position, bool needs_digest) const {
-    const Step * last = nullptr;
-    for (int i = int(all.size()) - 1; i >= 0 && (!last || reach[i] > last->position); --i) {
-        for (auto step = all[i].steps.rbegin(); step != all[i].steps.rend(); ++step) {
-            const bool counts = step->position < position && !(needs_digest && step->digest.form.empty());
-            last = counts && (!last || step->position > last->position) ? &*step : last;
+void Selection::give_back(const Nodes & nodes, const std::vector<bool> & is_given_back, const char * reason) {
+    if (std::find(is_given_back.begin(), is_given_back.end(), true) == is_given_back.end()) {
+        return;
+    }
+    std::vector<Take> before = std::exchange(all, {});
+    reach.clear();
+    claimed.assign(claimed.size(), false);
+    int last_given_back = -1; // a position. Each take was checked as if the host had the nodes of all later ones.
+    for (size_t i = 0; i < before.size(); ++i) {
+        const Claim & claim = before[i].claim;
+        const bool overlaps = std::any_of(claim.accesses.begin(), claim.accesses.end(), [&](const Access & access) {
+            return access.positions.first <= last_given_back;
+        });
+        const char * const why = is_given_back[i] ? reason : overlaps ? obstacle(nodes, claim) : nullptr;
+        if (!why) {
+            append(std::move(before[i]));
+            continue;
+        }
+        last_given_back = std::max(last_given_back, claim.span().last);
+        for (const Count & count : before[i].counts) {
+            if (count.path) {
+                refusals.push_back({count.rule, why});
+            }
         }
     }
-    return last;
 }
 
-bool Selection::is_written_between(const Nodes & nodes, const Tensor & tensor, const Step & step, int position) const {
-    return is_disturbed(nodes, {}, {nodes.range(tensor), false, {step.position, position - 1}, {}, -1});
+std::vector<const Step *> Selection::steps() const {
+    std::vector<const Step *> steps;
+    for (const Take & take : all) {
+        std::transform(take.steps.begin(), take.steps.end(), std::back_inserter(steps), [](auto & s) { return &s; });
+    }
+    std::stable_sort(steps.begin(), steps.end(),
+                     [](const Step * a, const Step * b) { return a->position < b->position; });
+    return steps;
 }
 
-Leftover Selection::leftover_at(const Nodes & nodes, int position) const {
-    const Step * last = last_step_before(position, false);
-    return last && last->leftover.tensor && !is_written_between(nodes, *last->leftover.tensor, *last, position)
-               ? last->leftover
-               : Leftover{};
-}
-
-bool Selection::has_digest_at(const Nodes & nodes, int position, const Digest & digest) const {
-    const Step * last = last_step_before(position, true);
-    const auto is_stale = [&](const Tensor * t) { return t && is_written_between(nodes, *t, *last, position); };
-    return last && last->digest == digest && std::none_of(digest.sources.begin(), digest.sources.end(), is_stale);
+bool Selection::is_written(const Nodes & nodes, const Tensor & tensor, int first, int end) const {
+    return is_disturbed(nodes, host_work(nodes, {}, {first, end - 1}),
+                        {nodes.range(tensor), false, {first, end - 1}, {}, -1});
 }
 
 void Selection::report() const {
@@ -137,32 +173,6 @@ void Selection::report() const {
             }
         }
     }
-}
-
-size_t signature_of(const Nodes & nodes, const Take & take) {
-    size_t hash = 0;
-    for (const int position : take.claim.positions) {
-        hash = mix(hash, nodes[position]);
-        for (const Tensor * source : nodes[position].src) {
-            hash = source ? mix(hash, *source) : hash;
-        }
-    }
-    return hash;
-}
-
-size_t signature_of(const Graph & graph) {
-    const auto mix_tensor = [](size_t hash, const Tensor & t) {
-        const std::string_view before_name(reinterpret_cast<const char *>(&t), offsetof(Tensor, name));
-        return mix(hash, std::array<size_t, 2>{std::hash<std::string_view>()(before_name), uintptr_t(&t)});
-    };
-    size_t hash = graph.is_part();
-    for (int i = 0; i < graph.n_node; ++i) {
-        hash = mix_tensor(hash + graph.use_count(graph.nodes[i]), *graph.nodes[i]);
-        for (const Tensor * source : graph.nodes[i]->src) {
-            hash = source && (i == 0 || source != graph.nodes[i - 1]) ? mix_tensor(hash, *source) : hash;
-        }
-    }
-    return hash;
 }
 
 } // namespace ssd::graph

@@ -6,6 +6,7 @@
 #include "runtime/card.h"
 #include "runtime/tuning.h"
 
+#include <functional>
 #include <string>
 
 namespace ssd::graph {

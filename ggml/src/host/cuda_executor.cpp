@@ -1,12 +1,15 @@
 // On a GPU the steps run on a stream of our own, which the host's events order against its stream. A prefill is cut at
 // each step. In a decode a cut costs more than most steps gain, so there the steps are queued from waypoints.
 
+#include "graph/rule.h"
+#include "graph/signature.h"
 #include "host/prover.h"
 #include "host/waypoints.h"
 #include "runtime/counters.h"
 #include "runtime/gpu.h"
 #include "runtime/log.h"
 
+#include <future>
 #include <optional>
 #include <utility>
 
@@ -32,7 +35,10 @@ class CudaExecutor : public Executor {
   public:
     explicit CudaExecutor(const Stock & stock)
         : Executor(stock), ggml(stock.abi.ggml), host_done(nullptr, ggml.backend_event_free),
-          step_done(nullptr, ggml.backend_event_free) {}
+          step_done(nullptr, ggml.backend_event_free) {
+        // The host is still setting up its context. Whatever fails here fails again when a rule asks, which reports it.
+        attempt([&] { return (loading = std::async(std::launch::async, cuda::load_kernels, ordinal())).valid(); });
+    }
 
     Card card() override { return cuda::device_facts(ordinal()); }
     bool is_gpu() const override { return true; }
@@ -42,7 +48,6 @@ class CudaExecutor : public Executor {
   private:
     using OwnedEvent = std::unique_ptr<Event, void (*)(Event *)>;
 
-    // Nothing is asked of CUDA until there is a node to take.
     cuda::Queue & started_queue() {
         if (!queue) {
             // Making an event also makes the backend's card the current device.
@@ -127,44 +132,39 @@ class CudaExecutor : public Executor {
                                                                   : Executor::run(graph, route);
     }
 
-    // What the host captured while a step failed lacks that step. So a failure changes every signature.
-    int run_uncut(const Graph & graph, Route & route) {
+    void place_waypoints(const Graph & graph, Route & route) {
         std::vector<Tensor *> nodes;
-        nodes.reserve(graph.n_node + 1);
-        // The host keeps a CUDA graph for each first node, and all graphs share the waypoints.
+        std::vector<const Stretch *> runs;
         if (route.stretches.front().nodes.empty()) {
-            nodes.push_back(&(route.anchor = waypoints->idle_node()));
+            nodes.push_back(&(routes.anchor_of(graph) = waypoints->idle_node()));
         }
-        const size_t setting = mix(n_failure, queue->scratch());
-        std::vector<const Stretch *> visited; // the first of each waypoint: neighbouring steps share one
-        size_t signature = 0, of_all = 0;
         for (const Stretch & stretch : route.stretches) {
             nodes.insert(nodes.end(), stretch.nodes.begin(), stretch.nodes.end());
-            if (!stretch.step) {
-                break;
+            if (stretch.step && (runs.empty() || !stretch.nodes.empty())) {
+                nodes.push_back(waypoints->node(runs.size()));
+                runs.push_back(&stretch);
             }
-            if (visited.empty() || !stretch.nodes.empty()) {
-                visited.push_back(&stretch);
-                nodes.emplace_back();
-                signature = setting;
-            }
-            signature = mix(signature, stretch.signature);
-            if (const Stretch & next = (&stretch)[1]; !next.step || !next.nodes.empty()) {
-                nodes.back() = waypoints->node(visited.size() - 1, signature);
-            }
-            of_all = mix(of_all, signature);
         }
-        Graph rewritten = for_host(graph, nodes);
+        pad(nodes);
+        route.uncut = std::move(nodes);
+        route.runs = std::move(runs);
+    }
+
+    // What the host captured while a step failed lacks that step. So a failure changes the signature.
+    int run_uncut(const Graph & graph, Route & route) {
+        if (route.runs.empty()) {
+            place_waypoints(graph, route);
+        }
+        const uint64_t signature = mix(route.signature, mix(n_failure, uintptr_t(queue->scratch()) + scratch_size()));
+        Graph rewritten = for_host(graph, route.uncut);
         // A uid spares the host from comparing every node on every token.
-        if (stock.abi.graphs_have_uid && graph.uid != 0) {
-            rewritten.uid = mix(of_all, graph.uid);
-        }
+        rewritten.uid = stock.abi.graphs_have_uid ? signature : 0;
         counters::uncut_graph();
         const Waypoints::Visit visit = [&](size_t i) {
-            detour([&](const Resources & resources) { run_steps(visited[i], resources); });
+            detour([&](const Resources & resources) { run_steps(route.runs[i], resources); });
         };
         has_begun = true;
-        return waypoints->compute(rewritten, visited.size(), visit);
+        return waypoints->compute(rewritten, route.runs.size(), signature, visit);
     }
 
     const Functions & ggml;
@@ -173,6 +173,7 @@ class CudaExecutor : public Executor {
     std::unique_ptr<cuda::Queue> queue;
     std::optional<Waypoints> waypoints;
     bool has_tried_waypoints = false;
+    std::future<void> loading;
 };
 
 } // namespace

@@ -3,19 +3,21 @@
 #include "host/executor.h"
 
 #include "graph/rules.h"
+#include "graph/signature.h"
 #include "host/attach.h"
 #include "runtime/counters.h"
 #include "runtime/counters_file.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
 
+#include <map>
 #include <mutex>
 #include <utility>
 
 namespace ssd::host {
 namespace {
 
-constexpr size_t MOST_ROUTES = 1024;             // a model that is split over devices has several graphs for each token
+constexpr size_t N_PADDING = 32;                 // nodes; more than the host fuses at once
 constexpr std::chrono::seconds REFUSAL_LASTS{1}; // or else each node would pay for an attempt to get scratch
 
 struct Installed {
@@ -59,10 +61,10 @@ int Executor::compute(Graph & graph) {
         refused_bytes = INT64_MAX;
         routes.clear();
     }
-    Route of_head;
+    Route of_head, unkept;
     const int n_head = is_gpu() && settings().starts_early ? route_head(graph, of_head) : 0;
     if (n_head == 0) {
-        return follow(graph, route_for(graph));
+        return follow(graph, route_for(graph, unkept));
     }
     Graph head = graph.with_nodes(graph.nodes, n_head);
     Graph rest = graph.with_nodes(graph.nodes + n_head, graph.n_node - n_head);
@@ -70,15 +72,14 @@ int Executor::compute(Graph & graph) {
     if (settings().log) {
         warn("a graph's first %d nodes run while the rules read the other %d", head.n_node, rest.n_node);
     }
-    return status == STATUS_SUCCESS ? follow(rest, route_for(rest)) : status;
+    return status == STATUS_SUCCESS ? follow(rest, route_for(rest, unkept)) : status;
 }
 
 // The size of the head, or 0 where the graph may stay whole: the host can then replay it, which gains more.
 int Executor::route_head(const Graph & graph, Route & route) noexcept try {
     const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
-    const int size = head_size(nodes);
-    const auto kept = size > 0 && stock.abi.graphs_have_uid ? routes.find(graph.nodes[0]) : routes.end();
-    if (size == 0 || (kept != routes.end() && graph.uid != 0 && kept->second.uid == graph.uid)) {
+    const int size = routes.find_by_uid(graph, uid_of(graph)) ? 0 : head_size(nodes);
+    if (size == 0) {
         return 0;
     }
     const Nodes head = nodes.head(size);
@@ -97,12 +98,13 @@ int Executor::follow(Graph & graph, Route * route) {
     int status = STATUS_FAILED;
     has_begun = route->stretches.empty();
     try {
-        status = has_begun ? stock.compute(stock.backend, &graph) : run(graph, *route);
+        status = has_begun ? run_as_it_is(graph, *route) : run(graph, *route);
     } catch (const std::exception & error) {
         warn(has_begun ? "a graph failed: %s" : "%s, so the host runs as stock", error.what());
     }
     if (status == STATUS_SUCCESS) {
         report(*route);
+        routes.trim();
         return status;
     }
     ++n_failure;
@@ -110,21 +112,21 @@ int Executor::follow(Graph & graph, Route * route) {
     return has_begun ? status : stock.compute(stock.backend, &graph);
 }
 
-// In generation the GPU idles while the rules read a graph. The host gives a graph a new uid whenever it changes it.
-// For older hosts a signature is far quicker than the rules.
-Route * Executor::route_for(const Graph & graph) noexcept try {
-    if (routes.size() > MOST_ROUTES) {
-        routes.clear();
-    }
-    Route & route = routes[graph.n_node > 0 ? graph.nodes[0] : nullptr];
-    const bool has_uid = stock.abi.graphs_have_uid && graph.uid != 0;
-    const uint64_t uid = has_uid ? graph.uid : is_gpu() ? signature_of(graph) : 0;
-    if (uid == 0 || route.uid != uid) {
+// The route of a prompt's graph, which the next ubatch will not have, goes in `unkept`.
+Route * Executor::route_for(const Graph & graph, Route & unkept) noexcept try {
+    Route * route = routes.find_by_uid(graph, uid_of(graph));
+    const uint64_t signature = route || !is_gpu() ? 0 : signature_of(graph);
+    if (!route && !(signature && (route = routes.find(graph, signature)))) {
         const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
-        route = Route(graph, nodes, select(nodes, *this));
-        route.uid = route.selection.is_replayable() ? uid : 0;
+        unkept = Route(graph, nodes, select(nodes, *this));
+        if (!unkept.selection.is_replayable()) {
+            return &unkept;
+        }
+        unkept.signature = signature;
+        route = &routes.add(graph, std::move(unkept));
     }
-    return &route;
+    route->uid = uid_of(graph);
+    return route;
 } catch (const std::exception & error) {
     warn("%s, so the host runs as stock", error.what());
     return nullptr;
@@ -140,15 +142,27 @@ int Executor::run(const Graph & graph, Route & route) {
     }
 }
 
-Graph Executor::for_host(const Graph & graph, std::vector<Tensor *> & nodes) {
-    constexpr size_t N_AFTER = 32; // more than the host fuses at once
+// With the signature as its uid, the host need not compare every node of a graph that it has built again.
+int Executor::run_as_it_is(Graph & graph, const Route & route) {
+    if (uid_of(graph) == 0 || route.signature == 0) {
+        return stock.compute(stock.backend, &graph);
+    }
+    Graph renamed = graph;
+    renamed.uid = route.signature;
+    return stock.compute(stock.backend, &renamed);
+}
+
+void Executor::pad(std::vector<Tensor *> & nodes) {
     static Tensor nothing{};
-    const size_t n_node = nodes.size();
-    nodes.resize(n_node + N_AFTER, &nothing);
-    return graph.with_nodes(nodes.data(), n_node);
+    nodes.resize(nodes.size() + N_PADDING, &nothing);
+}
+
+Graph Executor::for_host(const Graph & graph, std::vector<Tensor *> & padded) {
+    return graph.with_nodes(padded.data(), padded.size() - N_PADDING);
 }
 
 int Executor::run_part(const Graph & graph, std::vector<Tensor *> nodes) {
+    pad(nodes);
     Graph part = for_host(graph, nodes);
     has_begun = true;
     return stock.compute(stock.backend, &part);

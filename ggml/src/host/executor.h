@@ -4,10 +4,9 @@
 
 #include "graph/target.h"
 #include "host/abi.h"
-#include "host/route.h"
+#include "host/routes.h"
 
 #include <chrono>
-#include <map>
 #include <memory>
 
 namespace ssd::host {
@@ -46,17 +45,21 @@ class Executor : public Target {
     virtual void hand_back() {}
     virtual int run_part(const Graph & graph, std::vector<Tensor *> nodes);
 
-    // `graph` with `nodes` in place of its own, for the host. Its CUDA backend reads past the last node where that ends
-    // a router, so this appends some that belong to no graph and match nothing.
-    static Graph for_host(const Graph & graph, std::vector<Tensor *> & nodes);
+    // The host's CUDA backend reads past the last node where that ends a router. So this appends some that belong to no
+    // graph and match nothing, and for_host() gives `graph` with the others in place of its own.
+    static void pad(std::vector<Tensor *> & nodes);
+    static Graph for_host(const Graph & graph, std::vector<Tensor *> & padded);
 
     // Runs `work` between the two, and hands back after a failure too: the host must not overtake what has been queued,
     // and cannot end a capture that our stream has not rejoined.
     void detour(const std::function<void(const Resources &)> & work);
 
+    int64_t scratch_size() const { return scratch_bytes; } // without the kept part, which follows it
+
     const Stock stock;
     bool has_begun = false; // some of the present graph has been queued, so the host can no longer run it all
     size_t n_failure = 0;
+    Routes routes;
 
   private:
     static int compute_hook(Backend backend, Graph * graph);
@@ -64,8 +67,10 @@ class Executor : public Target {
 
     int compute(Graph & graph);
     int follow(Graph & graph, Route * route); // with no route the host has it all
+    int run_as_it_is(Graph & graph, const Route & route);
     int route_head(const Graph & graph, Route & route) noexcept;
-    Route * route_for(const Graph & graph) noexcept;
+    Route * route_for(const Graph & graph, Route & unkept) noexcept;
+    uint64_t uid_of(const Graph & graph) const { return stock.abi.graphs_have_uid ? graph.uid : 0; }
     const TuningRecord & record() final;
     void require_scratch(int64_t bytes, int64_t kept) final;
 
@@ -75,7 +80,6 @@ class Executor : public Target {
     int64_t scratch_bytes = 0, kept_bytes = 0; // the kept part comes last
     int64_t refused_bytes = INT64_MAX;
     std::chrono::steady_clock::time_point refused_at;
-    std::map<const Tensor *, Route> routes; // by first node
 };
 
 } // namespace ssd::host

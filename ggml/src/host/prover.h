@@ -5,6 +5,8 @@
 #include "graph/proof.h"
 #include "host/abi.h"
 
+#include <functional>
+
 namespace ssd::host {
 
 // Both functions throw a Mismatch for what has failed, now or before. The first failure prints a line.

@@ -14,29 +14,24 @@ const Stretch * run_steps(const Stretch * stretch, const Resources & resources) 
 // The rules read a node in about 0.5 us. With enough tokens, an eighth of the layers lasts as long as they need for the
 // rest. No rule fuses a residual sum with the next norm, so nothing is lost between those.
 int head_size(const Nodes & nodes) {
-    constexpr int LEAST_NODES = 512, LEAST_TOKENS = 65;
+    constexpr int LEAST_NODES = 512;
     for (int i = nodes.size() / 8; nodes.size() >= LEAST_NODES && i < nodes.size() / 2; ++i) {
         const Tensor & node = nodes[i];
         if (const int before = nodes.is(node, "RMS_NORM") ? nodes.previous_work(i) : -1;
             before >= 0 && node.src[0] == &nodes[before] && nodes.is(nodes[before], "ADD")) {
-            return node.n_element() >= LEAST_TOKENS * node.ne[0] ? i : 0;
+            return node.n_element() > MOST_REPLAYED_TOKENS * node.ne[0] ? i : 0;
         }
     }
     return 0;
 }
 
 Route::Route(const Graph & graph, const Nodes & nodes, Selection chosen) : selection(std::move(chosen)) {
-    for (const Take & take : selection.takes()) {
-        const size_t signature = take.is_replayable ? signature_of(nodes, take) : 0;
-        for (const Step & step : take.steps) {
-            stretches.push_back({{}, &step, signature});
-        }
+    for (const Step * step : selection.steps()) {
+        stretches.push_back({{}, step});
     }
     if (stretches.empty()) {
         return;
     }
-    std::stable_sort(stretches.begin(), stretches.end(),
-                     [](const Stretch & a, const Stretch & b) { return a.step->position < b.step->position; });
     stretches.push_back({});
 
     int position = 0;

@@ -10,7 +10,6 @@ namespace ssd::host {
 struct Stretch {
     std::vector<graph::Tensor *> nodes;
     const graph::Step * step;
-    size_t signature; // of the step's take, if that is replayable
 };
 
 // Runs this stretch's step, and those after it that no node of the host's comes between. Returns the next stretch.
@@ -27,8 +26,12 @@ struct Route {
 
     graph::Selection selection;
     std::vector<Stretch> stretches; // none if the host has it all
-    graph::Tensor anchor{};         // a node that does nothing, for a graph that would begin with a waypoint
-    uint64_t uid = 0;               // of the graph, if the route may serve it again
+    uint64_t signature = 0;         // of the graph, if the route is kept for it
+    uint64_t uid = 0;               // that the host last gave the graph
+
+    // For a graph that stays whole: the host's nodes with a waypoint for each run, and where each of those begins.
+    std::vector<graph::Tensor *> uncut;
+    std::vector<const Stretch *> runs;
 };
 
 } // namespace ssd::host

@@ -2,7 +2,9 @@
 
 #include "runtime/error.h"
 
+#include <cinttypes>
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -65,18 +67,18 @@ Waypoints::Waypoints(const Stock & stock, const Copy & copy) : stock(stock), mem
     prove(copy);
 }
 
-Tensor * Waypoints::node(size_t index, size_t signature) {
+Tensor * Waypoints::node(size_t index) {
     while (waypoints.size() <= index) {
         Waypoint & added =
             waypoints.emplace_back(Waypoint{memory.leaf(WEIGHTS, 2), memory.leaf(INPUT, 2), memory.leaf(PRODUCT, 1)});
         memory.connect(added.product, stock.abi.words.mul_mat, added.weights, added.input);
+        std::strcpy(added.product.name, "ggml-ssd waypoint");
     }
-    Tensor & product = waypoints[index].product;
-    std::snprintf(product.name, sizeof product.name, "ggml-ssd waypoint %016zx", signature);
-    return &product;
+    return &waypoints[index].product;
 }
 
-int Waypoints::compute(Graph & graph, size_t count, const Visit & visit) {
+int Waypoints::compute(Graph & graph, size_t count, uint64_t signature, const Visit & visit) {
+    std::snprintf(node(0)->name, sizeof Tensor::name, "ggml-ssd waypoint %016" PRIx64, signature);
     Journey own{waypoints, count, visit};
     const std::unique_ptr<Journey, void (*)(Journey *)> travelling(journey = &own,
                                                                    [](Journey *) { journey = nullptr; });
@@ -95,7 +97,7 @@ void Waypoints::prove(const Copy & copy) {
     const Functions & ggml = stock.abi.ggml;
     Tensor whole = memory.leaf(0, FLOATS);
     float * const floats = reinterpret_cast<float *>(whole.data);
-    Tensor * nodes[] = {node(0, 0), node(1, 0)};
+    Tensor * nodes[] = {node(0), node(1)};
     Graph graph = SmallTensors::graph_of(nodes, 2);
     for (int seed = 1; seed <= PROOF_RUNS; ++seed) {
         float values[FLOATS] = {};
@@ -103,7 +105,7 @@ void Waypoints::prove(const Copy & copy) {
         values[SEED] = seed;
         ggml.backend_tensor_set(&whole, values, 0, sizeof values);
         const int status =
-            compute(graph, 2, [&](size_t i) { copy(floats + INPUT, floats + (i == 0 ? SEED : PRODUCT)); });
+            compute(graph, 2, 0, [&](size_t i) { copy(floats + INPUT, floats + (i == 0 ? SEED : PRODUCT)); });
         ggml.backend_synchronize(stock.backend);
         ggml.backend_tensor_get(&whole, values, 0, sizeof values);
         if (status != STATUS_SUCCESS || values[PRODUCT] != 4 * seed) {

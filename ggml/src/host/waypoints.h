@@ -24,14 +24,14 @@ class Waypoints {
     // at the right place in the stream, whether the host launches, captures or replays.
     Waypoints(const Stock & stock, const Copy & copy);
 
-    // The host replays what it has captured for as long as its nodes look the same, and then makes no visits. So
-    // `signature` must change whenever the work does.
-    Tensor * node(size_t index, size_t signature);
+    Tensor * node(size_t index);
 
     Tensor idle_node() const { return memory.leaf(0, 1); }
 
-    // `graph` holds the first `count` waypoints, in order. Returns the host's status.
-    int compute(Graph & graph, size_t count, const Visit & visit);
+    // `graph` holds the first `count` waypoints, in order. The host replays what it has captured for as long as its
+    // nodes look the same, and then makes no visits. So `signature` must change whenever the work does. Returns the
+    // host's status.
+    int compute(Graph & graph, size_t count, uint64_t signature, const Visit & visit);
 
     struct Waypoint {
         Tensor weights, input, product;

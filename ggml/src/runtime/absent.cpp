@@ -6,6 +6,7 @@
 namespace ssd::cuda {
 
 Card device_facts(int) { refuse_without_cuda(); }
+void load_kernels(int) { refuse_without_cuda(); }
 const void * upload(const void *, int64_t, int) { refuse_without_cuda(); }
 std::unique_ptr<Queue> Queue::on_current_device() { refuse_without_cuda(); }
 

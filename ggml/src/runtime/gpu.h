@@ -15,6 +15,9 @@ namespace ssd::cuda {
 // memory no more than the cards that it is for have.
 Card device_facts(int ordinal);
 
+// Has CUDA load the kernels now, and not at their first use. That takes tens of milliseconds.
+void load_kernels(int ordinal);
+
 // Why no card can be used, or nothing.
 std::string problem();
 

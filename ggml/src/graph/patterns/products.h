@@ -3,7 +3,7 @@
 #pragma once
 
 #include "graph/rule.h"
-#include "matmul/problem.h"
+#include "matmul/kernels.h"
 
 namespace ssd::patterns {
 
@@ -18,6 +18,20 @@ enum Precision { ANY = 0, AS_F32 = 10, AS_BF16 = 15, AS_F16 = 20, AS_Q8 = 30, AS
 
 constexpr const char * UNKNOWN_PARAMETERS = "it has parameters that the kernels do not know";
 constexpr const char * NO_KERNEL = "there is no kernel for its type of weights";
+
+struct ProductStep {
+    matmul::Problem problem;
+    matmul::Plan plan;
+    bool is_prepared = false;                // see matmul::multiply()
+    const Tensor * cached_operand = nullptr; // the activations, if it leaves all of them encoded in scratch
+
+    void run(const Resources & r) const { multiply(problem, plan, is_prepared, context_of(r)); }
+
+    static matmul::Context context_of(const Resources & r) { return {r.scratch, r.ticket, r.ordinal, r.stream}; }
+};
+
+// Microseconds that a matvec saves for each megabyte of weights, by llama-bench on an H100 with Llama-8B and Qwen 27B.
+constexpr double MATVEC_SAVING = 0.18;
 
 // The tokens that the node multiplies by one matrix, or 0 if it does anything else.
 int64_t tokens_of_product(const Nodes & nodes, const Tensor & node);

@@ -128,6 +128,19 @@ Claim claim_of(const Nodes & nodes, const Chain & chain, bool is_staged) {
     return claim;
 }
 
+struct GatherStep {
+    KeyGather problem;
+
+    void run(const Resources & r) const { cuda::gather_keys(problem, r.ordinal, r.stream); }
+};
+
+struct ScoringStep {
+    MaskedScores problem;
+    Plan plan;
+
+    void run(const Resources & r) const { cuda::score_masked(problem, plan, r.ordinal, r.stream); }
+};
+
 Verdict examine(const Survey & survey, int position) {
     const Nodes & nodes = survey.nodes;
     if (nodes[position].ne[0] != ring::DIM) {
@@ -161,10 +174,9 @@ Verdict examine(const Survey & survey, int position) {
     prove(survey.target, scores);
 
     return Take{claim_of(nodes, chain, scores.is_staged),
-                {{position, [=](const Resources & r) { cuda::gather_keys(gather, r.ordinal, r.stream); }},
-                 {chain.position[Chain::POOL],
-                  [=](const Resources & r) { cuda::score_masked(scores, chosen, r.ordinal, r.stream); }}},
-                {{"indexer", "mma", settings().log ? describe(scores.n_row(), scores.n_page, chosen) : ""}}};
+                {{position, GatherStep{gather}}, {chain.position[Chain::POOL], ScoringStep{scores, chosen}}},
+                {{"indexer", "mma", settings().log ? describe(scores.n_row(), scores.n_page, chosen) : ""}},
+                may_replay(scores.n_token)};
 }
 
 } // namespace

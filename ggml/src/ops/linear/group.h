@@ -3,6 +3,7 @@
 //
 //     NAME, FOLDABLE                        the rule's name, and the nodes after a product that its kernels can fold in
 //     would_join(survey, position)          none of the everyday reasons keeps that node from a group
+//     saving(target, problem)               see Take::saving
 //     plan(survey, position, problem)       throws a Mismatch or an Error to decline
 //     prove(target, problem, plan)          throws a Mismatch where the kernel is wrong
 
@@ -142,9 +143,10 @@ template <class Kind> class Group {
     }
 
     void add_steps(Take & take, const Source & source, int n_after) const {
-        const Leftover own{is_encoded_once(source) ? &input : nullptr, int(first_plan().encoding)};
-        const Leftover found = survey.selection.leftover_at(nodes, members[0].position);
-        bool is_encoded = take.steps.empty() && found.tensor == &input && found.form == own.form;
+        if (take.steps.empty()) {
+            take.saving = 0;
+        }
+        take.is_replayable = (take.steps.empty() || take.is_replayable) && may_replay(plain.n_token);
         for (const Member & each : members) {
             matmul::Problem problem = each.problem;
             problem.activations = source.activations;
@@ -154,11 +156,9 @@ template <class Kind> class Group {
             const matmul::Plan & plan = each.plan;
             Kind::prove(survey.target, problem, plan);
             take.counts.push_back({Kind::NAME, path_name(plan.path), settings().log ? describe(problem, plan) : ""});
-            const auto run = [=](const Resources & r) {
-                multiply(problem, plan, is_encoded, {r.scratch, r.ticket, r.ordinal, r.stream});
-            };
-            take.steps.push_back({each.position, run, own});
-            is_encoded = true;
+            take.saving += Kind::saving(survey.target, problem);
+            take.steps.emplace_back(each.position, ProductStep{problem, plan, &each != &members[0],
+                                                               is_encoded_once(source) ? &input : nullptr});
         }
     }
 
@@ -186,14 +186,13 @@ template <class Kind> Verdict take_group(const Survey & survey, int position) {
 }
 
 // Adds the group to a take that makes its activations. Throws a Mismatch or an Error where it cannot.
-template <class Kind>
-Take continue_group(const Survey & survey, Take take, int position, const Activations & activations) {
+template <class Kind> Take absorb(const Survey & survey, OpenTake open, int position) {
     const Group<Kind> group(survey, position);
     const Tensor & input = *survey.nodes[position].src[1];
-    expect(is_reshape_of(input, survey.nodes.base(input)) && input.ne[0] == activations.n_column, UNKNOWN_FORM);
-    const char * reason = group.join(take, {activations, {}, take.claim.span().last});
+    expect(is_reshape_of(input, survey.nodes.base(input)) && input.ne[0] == open.activations.n_column, UNKNOWN_FORM);
+    const char * reason = group.join(open.take, {open.activations, {}, open.take.claim.span().last});
     expect(!reason, reason);
-    return take;
+    return std::move(open.take);
 }
 
 } // namespace ssd::linear

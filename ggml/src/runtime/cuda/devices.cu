@@ -6,6 +6,7 @@
 #include "runtime/json.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <set>
@@ -14,8 +15,10 @@
 namespace ssd::cuda {
 namespace {
 
-// Has code for the same architectures as every other kernel.
-__global__ void probe_kernel() {}
+std::vector<const void *> & listed_kernels() {
+    static auto & all = *new std::vector<const void *>;
+    return all;
+}
 
 std::string version_text(int version) { return format("%d.%d", version / 1000, version % 1000 / 10); }
 
@@ -58,7 +61,7 @@ ggml_ssd_device read_facts(int ordinal) {
     if (Card(facts).has_mma()) {
         const OnDevice device(ordinal);
         cudaFuncAttributes code{};
-        check(cudaFuncGetAttributes(&code, probe_kernel), "this build has no code for the card", GGML_SSD_UNAVAILABLE);
+        check(cudaFuncGetAttributes(&code, empty_kernel), "this build has no code for the card", GGML_SSD_UNAVAILABLE);
         if (code.ptxVersion < 90) {
             facts.compute_capability = code.ptxVersion;
             facts.shared_bytes = std::min(facts.shared_bytes, Card(facts).generation_shared_bytes());
@@ -80,6 +83,19 @@ Card device_facts(int ordinal) {
     const std::lock_guard lock(mutex);
     const auto found = known.find(ordinal);
     return found != known.end() ? found->second : known.emplace(ordinal, read_facts(ordinal)).first->second;
+}
+
+bool list_kernel(const void * kernel) { return listed_kernels().emplace_back(kernel); }
+
+// PTX would be compiled first, which takes far too long for kernels that may never be used.
+void load_kernels(int ordinal) {
+    const OnDevice device(ordinal);
+    const bool has_machine_code =
+        std::strstr(SSD_CUDA_ARCHITECTURES, format("sm_%d", compute_capability(ordinal) / 10).c_str());
+    for (size_t i = 0; has_machine_code && i < listed_kernels().size(); ++i) {
+        cudaFuncAttributes code{};
+        check(cudaFuncGetAttributes(&code, listed_kernels()[i]), "loading kernels");
+    }
 }
 
 void allow_shared_memory(const void * kernel, bool shares_sms) {

@@ -49,6 +49,14 @@ int current_device();
 // aside, so that another kernel's blocks can have the rest.
 void allow_shared_memory(const void * kernel, bool shares_sms);
 
+// CUDA loads a file's kernels when the first of them is used. Each file lists an empty one, by which they can be loaded
+// sooner. It has code for the same architectures as the others.
+bool list_kernel(const void * kernel);
+#ifdef __CUDACC__
+static __global__ void empty_kernel() {}
+[[maybe_unused]] static const bool IS_LISTED = list_kernel(reinterpret_cast<const void *>(empty_kernel));
+#endif
+
 struct Grid {
     dim3 blocks;
     int n_thread;

@@ -5,7 +5,7 @@ namespace {
 
 // Times are in microseconds on an H100, from `ggml-ssd bench --attention`. The lines give up small gains, so that they
 // predict one for no shape that lost.
-constexpr double SHARED_US = 1, WAYPOINT_US = 4, CUT_US = 35;
+constexpr double MARGIN = 1.5; // for the error of the lines
 
 struct Line {
     double fixed, per_megabyte;
@@ -42,16 +42,11 @@ Line own_line(const Plan & plan) {
 
 } // namespace
 
-const char * why_no_gain(const AttentionProblem & p, bool is_plain, const Plan & plan, const Card & card, Entry entry) {
-    if (!card.has_built_in_costs()) {
-        return "it is not known to be faster on this card";
-    }
+double estimate_saving(const AttentionProblem & p, bool is_plain, const Plan & plan) {
     const double megabytes = double(p.n_seq) * p.n_key * p.n_kv_head * ring::DIM * 4 / 1e6;
     const double saved =
         is_plain ? host_line(p).at(megabytes) - own_line(plan).at(megabytes) : QUANTIZED_SAVING.at(megabytes);
-    return saved <= (entry == Entry::SHARED ? SHARED_US : WAYPOINT_US) ? "it would save less than a waypoint costs"
-           : entry == Entry::CUT && saved <= CUT_US ? "it would save less than a cut in the graph costs"
-                                                    : nullptr;
+    return saved - MARGIN;
 }
 
 } // namespace ssd::attention

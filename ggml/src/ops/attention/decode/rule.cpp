@@ -6,7 +6,6 @@
 #include "ops/attention/decode/kernels.h"
 #include "ops/attention/decode/proof.h"
 #include "ops/attention/node.h"
-#include "ops/linear/skinny/rule.h"
 #include "runtime/settings.h"
 
 namespace ssd::attention {
@@ -44,23 +43,32 @@ bool is_heads(const std::string & name) {
     return name.find_first_not_of("0123456789/") == name.npos && name.find('/') != name.npos;
 }
 
-const char * why_slower(const Survey & survey, int position, const AttentionProblem & p, const Plan & chosen) {
-    Target & target = survey.target;
-    // Waypoints are tried on the device, so they are asked for last.
-    const auto is_cut = [&] { return !(survey.selection.is_replayable() && target.has_waypoints()); };
-    const bool is_plain = !is_quantized(*survey.nodes[position].src[K]);
+struct DecodeStep {
+    AttentionProblem problem;
+    Plan plan;
+    std::optional<CacheTypes> quantized;
+
+    void run(const Resources & r) const { cuda::attend(problem, plan, r.scratch, r.ordinal, r.stream, quantized); }
+};
+
+// What it saves, or why it saves nothing.
+std::variant<double, const char *> saving_of(Target & target, const AttentionProblem & p, bool is_plain,
+                                             const Plan & plan) {
+    constexpr double TUNED_SAVING = 4; // at the least, as it has paid for a waypoint
     const Finding * tuned = p.n_query == 1 && is_plain
                                 ? finding_for(target, "decode_attention", format("%d/%d", p.n_head, p.n_kv_head))
                                 : nullptr;
-    if (tuned) {
-        return !tuned->covers(p.n_key) ? FOUND_SLOWER
-               : is_cut()              ? "it is not known to gain in a graph that is cut"
-                                       : nullptr;
+    if (setting() == "on") {
+        return double(INFINITY);
     }
-    const int next = survey.nodes.next_work(position);
-    const Entry entry = next >= 0 && skinny::would_take(survey, next) ? Entry::SHARED : Entry::WAYPOINT;
-    const char * reason = why_no_gain(p, is_plain, chosen, target.card(), entry);
-    return !reason && is_cut() ? why_no_gain(p, is_plain, chosen, target.card(), Entry::CUT) : reason;
+    if (tuned) {
+        return tuned->covers(p.n_key) ? std::variant<double, const char *>(TUNED_SAVING) : FOUND_SLOWER;
+    }
+    if (!target.card().has_built_in_costs()) {
+        return "it is not known to be faster on this card";
+    }
+    const double saving = estimate_saving(p, is_plain, plan);
+    return saving > 0 ? std::variant<double, const char *>(saving) : SAVES_TOO_LITTLE;
 }
 
 Verdict examine(const Survey & survey, int position) {
@@ -74,18 +82,17 @@ Verdict examine(const Survey & survey, int position) {
     Target & target = survey.target;
     const AttentionProblem problem = problem_of(node);
     const Plan chosen = plan(problem, {}, target.card());
-    if (const char * reason = setting() == "auto" ? why_slower(survey, position, problem, chosen) : nullptr) {
-        return reason;
+    const bool is_plain = !is_quantized(*node.src[K]);
+    const auto saving = saving_of(target, problem, is_plain, chosen);
+    if (const char * const * reason = std::get_if<const char *>(&saving)) {
+        return *reason;
     }
     target.require_scratch(chosen.scratch_bytes);
     const CacheTypes types{WeightType(node.src[K]->type), WeightType(node.src[V]->type)};
     prove(target, problem, chosen, types);
-    const auto quantized = is_quantized(*node.src[K]) ? std::optional(types) : std::nullopt;
-    const auto run = [=](const Resources & r) {
-        cuda::attend(problem, chosen, r.scratch, r.ordinal, r.stream, quantized);
-    };
+    const DecodeStep step{problem, chosen, is_plain ? std::nullopt : std::optional(types)};
     const Count count{"decode_attention", "split-kv", settings().log ? describe(problem, chosen) : ""};
-    return Take{Claim::of_node(survey.nodes, position), {{position, run}}, {count}, true};
+    return Take{Claim::of_node(survey.nodes, position), {{position, step}}, {count}, true, std::get<double>(saving)};
 }
 
 } // namespace

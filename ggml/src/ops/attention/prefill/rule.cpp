@@ -15,8 +15,7 @@ using namespace attention;
 
 constexpr int DIMS[] = {64, 128, 256};
 constexpr WeightType TYPES[] = {WeightType::F16, WeightType::BF16, WeightType::Q8_0, WeightType::Q4_0};
-constexpr double LEAST_OPERATIONS = 8e9;   // ours takes 16 microseconds at the least, and classifying 10
-constexpr int MOST_REPLAYED_QUERIES = 127; // as for the other rules of a short step
+constexpr double LEAST_OPERATIONS = 8e9; // ours takes 16 microseconds at the least, and classifying 10
 
 std::string_view setting() {
     static const auto read = read_choice("GGML_SSD_PREFILL_ATTENTION", {"auto", "on", "off"});
@@ -58,6 +57,19 @@ const char * why_slower(Target & target, const Tensor & node, const Problem & p)
     return reason ? reason : why_not_faster(target, "prefill_attention", case_of(p.dim, p.types.v), p.n_query);
 }
 
+struct PrefillStep {
+    Problem problem;
+    Plan plan;
+    bool is_classified = false; // by an earlier step
+
+    void run(const Resources & r) const {
+        if (!is_classified) {
+            classify(problem, plan, r.kept, r.ordinal, r.stream);
+        }
+        attend(problem, plan, r.kept, r.scratch, r.ordinal, r.stream);
+    }
+};
+
 Verdict examine(const Survey & survey, int position) {
     const Tensor & node = survey.nodes[position];
     if (setting() == "off" || node.src[Q]->ne[1] <= MOST_QUERIES) {
@@ -74,25 +86,43 @@ Verdict examine(const Survey & survey, int position) {
     }
     survey.target.require_scratch(chosen.scratch_bytes, chosen.kept_bytes);
     prove(survey.target, p, chosen);
-
-    const Digest digest{{node.src[MASK], node.src[KV_ROWS]},
-                        {p.n_seq, p.n_query, p.group(), p.n_key, p.cache_rows(), tile_keys(p.dim)}};
-    const bool is_classified = survey.selection.has_digest_at(survey.nodes, position, digest);
-    const auto run = [=](const Resources & r) {
-        if (!is_classified) {
-            classify(p, chosen, r.kept, r.ordinal, r.stream);
-        }
-        attend(p, chosen, r.kept, r.scratch, r.ordinal, r.stream);
-    };
-    const Count count{"prefill_attention", is_classified ? "wgmma" : "classify+wgmma",
-                      settings().log ? describe(p, chosen) : ""};
+    const Count count{"prefill_attention", "classify+wgmma", settings().log ? describe(p, chosen) : ""};
     return Take{Claim::of_node(survey.nodes, position),
-                {{position, run, {}, digest}},
+                {{position, PrefillStep{p, chosen}}},
                 {count},
-                int64_t(p.n_seq) * p.n_query <= MOST_REPLAYED_QUERIES && !settings().host_forks_streams};
+                may_replay(int64_t(p.n_seq) * p.n_query)};
+}
+
+// All that the classes of the mask's tiles depend on, besides the values of the mask and of kv_rows.
+auto tiling_of(const Tensor & node, const Problem & p) {
+    return std::tuple(node.src[MASK], node.src[KV_ROWS], p.n_seq, p.n_query, p.group(), p.n_key, p.cache_rows(),
+                      tile_keys(p.dim));
 }
 
 } // namespace
+
+// A pass over a graph's steps. The classified mask stays in the kept part of scratch for the layers that follow.
+void share_mask_tiles(const Nodes & nodes, Selection & selection) {
+    const Step * before = nullptr;
+    for (Take & take : selection.takes()) {
+        const Step & step = take.steps.front();
+        PrefillStep * const own = step.as<PrefillStep>();
+        if (!own) {
+            continue;
+        }
+        const Tensor & node = nodes[step.position];
+        const auto is_stale = [&](const Tensor * t) {
+            return t && selection.is_written(nodes, *t, before->position, step.position);
+        };
+        if (before &&
+            tiling_of(node, own->problem) == tiling_of(nodes[before->position], before->as<PrefillStep>()->problem) &&
+            !is_stale(node.src[MASK]) && !is_stale(node.src[KV_ROWS])) {
+            own->is_classified = true;
+            take.counts.front().path = "wgmma";
+        }
+        before = &step;
+    }
+}
 
 extern const Rule RULE{
     "prefill_attention",

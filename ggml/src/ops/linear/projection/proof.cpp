@@ -12,7 +12,8 @@ using namespace gemm;
 using namespace samples;
 
 // On two clusters, three tiles of rows and of these columns take two waves, and the clusters share the last tile.
-constexpr int SAMPLE_SMS = 2 * CLUSTER, SAMPLE_ROWS = 3 * TILE_ROWS - 16, LONG_COLUMNS = 3072, SHORT_COLUMNS = 256;
+constexpr int SAMPLE_SMS = 2 * CLUSTER, SHARED_ROWS = 3 * TILE_ROWS - 16, SHARED_COLUMNS = 3072;
+constexpr int TYPE_COLUMNS = 512, SHORT_COLUMNS = 256;
 constexpr int SPARE_TOKENS = 6; // of a tile
 
 void run(Rig & rig, const Problem & p, Path path, Card card) {
@@ -25,15 +26,15 @@ void run(Rig & rig, const Problem & p, Path path, Card card) {
 
 } // namespace
 
-// A path's main loop is proved for each type, and its prologue and epilogue for each form.
+// A path's main loop is proved for each type, its sharing of a tile once, and its prologue and epilogue for each form.
 void prove(Target & target, const Problem & problem, const Plan & plan) {
     const Activations & real = problem.activations;
     const Weights & like = problem.weights;
     const bool is_fp8 = plan.encoding == Encoding::FP8_ROWS, is_wgmma = plan.path == Path::WGMMA;
     const int tile_tokens =
         is_wgmma ? tile(like.n_row, real.n_column, real.n_token, target.card().n_processor).tokens : TILE_TOKENS;
-    const auto check = [&](Rig & rig, const Activations & form, int n_column, int n_token) {
-        const int n_row = lesser(SAMPLE_ROWS, round_up(like.n_row, TILE_ROWS) - like.n_row % 16);
+    const auto check = [&](Rig & rig, const Activations & form, int most_rows, int n_column, int n_token) {
+        const int n_row = lesser(most_rows, round_up(like.n_row, TILE_ROWS) - like.n_row % 16);
         const SampleMatrix weights = sample_matrix(rig, like, n_row, sample_columns(n_column, real.n_column));
         const SampleTokens tokens = sample_tokens(rig, form, n_token, weights);
         std::vector<float> exact = times(tokens.values, weights.values, n_row).first(n_token);
@@ -45,16 +46,18 @@ void prove(Target & target, const Problem & problem, const Plan & plan) {
         rig.compare(p.epilogue.out, exact);
     };
     const char * const path = path_name(plan.path);
-    target.prove({"projection", path, like.format().name, {tile_tokens}}, [&](Rig & rig) {
-        const bool is_long = is_wgmma && real.n_column > 2 * SHORT_COLUMNS;
-        check(rig, {}, is_long ? LONG_COLUMNS : SHORT_COLUMNS, tile_tokens - SPARE_TOKENS);
-    });
+    target.prove({"projection", path, like.format().name, {tile_tokens}},
+                 [&](Rig & rig) { check(rig, {}, TILE_ROWS * 2, TYPE_COLUMNS, tile_tokens - SPARE_TOKENS); });
+    if (is_wgmma && real.n_column > TYPE_COLUMNS) {
+        target.prove({"projection", path, "", {-1, tile_tokens}},
+                     [&](Rig & rig) { check(rig, {}, SHARED_ROWS, SHARED_COLUMNS, tile_tokens - SPARE_TOKENS); });
+    }
     const int is_grouped = real.prologue == Prologue::NORM && real.norm_length < real.n_column;
     target.prove({"projection",
                   path,
                   "",
                   {int(plan.encoding), int(real.prologue), is_grouped, problem.epilogue.residual != nullptr}},
-                 [&](Rig & rig) { check(rig, real, SHORT_COLUMNS, 2 * STRIPS + 1); });
+                 [&](Rig & rig) { check(rig, real, TILE_ROWS, SHORT_COLUMNS, 2 * STRIPS + 1); });
 }
 
 void prove_handover(Target & target, const Problem & like) {

@@ -38,7 +38,7 @@ const char * obstacle(const Tensor & node, Target & target, bool has_company = f
     if (const char * reason = why_too_precise(node, *format, is_own ? format->type : WeightType::F16)) {
         return reason;
     }
-    if (is_found_wrong(target, "projection")) { // asked here too, so that a mixer goes on without it
+    if (is_found_wrong(target, "projection")) { // asked here too, so that an offer goes on without it
         return FOUND_WRONG;
     }
     if (setting() != "auto" && setting() != "fp8") {
@@ -65,16 +65,20 @@ std::string_view choice_for(const Tensor & node) {
     return !allows_fp8 && setting().substr(0, 3) == "fp8" ? "on" : setting();
 }
 
+// Whether the node at `position` is a product that none of the everyday reasons leaves to the host.
+bool would_take(const Survey & survey, int position, bool has_company = false) {
+    const Tensor & node = survey.nodes[position];
+    return is_projection(survey.nodes, node) &&
+           attempt([&] { return !obstacle(node, survey.target, has_company); }).value_or(false);
+}
+
 struct Kind {
     static constexpr const char * NAME = "projection";
     static constexpr Foldable FOLDABLE{false, NodeAfter::RESIDUAL};
     static constexpr auto prove = projection::prove;
 
-    static bool would_join(const Survey & survey, int position) {
-        const Tensor & node = survey.nodes[position];
-        return is_projection(survey.nodes, node) &&
-               attempt([&] { return !obstacle(node, survey.target, true); }).value_or(false);
-    }
+    static bool would_join(const Survey & survey, int position) { return would_take(survey, position, true); }
+    static double saving(Target &, const matmul::Problem &) { return INFINITY; } // its crossovers count the cut
 
     static matmul::Plan plan(const Survey & survey, int position, const matmul::Problem & problem) {
         Target & target = survey.target;
@@ -134,20 +138,16 @@ Verdict examine(const Survey & survey, int position) {
     return take_group<Kind>(survey, position);
 }
 
+bool reads(const Survey & survey, int position, const Tensor & result) {
+    return would_take(survey, position) && &survey.nodes.base(*survey.nodes[position].src[1]) == &result;
+}
+
+constexpr Absorber ABSORBER{reads, absorb<Kind>};
+
 } // namespace
 
 bool leaves_to_skinny(int64_t n_token) {
     return setting() == "auto" || setting() == "fp8" || (setting() != "off" && n_token <= DECODE_TOKENS);
-}
-
-bool would_take(const Survey & survey, int position) {
-    const Tensor & node = survey.nodes[position];
-    return survey.target.is_gpu() && is_projection(survey.nodes, node) &&
-           attempt([&] { return !obstacle(node, survey.target); }).value_or(false);
-}
-
-Take continue_take(const Survey & survey, Take take, int position, const Activations & activations) {
-    return continue_group<Kind>(survey, std::move(take), position, activations);
 }
 
 extern const Rule RULE{
@@ -158,6 +158,7 @@ extern const Rule RULE{
     [] { return json::Members{{"projection", json::string(setting())}}; },
     [] { return setting() != "off"; },
     is_weight_type,
+    &ABSORBER,
 };
 
 } // namespace ssd::projection

@@ -234,4 +234,11 @@ void Pattern::match_norm() {
     finish.out = floats(*output);
 }
 
+matmul::Activations Pattern::before_norm(const Tensor & y) const {
+    const FinishProblem & f = finish;
+    const int row = f.n_group * f.length;
+    const auto prologue = f.weights ? matmul::Prologue::NORM : matmul::Prologue::NONE;
+    return {floats(y), row, f.n_row / f.n_group, row, prologue, f.weights, 0, f.length, f.epsilon};
+}
+
 } // namespace ssd::mixer

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "graph/nodes.h"
+#include "matmul/problem.h"
 #include "ops/mamba2/scan/problem.h"
 #include "recurrent/finish.h"
 
@@ -26,6 +27,10 @@ struct Pattern {
     int last_position() const { return *std::max_element(positions.begin(), positions.end()); }
     // Whether the mixer reads this operand of a member from memory.
     bool is_input(const Tensor * member, const Tensor * operand) const;
+
+    // Whether a product's prologue can apply its norm, and what that product then reads if `y` holds the gated rows.
+    bool can_leave_norm() const { return finish.n_group == 1 || finish.length % matmul::NORM_SEGMENT == 0; }
+    matmul::Activations before_norm(const Tensor & y) const;
 
     // Reads the mixer's inputs. y and the states still go to the scan's own output.
     ScanProblem problem;

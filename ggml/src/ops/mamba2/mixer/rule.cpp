@@ -3,11 +3,11 @@
 // A mixer runs as a scan, which has the convolution and the gate folded in, and a finish. Other layers' nodes lie
 // between its own, so the rule looks for a schedule whose claim the core accepts.
 
-#include "ops/linear/projection/rule.h"
+#include "ops/mamba2/mixer/rule.h"
+
 #include "graph/tuned.h"
 #include "ops/mamba2/mixer/pattern.h"
 #include "ops/mamba2/mixer/proof.h"
-#include "ops/mamba2/mixer/rule.h"
 #include "ops/mamba2/scan/cpu/scan.h"
 #include "ops/mamba2/scan/rule.h"
 #include "recurrent/kernels.h"
@@ -35,34 +35,35 @@ struct Schedule {
     const Tensor * y; // the member whose memory holds the gated y until the finish
 };
 
+// On a GPU the scan's own kernels stage the history.
+struct StagingStep {
+    ScanProblem problem;
+
+    void run(const Resources & r) const { cpu::start_mixer(problem, r.scratch, r.thread, r.n_thread); }
+};
+
+struct FinishStep {
+    FinishProblem problem;
+
+    void run(const Resources & r) const {
+        r.ordinal < 0 ? cpu::finish_mixer(problem, r.thread, r.n_thread)
+                      : cuda::finish_mixer(problem, r.ordinal, r.stream);
+    }
+};
+
 class Planner {
   public:
     Planner(const Survey & survey, int position)
         : survey(survey), nodes(survey.nodes), m(nodes, position), at_scan(position), at_last(m.last_position()) {}
 
-    Take alone() const { return take(find_schedule(false), false); }
-
-    // Has the output projection apply the norm, which saves a pass over y.
-    std::optional<Take> with_projection() const {
-        const FinishProblem & f = m.finish;
-        const int next = nodes.next_work(at_last), row = f.n_group * f.length;
-        if (!f.weights || (f.n_group > 1 && f.length % matmul::NORM_SEGMENT != 0) || next < 0 ||
-            !projection::would_take(survey, next) || &nodes.base(*nodes[next].src[1]) != m.output) {
-            return std::nullopt;
-        }
-        return attempt([&] {
-            const Schedule schedule = find_schedule(true);
-            const matmul::Activations normed{floats(*schedule.y),
-                                             row,
-                                             f.n_row / f.n_group,
-                                             row,
-                                             matmul::Prologue::NORM,
-                                             f.weights,
-                                             0,
-                                             f.length,
-                                             f.epsilon};
-            return projection::continue_take(survey, take(schedule, true), next, normed);
-        });
+    // Left open, it saves a pass over y.
+    static Offer offer(std::shared_ptr<const Planner> self) {
+        const auto open = [self](int) {
+            const Schedule schedule = self->find_schedule(true);
+            return OpenTake{self->take(schedule, true), self->m.before_norm(*schedule.y)};
+        };
+        return {self->m.output, self->at_last, self->m.finish.weights && self->m.can_leave_norm(), open,
+                [self] { return self->take(self->find_schedule(false), false); }};
     }
 
   private:
@@ -167,16 +168,11 @@ class Planner {
         take.claim = claim(schedule, leaves_norm);
         take.counts.push_back({"mixer", take.counts.front().path, std::exchange(take.counts.front().plan, "")});
         if (!survey.target.is_gpu()) {
-            take.steps.insert(take.steps.begin(), {at_scan, [problem](const Resources & r) {
-                                                       cpu::start_mixer(problem, r.scratch, r.thread, r.n_thread);
-                                                   }});
+            take.steps.emplace(take.steps.begin(), at_scan, StagingStep{problem});
         }
         if (finish.n_row > 0 || finish.n_snapshot > 0) {
             prove(survey.target, finish);
-            take.steps.push_back({schedule.finish_position, [finish](const Resources & r) {
-                                      r.ordinal < 0 ? cpu::finish_mixer(finish, r.thread, r.n_thread)
-                                                    : cuda::finish_mixer(finish, r.ordinal, r.stream);
-                                  }});
+            take.steps.emplace_back(schedule.finish_position, FinishStep{finish});
         }
         if (settings().log) {
             constexpr const char * STORERS[] = {"the scan", "the finish", "the host"};
@@ -202,9 +198,7 @@ Verdict examine(const Survey & survey, int position) {
     if (scan::is_slower(survey.target, "mixer", survey.nodes[position])) {
         return FOUND_SLOWER;
     }
-    const Planner planner(survey, position);
-    std::optional<Take> joined = planner.with_projection();
-    return joined ? std::move(*joined) : planner.alone();
+    return Planner::offer(std::make_shared<Planner>(survey, position));
 }
 
 } // namespace

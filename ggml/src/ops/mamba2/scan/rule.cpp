@@ -46,6 +46,16 @@ ggml_ssd_rows rows_of(const Tensor & t, const Sizes & sizes, int axis) {
     return {t.data, strides[axis], strides[axis + 1], GGML_SSD_F32};
 }
 
+struct ScanStep {
+    ScanProblem problem;
+    ScanPlan plan;
+
+    void run(const Resources & r) const {
+        r.ordinal < 0 ? cpu::scan(problem, r.scratch, r.thread, r.n_thread)
+                      : cuda::scan(problem, plan, r.scratch, r.ordinal, r.stream);
+    }
+};
+
 Verdict examine(const Survey & survey, int position) {
     const Tensor & node = survey.nodes[position];
     if (const char * reason = obstacle(node)) {
@@ -120,20 +130,17 @@ ScanProblem problem_of(const Tensor & node) {
 Take plan_take(const ScanProblem & problem, int position, Target & target) {
     const bool on_cpu = !target.is_gpu();
     const ScanPlan plan = plan_scan(problem, on_cpu ? ggml_ssd_scan_options{} : options().for_cuda(), target.card());
-    Take take{{}, {}, {{"scan", path_name(plan.path), settings().log ? describe(problem, plan) : ""}}};
-    const auto add_step = [&](auto run) { take.steps.push_back({position, run}); };
     if (on_cpu) {
         expect(2 * problem.head_dim >= cpu::PADDING, "its heads are too narrow for the CPU's vectors");
-        add_step([=](const Resources & r) { cpu::scan(problem, r.scratch, r.thread, r.n_thread); });
-    } else {
-        if (target.ordinal() >= 0) {
-            cuda::require(plan, target.ordinal());
-        }
-        add_step([=](const Resources & r) { cuda::scan(problem, plan, r.scratch, r.ordinal, r.stream); });
+    } else if (target.ordinal() >= 0) {
+        cuda::require(plan, target.ordinal());
     }
     target.require_scratch(plan.scratch_bytes);
     prove(target, problem, plan);
-    return take;
+    return {{},
+            {{position, ScanStep{problem, plan}}},
+            {{"scan", path_name(plan.path), settings().log ? describe(problem, plan) : ""}},
+            !on_cpu && may_replay(int64_t(problem.n_seq) * problem.n_token)};
 }
 
 extern const Rule RULE{"scan", true, {"SSM_SCAN"}, examine, describe_options, is_on};

@@ -3,7 +3,6 @@
 
 #include "ops/mamba2/scan/rule.h"
 #include "graph/tuned.h"
-#include "ops/linear/skinny/rule.h"
 #include "ops/mamba2/mixer/rule.h"
 #include "ops/mamba2/short_mixer/gathers.h"
 #include "ops/mamba2/short_mixer/kernels.h"
@@ -31,6 +30,15 @@ struct Schedule {
     const Tensor * lone_output; // the member whose memory holds a lone mixer's result, or NULL
 };
 
+constexpr double SAVING = 15; // the host has a dozen launches
+
+struct MixerStep {
+    Problem problem;
+    Plan plan;
+
+    void run(const Resources & r) const { mix(problem, plan, r.scratch, r.ticket, r.ordinal, r.stream); }
+};
+
 class Planner {
   public:
     Planner(const Survey & survey, int position)
@@ -38,29 +46,17 @@ class Planner {
           histories(gather_of_histories(nodes, m, position)), states(gather_of_states(nodes, m, position)),
           fills(find_fills()) {}
 
-    Take alone() const { return take(find_schedule(nullptr)); }
-
-    // A lone mixer, and the matvec after it.
-    std::optional<Take> with_product() const {
-        const FinishProblem & f = m.finish;
-        const int next = nodes.next_work(m.last_position()), row = f.n_group * f.length;
-        if (m.problem.n_seq > 1 || !in_place().has_one_token() ||
-            (f.n_group > 1 && f.length % matmul::NORM_SEGMENT != 0) || next < 0 || !skinny::would_take(survey, next) ||
-            &nodes.base(*nodes[next].src[1]) != m.output) {
-            return std::nullopt;
-        }
-        for (const Tensor * y : {m.output, m.scan, m.z_copy, m.active}) {
-            const matmul::Activations activations{
-                floats(*y), row, 1,        row,      f.weights ? matmul::Prologue::NORM : matmul::Prologue::NONE,
-                f.weights,  0,   f.length, f.epsilon};
-            if (auto joined = attempt([&] {
-                    expect(is_aligned(y->data, 16), mixer::UNALIGNED);
-                    return skinny::continue_take(survey, take(find_schedule(y)), next, activations);
-                })) {
-                return joined;
-            }
-        }
-        return std::nullopt;
+    // Only a lone mixer is left open. Its result may lie in the memory of any of four members.
+    static Offer offer(std::shared_ptr<const Planner> self) {
+        const mixer::Pattern & m = self->m;
+        const std::array places{m.output, m.scan, m.z_copy, m.active};
+        const auto open = [self, places](int way) {
+            expect(is_aligned(places[way]->data, 16), mixer::UNALIGNED);
+            return OpenTake{self->take(self->find_schedule(places[way])), self->m.before_norm(*places[way])};
+        };
+        const bool is_lone = m.problem.n_seq == 1 && self->in_place().has_one_token() && m.can_leave_norm();
+        return {m.output, m.last_position(), is_lone ? int(places.size()) : 0, open,
+                [self] { return self->take(self->find_schedule(nullptr)); }};
     }
 
   private:
@@ -100,9 +96,12 @@ class Planner {
         const Plan chosen = plan(problem, survey.target.card());
         survey.target.require_scratch(chosen.scratch_bytes);
         prove(survey.target, problem);
-        const auto run = [=](const Resources & r) { mix(problem, chosen, r.scratch, r.ticket, r.ordinal, r.stream); };
         const Count count{"short_mixer", "recurrent", settings().log ? describe(problem, chosen) : ""};
-        return {claim(schedule, problem.is_lone()), {{schedule.position, run}}, {count}, true};
+        return {claim(schedule, problem.is_lone()),
+                {{schedule.position, MixerStep{problem, chosen}}},
+                {count},
+                true,
+                setting() == "on" ? INFINITY : SAVING};
     }
 
     Problem in_place() const {
@@ -265,9 +264,7 @@ Verdict examine(const Survey & survey, int position) {
     if (setting() == "auto" && is_found_slower(survey.target, "short_mixer", node.src[scan::X]->ne[2])) {
         return FOUND_SLOWER;
     }
-    const Planner planner(survey, position);
-    std::optional<Take> joined = planner.with_product();
-    return joined ? std::move(*joined) : planner.alone();
+    return Planner::offer(std::make_shared<Planner>(survey, position));
 }
 
 } // namespace

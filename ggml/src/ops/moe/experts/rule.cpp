@@ -68,7 +68,7 @@ struct Block {
     int at_unsummed = -1; // the node whose memory holds the down stage's rows
 };
 
-// The first step makes the hidden rows, and the second all the rest.
+// The first steps make the hidden rows, and the last does all the rest.
 enum Phase { FIRST_ROUTING, FIRST_PRODUCTS, ROUTING, DOWN, SUMMING };
 
 class Planner {
@@ -150,7 +150,7 @@ class Planner {
 
     static int last_of(const Block & block) { return block.sum ? block.sum->last() : block.down.last(); }
 
-    // Work of others between the two steps may be another take's, which would use scratch.
+    // Work of others between those steps may be another take's, which would use scratch.
     bool keeps_routing(const Block & block, const Claim & claim) const {
         int position = block.hidden ? block.hidden->last() : -1;
         while (position >= 0 && position < last_of(block) && claim.has(position)) {
@@ -200,18 +200,9 @@ class Planner {
         return claim;
     }
 
-    struct Product {
-        matmul::Problem problem;
-        matmul::Plan plan;
-
-        void run(bool is_prepared, const Resources & r) const {
-            multiply(problem, plan, is_prepared, {r.scratch, r.ticket, r.ordinal, r.stream});
-        }
-    };
-
     // Gives the product all that it needs to run, and counts it. A merged gate has two lines, and one count.
-    Product ready(Take & take, matmul::Problem problem, const Activations & activations, const float * router_weights,
-                  bool is_counted = true) const {
+    ProductStep ready(Take & take, matmul::Problem problem, const Activations & activations,
+                      const float * router_weights, bool is_counted = true) const {
         const matmul::Plan chosen = plan_of(problem, activations);
         problem.routing = routing;
         problem.routing.weights = router_weights;
@@ -224,7 +215,7 @@ class Planner {
     }
 
     Take take(const Block & block, Claim claim) const {
-        Take take{std::move(claim), {}, {}};
+        Take take{std::move(claim), {}, {}, may_replay(routing.n_token)};
         const bool is_routed = keeps_routing(block, take.claim);
         const float * const router_weights = block.sum ? floats(*block.sum->router_weights) : nullptr;
         std::vector<matmul::Problem> problems;
@@ -232,18 +223,14 @@ class Planner {
             for (const Stage & stage : block.hidden->stages) {
                 survey.target.prove_layout(*stage.product->src[WEIGHTS]);
             }
-            std::vector<Product> products;
             for (matmul::Problem product : block.hidden->products) {
                 product.epilogue.raw = product.epilogue.out = floats(nodes[block.hidden->last()]);
-                products.push_back(ready(take, product, input, is_routed ? router_weights : nullptr,
-                                         products.size() < block.hidden->stages.size()));
-                problems.push_back(products.back().problem);
+                ProductStep step = ready(take, product, input, is_routed ? router_weights : nullptr,
+                                         problems.size() < block.hidden->stages.size());
+                step.is_prepared = !problems.empty();
+                problems.push_back(step.problem);
+                take.steps.emplace_back(block.hidden->last(), step);
             }
-            take.steps.push_back({block.hidden->last(), [=](const Resources & r) {
-                                      for (const Product & product : products) {
-                                          product.run(&product != &products[0], r);
-                                      }
-                                  }});
         }
 
         matmul::Problem last = block.down.problem;
@@ -252,8 +239,9 @@ class Planner {
         last.epilogue.is_summed = block.sum.has_value();
         // BF16 weights are exact, so one more rounding would leave us behind the host.
         last.epilogue.output = block.sum && last.weights.type != WeightType::BF16 ? Output::BF16 : Output::F32;
-        const Product down = ready(take, last, rows_of(block), router_weights);
-        take.steps.push_back({last_of(block), [=](const Resources & r) { down.run(is_routed, r); }});
+        ProductStep down = ready(take, last, rows_of(block), router_weights);
+        down.is_prepared = is_routed;
+        take.steps.emplace_back(last_of(block), down);
         survey.target.prove_layout(*block.down.product->src[WEIGHTS]);
         problems.push_back(down.problem);
         prove(survey.target, down.plan.path, problems);

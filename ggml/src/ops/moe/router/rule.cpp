@@ -20,6 +20,15 @@ std::string_view setting() {
 
 bool is_on(int64_t n_token) { return setting() == "on" || (setting() == "auto" && experts::leaves_to_skinny(n_token)); }
 
+constexpr double SAVING = 1; // two launches in place of the host's three
+
+struct RouterStep {
+    Problem problem;
+    Plan plan;
+
+    void run(const Resources & r) const { route(problem, plan, r.scratch, r.ordinal, r.stream); }
+};
+
 enum Phase { MULTIPLYING, CHOOSING };
 
 // `norm` has the positions of its two nodes, or none.
@@ -80,9 +89,11 @@ Verdict examine(const Survey & survey, int position) {
     survey.target.require_scratch(chosen.scratch_bytes);
     survey.target.prove_layout(*node.src[0]);
     prove(survey.target, problem, chosen);
-    const auto run = [=](const Resources & r) { route(problem, chosen, r.scratch, r.ordinal, r.stream); };
-    return Take{
-        claim, {{match.positions.back(), run}}, {{"router", "top-k", settings().log ? describe(problem) : ""}}, true};
+    return Take{claim,
+                {{match.positions.back(), RouterStep{problem, chosen}}},
+                {{"router", "top-k", settings().log ? describe(problem) : ""}},
+                true,
+                setting() == "on" ? INFINITY : SAVING};
 }
 
 } // namespace

@@ -110,6 +110,27 @@ Claim claim_of(const Nodes & nodes, const Match & match) {
     return claim;
 }
 
+struct BlockStep {
+    Problem problem;
+    Plan plan;
+
+    void run(const Resources & r) const { skinny_experts::run(problem, plan, ProductStep::context_of(r)); }
+};
+
+// By llama-bench on an H100 with Qwen 35B and gpt-oss-20b. For 2 to 8 tokens the host has one launch for the gate, up
+// and the function between them, which also runs the shared expert, and a take breaks that fusion.
+double estimate_saving(const Problem & p) {
+    constexpr double FUSION_SAVING = 12;
+    const int n_token = p.routing.n_token;
+    double megabytes = 0;
+    for (const matmul::Problem & stage : p.stages) {
+        megabytes += double(p.routing.n_assignment() * stage.weights.n_row * stage.weights.row_bytes) / 1e6;
+    }
+    const bool breaks_fusion = p.stages.size() == 3 && n_token > 1 && n_token <= DECODE_TOKENS;
+    return breaks_fusion ? MATVEC_SAVING * megabytes * (n_token - 1) / n_token - FUSION_SAVING
+                         : MATVEC_SAVING * megabytes;
+}
+
 // Throws a Mismatch or an Error to decline.
 Take take_of(const Survey & survey, const Match & match) {
     Take take{claim_of(survey.nodes, match), {}, {}, true};
@@ -133,8 +154,8 @@ Take take_of(const Survey & survey, const Match & match) {
         take.counts.push_back({"skinny_experts", i < match.stages.size() ? path_name(chosen.stages[i].path) : nullptr,
                                settings().log ? describe(problem, chosen, i) : ""});
     }
-    take.steps.push_back(
-        {match.last, [=](const Resources & r) { run(problem, chosen, {r.scratch, r.ticket, r.ordinal, r.stream}); }});
+    take.saving = setting() == "on" ? INFINITY : estimate_saving(problem);
+    take.steps.emplace_back(match.last, BlockStep{std::move(problem), chosen});
     return take;
 }
 

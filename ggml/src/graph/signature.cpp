@@ -1,0 +1,82 @@
+#include "graph/signature.h"
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+namespace ssd::graph {
+namespace {
+
+constexpr size_t word_at(size_t offset) { return offset / 8; }
+constexpr size_t OP = word_at(offsetof(Tensor, op)), SOURCES = word_at(offsetof(Tensor, src));
+constexpr size_t VIEW = word_at(offsetof(Tensor, view_src)), END = word_at(offsetof(Tensor, name));
+constexpr size_t RARE_PARAMETERS = OP + 2, RARE_SOURCES = SOURCES + 3; // from here on they are mostly zero
+
+constexpr auto KEYS = [] {
+    std::array<uint64_t, END + 1> keys{};
+    for (size_t i = 0; i < keys.size(); ++i) {
+        keys[i] = mix(i, 1);
+    }
+    return keys;
+}();
+
+uint64_t word(const Tensor & tensor, size_t i) {
+    uint64_t value;
+    std::memcpy(&value, reinterpret_cast<const char *>(&tensor) + 8 * i, 8);
+    return value;
+}
+
+// Each word has a key of its own, so the products do not wait for each other.
+template <size_t FIRST, size_t LAST> uint64_t hash_of(const Tensor & tensor) {
+    uint64_t sum = 0;
+#pragma GCC unroll 8
+    for (size_t i = FIRST; i < LAST; i += 2) {
+        sum += fold_product(word(tensor, i) ^ KEYS[i], (i + 1 < LAST ? word(tensor, i + 1) : 0) ^ KEYS[i + 1]);
+    }
+    return sum;
+}
+
+template <size_t FIRST, size_t LAST> bool has_any(const Tensor & tensor) {
+    uint64_t any = 0;
+#pragma GCC unroll 8
+    for (size_t i = FIRST; i < LAST; ++i) {
+        any |= word(tensor, i);
+    }
+    return any != 0;
+}
+
+// Its address, type, sizes, strides and memory. Padding follows the type, and the buffer goes with the memory.
+uint64_t hash_of_layout(const Tensor & tensor) {
+    return mix(uintptr_t(&tensor) << 8 | tensor.type, uintptr_t(tensor.data)) + hash_of<2, OP>(tensor);
+}
+
+} // namespace
+
+uint64_t signature_of(const Graph & graph) {
+    constexpr size_t N_RECENT = 256;
+    const Tensor * recent[N_RECENT] = {}; // that have been hashed
+    const auto is_new = [&](const Tensor * tensor) {
+        return std::exchange(recent[uintptr_t(tensor) / sizeof(Tensor) % N_RECENT], tensor) != tensor;
+    };
+    uint64_t hash = graph.is_part();
+    for (int i = 0; i < graph.n_node; ++i) {
+        const Tensor & node = *graph.nodes[i];
+        uint64_t own = hash_of_layout(node) + hash_of<OP, RARE_PARAMETERS>(node) +
+                       hash_of<SOURCES - 1, RARE_SOURCES>(node) + mix(uintptr_t(node.view_src), graph.use_count(&node));
+        if (has_any<RARE_PARAMETERS, SOURCES - 1>(node)) {
+            own += hash_of<RARE_PARAMETERS, SOURCES - 1>(node);
+        }
+        const bool has_rare_sources = has_any<RARE_SOURCES, VIEW>(node);
+        own += has_rare_sources ? hash_of<RARE_SOURCES, VIEW>(node) : 0;
+        for (size_t j = 0; j < (has_rare_sources ? VIEW : RARE_SOURCES) - SOURCES; ++j) {
+            if (const Tensor * source = node.src[j]; source && is_new(source)) {
+                own += hash_of_layout(*source) + source->op;
+            }
+        }
+        is_new(&node);
+        hash = mix(hash, own);
+    }
+    return hash | 1;
+}
+
+} // namespace ssd::graph

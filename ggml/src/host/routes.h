@@ -1,0 +1,40 @@
+// The routes of the graphs that a backend has run lately. In generation the GPU idles while the rules read a graph, and
+// a server goes back and forth between a few shapes, each of which the host builds anew.
+
+#pragma once
+
+#include "host/route.h"
+
+#include <list>
+#include <map>
+
+namespace ssd::host {
+
+class Routes {
+  public:
+    // `uid` is the host's, which is the same until it builds the graph again; or 0.
+    Route * find_by_uid(const graph::Graph & graph, uint64_t uid);
+    Route * find(const graph::Graph & graph, uint64_t signature);
+    Route & add(const graph::Graph & graph, Route route);
+
+    // A node that does nothing, for graphs that begin as this one does and would begin with a waypoint. The host keeps
+    // a CUDA graph for each first node, and all graphs share the waypoints.
+    graph::Tensor & anchor_of(const graph::Graph & graph) { return family_of(graph).anchor; }
+
+    // Forgets the oldest, which takes a while. No route may be in use.
+    void trim();
+    void clear() { *this = {}; }
+
+  private:
+    struct Family {
+        std::list<Route> routes; // the latest first
+        graph::Tensor anchor{};
+    };
+
+    Family & family_of(const graph::Graph & graph) { return families[graph.n_node > 0 ? graph.nodes[0] : nullptr]; }
+
+    std::map<const graph::Tensor *, Family> families; // by first node
+    Family * grown = nullptr;
+};
+
+} // namespace ssd::host
