@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from importlib import resources
 
 import pytest
@@ -21,6 +22,7 @@ from ggml_ssd.commands.convert import describe_host
 from ggml_ssd.hosts import Host
 from ssd_gguf.convert.llama_cpp import LlamaCpp
 from ssd_gguf.convert.quantizer import QUANTIZER_TYPES
+from ssd_gguf.convert.tensor_counts import count_tensor_types
 
 
 def make_imatrix(host, model):
@@ -51,6 +53,13 @@ def test_it_gives_what_llama_quantize_gives(clean, converted, host, stock, tmp_p
         assert list(folder.iterdir()) == [path]
         assert worst_kl(checkpoint.logits, stock.logits(path, TOKENS)) < 0.2  # a wrong encoding gives about 1
     assert results[0] != results[1]
+
+
+def test_the_types_are_counted_without_reading_the_vocabulary(clean, converted, host, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(GGUFReader, "_build_fields")  # it takes hundreds of megabytes for a real vocabulary
+        path = converted(clean("granite-moe"), "q4_0", llama_cpp=describe_host(host))
+    assert count_tensor_types(path) == Counter(kind.name for kind, _ in tensors_of(path).values())
 
 
 def test_the_single_binary_quantizes(clean, converted, host, tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """The types that only llama.cpp's own quantizer makes, from an unquantized file that is written first."""
 
 import sys
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ..spec import DRAFT, ModelSpec
 from ..staging import scratch_file
 from ..writer import Model, Summary, write_file
 from .llama_cpp import LlamaCpp
+from .tensor_counts import count_tensor_types
 
 # Each name, and the type whose mix gives about its size.
 QUANTIZER_TYPES = {
@@ -57,8 +57,8 @@ class Quantizer:
             if progress:
                 print(f"quantizing to {self._name} with llama-quantize", file=sys.stderr)
             self._run([*self._options(model.spec), first, staged, self._name.upper()])
-            types = Counter(tensor.tensor_type.name for tensor in GGUFReader(staged).tensors)
-        return replace(summary, path=str(path), bytes=path.stat().st_size, tensor_types=dict(types.most_common()))
+            types = count_tensor_types(staged)
+        return replace(summary, path=str(path), bytes=path.stat().st_size, tensor_types=types)
 
     def _options(self, spec: ModelSpec) -> list[object]:
         options: list[object] = ["--imatrix", self._imatrix.resolve()] if self._imatrix else []
