@@ -64,6 +64,8 @@ def write_tokenizer(folder: Path, spec: ModelSpec = SPEC) -> None:
     vocabulary = letter_vocabulary(spec.n_vocab)
     (folder / "vocab.json").write_text(json.dumps({text: index for index, text in enumerate(vocabulary.tokens)}))
     (folder / "merges.txt").write_text("\n".join(vocabulary.merges), encoding="utf-8")
+    names = {f"{role}_token": vocabulary.tokens[token_id] for role, token_id in vocabulary.special_ids.items()}
+    (folder / "tokenizer_config.json").write_text(json.dumps(names))
 
 
 def values_of(tensor: Tensor, weights: RandomWeights) -> Iterator[NDArray[Any]]:

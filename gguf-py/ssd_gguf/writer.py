@@ -32,10 +32,11 @@ class Model:
     spec: ModelSpec
     vocabulary: Vocabulary
     data: TensorData
-    warnings: tuple[str, ...] = ()  # how the file will behave unlike its source
+    warnings: tuple[str, ...] = ()
+    differences: tuple[str, ...] = ()  # how the file behaves unlike its source; it records them
     types: Mapping[Tensor, TensorType] | None = None  # the file's tensors, if not as its file type has them
     weight_only: tuple[Tensor, ...] = ()  # NVFP4 matrices whose activations must not be rounded to 4 bits
-    sampling: Mapping[str, float] = field(default_factory=dict)  # by the last part of general.sampling.*
+    sampling: Mapping[str, float | str] = field(default_factory=dict)  # by the last part of general.sampling.*
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Summary:
     bytes: int
     tensor_types: dict[str, int]  # how many tensors have each ggml type
     warnings: tuple[str, ...]
+    differences: tuple[str, ...]
 
     def __str__(self) -> str:
         types = ", ".join(f"{count} {name}" for name, count in self.tensor_types.items())
@@ -73,6 +75,7 @@ def write_file(model: Model, path: Path, file_type: FileType, *, progress: bool,
         add_vocabulary(writer, model.vocabulary)
         for key, value in model.sampling.items():
             getattr(writer, f"add_sampling_{key}")(value)
+        writer.add_array("ggml_ssd.differences", list(model.differences))
         writer.add_array("general.tensor_extra.name", [tensor.name for tensor in model.weight_only])
         writer.add_array("general.tensor_extra.prec_a4", [False] * len(model.weight_only))
         for tensor, ggml_type in types.items():
@@ -104,6 +107,7 @@ def write_file(model: Model, path: Path, file_type: FileType, *, progress: bool,
         bytes=path.stat().st_size,
         tensor_types=dict(Counter(ggml_type.name for ggml_type in types.values()).most_common()),
         warnings=model.warnings,
+        differences=model.differences,
     )
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 
 import pytest
+from gguf import GGUFReader
 from small_checkpoints import build
 from stock_llama import StockLlama
 
@@ -77,6 +78,22 @@ def refusal(tmp_path):
         assert path.read_text() == "earlier"
         assert "\n" not in str(caught.value)
         return str(caught.value)
+
+    return run
+
+
+@pytest.fixture
+def differing(refusal, tmp_path):
+    """For a checkpoint that needs --inexact. Returns the refusal without it, and the file that it then gives."""
+
+    def run(checkpoint, **options):
+        message, path = refusal(checkpoint, "f32", **options), tmp_path / "inexact.gguf"
+        assert "--inexact" in message
+        summary = convert(checkpoint.folder, path, "f32", inexact=True, force=True, **options)
+        assert tuple(GGUFReader(path).fields["ggml_ssd.differences"].contents()) == summary.differences
+        assert any(difference in message for difference in summary.differences)
+        assert str(tmp_path) not in "".join(summary.differences)
+        return message, path
 
     return run
 

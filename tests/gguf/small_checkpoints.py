@@ -102,7 +102,7 @@ _WIDE_GRANITE = {
     "num_experts_per_tok": 3,
 }
 _WIDE_MODELS = {
-    "nemotron-wide": ("nemotron_h", _NEMOTRON_MOE | _WIDE_NEMOTRON, "tekken"),
+    "nemotron-wide": ("nemotron_h", _NEMOTRON_MOE | _WIDE_NEMOTRON, "qwen2"),
     "granite-wide": ("granitemoehybrid", _GRANITE | _WIDE_GRANITE, "dbrx"),
 }
 

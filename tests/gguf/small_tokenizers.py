@@ -72,7 +72,7 @@ def save_byte_level(folder, rule):
 
 
 def sentencepiece_model(**changes):
-    """The bytes of a model with the settings of Mistral's."""
+    """The bytes of a model with the settings of Mistral's, which has no line break in a piece."""
     import sentencepiece
 
     settings = {
@@ -90,7 +90,7 @@ def sentencepiece_model(**changes):
     }
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(_corpus()), model_writer=model, **settings | changes
+        sentence_iterator=iter("\n".join(_corpus()).split("\n")), model_writer=model, **settings | changes
     )
     return model.getvalue()
 

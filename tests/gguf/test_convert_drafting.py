@@ -129,6 +129,6 @@ def test_a_head_that_cannot_run_is_left_out(changes, missing, cause, editable, w
 def test_an_older_build_gets_no_head(editable, warned, converted, conda_host):
     checkpoint = editable("nemotron-moe")
     add_draft_head(checkpoint)
-    path, (warning,) = warned(checkpoint, llama_cpp=describe_host(conda_host))
+    path, (*_, warning) = warned(checkpoint, llama_cpp=describe_host(conda_host))
     assert f"{conda_host.bin_dir} does not load one" in warning
     assert path.read_bytes() == converted(without_head(checkpoint)).read_bytes()

@@ -135,13 +135,21 @@ def test_only_the_weights_that_are_used_are_downloaded(editable, clean, from_hub
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("shape", "but the config implies"), ("scale", "is not NVFP4"), ("shard", "missing the shard")]
+    ("fault", "cause"),
+    [
+        ("shape", "but the config implies"),
+        ("scale", "is not NVFP4"),
+        ("shard", "missing the shard"),
+        ("difference", "--inexact"),
+    ],
 )
 def test_a_refusal_comes_before_the_download(fault, cause, editable, from_hub):
     checkpoint = editable("nemotron")
     if fault == "shape":
         checkpoint.shard()
         checkpoint.edit(intermediate_size=128)
+    elif fault == "difference":
+        checkpoint.edit(time_step_limit=[0, 1])
     elif fault == "scale":
         quantize(checkpoint, "modelopt-nvfp4")
         checkpoint.save_tensors({key: value for key, value in checkpoint.tensors().items() if "scale_2" not in key})

@@ -61,7 +61,7 @@ def test_puzzle_matches_a_reference(editable, converted, host, stock, measured):
 def test_an_older_build_is_said_not_to_run_puzzle(editable, warned, conda_host, older_stock):
     checkpoint = editable("nemotron-moe")
     make_puzzle(checkpoint)
-    path, (warning,) = warned(checkpoint, llama_cpp=describe_host(conda_host))
+    path, (*_, warning) = warned(checkpoint, llama_cpp=describe_host(conda_host))
     assert "does not run this file, which has experts whose width or top-k differs" in warning
     with pytest.raises(AssertionError, match="expert_used_count"):
         older_stock.logits(path, TOKENS)
@@ -152,7 +152,7 @@ def test_mlxs_falcon_is_refused(editable, refusal):
     assert "MLX saved this Falcon-H1" in refusal(checkpoint)
 
 
-@pytest.mark.parametrize("stray", ["model.safetensors", "adapter_model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize("stray", ["consolidated.safetensors", "adapter_model.safetensors", "pytorch_model.bin"])
 def test_the_index_decides_between_files(stray, editable, clean, converted, warned):
     checkpoint = editable("nemotron")
     checkpoint.shard()
@@ -163,17 +163,37 @@ def test_the_index_decides_between_files(stray, editable, clean, converted, warn
     assert path.read_bytes() == converted(clean("nemotron")).read_bytes()
 
 
-def test_the_index_decides_between_copies_of_a_tensor(editable, clean, converted, warned):
+def test_two_copies_of_a_tensor_must_agree(editable, is_same, differing):
     from safetensors.torch import load_file, save_file
 
     checkpoint = editable("nemotron")
+    head = checkpoint.tensors()["lm_head.weight"]
     shard = next(path for path in checkpoint.shard() if "lm_head.weight" not in load_file(path))
-    save_file(
-        {key: value.clone() for key, value in load_file(shard).items()} | {"lm_head.weight": torch.ones(3)}, shard
-    )
-    path, (warning,) = warned(checkpoint)
-    assert f"left out: lm_head.weight in {shard.name}" in warning
-    assert path.read_bytes() == converted(clean("nemotron")).read_bytes()
+    others = {key: value.clone() for key, value in load_file(shard).items()}
+    save_file(others | {"lm_head.weight": head}, shard)
+    assert is_same(checkpoint, "nemotron")
+    save_file(others | {"lm_head.weight": -head}, shard)
+    message, path = differing(checkpoint)
+    assert f"lm_head.weight in {shard.name}" in message
+    assert np.array_equal(next(t.data for t in GGUFReader(path).tensors if t.name == "output.weight"), head)
+
+
+def test_a_whole_file_beside_the_shards_must_agree(editable, is_same, differing):
+    checkpoint = editable("nemotron")
+    tensors = checkpoint.tensors()
+    checkpoint.shard()
+    checkpoint.save_tensors(tensors)
+    assert is_same(checkpoint, "nemotron")
+    checkpoint.save_tensors(tensors | {"lm_head.weight": -tensors["lm_head.weight"]})
+    assert "model.safetensors, which transformers loads" in differing(checkpoint)[0]
+
+
+def test_an_adapter_in_the_folder(editable, differing, refusal):
+    checkpoint = editable("mamba2")
+    (checkpoint.folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert "applies the adapter" in differing(checkpoint)[0]
+    (checkpoint.folder / "config.json").unlink()
+    assert "holds an adapter" in refusal(checkpoint)
 
 
 def test_an_index_whose_shards_are_gone(editable, clean, converted, warned):

@@ -9,6 +9,8 @@ from nemotron_reference import nemotron_logits
 from small_checkpoints import MODELS, TOKENS
 from stock_llama import KL_LIMIT, worst_kl
 
+from ggml_ssd.commands.convert import describe_host
+
 
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_match_transformers(name, clean, converted, stock, measured):
@@ -31,8 +33,10 @@ def test_logits_still_match_with_the_backend(name, clean, converted, stock, meas
 
 # 7700 has no latent experts.
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "nemotron-latent-moe"])
-def test_logits_match_in_older_builds(name, clean, converted, older_stock):
-    assert worst_kl(clean(name).logits, older_stock.logits(converted(clean(name)), TOKENS)) < KL_LIMIT
+def test_logits_match_in_older_builds(name, clean, warned, conda_host, older_stock):
+    # They cannot follow transformers' form of a SentencePiece tokenizer.
+    path, _ = warned(clean(name), llama_cpp=describe_host(conda_host), inexact=name == "codestral")
+    assert worst_kl(clean(name).logits, older_stock.logits(path, TOKENS)) < KL_LIMIT
 
 
 @pytest.mark.parametrize("name", ["nemotron", "nemotron-moe"])

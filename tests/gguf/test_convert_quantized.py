@@ -140,13 +140,13 @@ def test_a_quantized_puzzle_matches_a_reference(editable, warned, stock):
         ("falcon-h1", "modelopt-fp8", r"_proj\.weight", "differ by row or block"),  # by the SSM's multipliers
     ],
 )
-def test_what_ggml_cannot_hold_is_q8_0(model, name, matrices, cause, editable, warned, stock):
+def test_what_ggml_cannot_hold_is_not_rounded_again(model, name, matrices, cause, editable, warned, stock):
     checkpoint = editable(model)
     expected = reference(quantize(checkpoint, name, matrices))
     path, (warning,) = warned(checkpoint, None)
-    assert "to Q8_0" in warning
+    assert "F16, as" in warning
     assert cause in warning
-    assert worst_kl(expected, stock.logits(path, TOKENS)) < Q8_LIMIT
+    assert worst_kl(expected, stock.logits(path, TOKENS)) < (Q8_LIMIT if "nvfp4" in name else 5e-3)  # BF16's
 
 
 def with_cache_scales(checkpoint):
@@ -179,7 +179,7 @@ def test_an_older_build_gets_a_file_that_it_runs(model, name, kept_by, editable,
         with_cache_scales(checkpoint)
     path, warnings = warned(checkpoint, None, llama_cpp=llama_cpp)
     is_kept = conda_host.bin_dir.parent.name.rpartition("-")[2] == kept_by
-    assert [f"to Q8_0, as {llama_cpp.name} does not run" in each for each in warnings] == ([] if is_kept else [True])
+    assert [f"to F16, as {llama_cpp.name} does not run" in each for each in warnings] == ([] if is_kept else [True])
     assert worst_kl(expected, older_stock.logits(path, TOKENS)) < Q8_LIMIT
 
     path, (warning,) = warned(checkpoint, "keep", llama_cpp=llama_cpp)
@@ -209,7 +209,8 @@ def test_with_no_llama_cpp_the_build_is_named(editable, warned, host):
 @pytest.mark.parametrize("place", ["config.json", "hf_quant_config.json"])
 def test_other_quantizations_are_refused_by_their_config(note, cause, place, editable, refusal):
     checkpoint = editable("mamba2")
-    (checkpoint.folder / "model.safetensors").unlink()
+    tensors = checkpoint.tensors()
+    checkpoint.save_tensors(tensors | {"backbone.layers.0.mixer.in_proj.qweight": torch.ones(8, dtype=torch.int32)})
     if place == "config.json":
         checkpoint.edit(quantization_config=note)
     else:

@@ -7,8 +7,6 @@ import re
 import pytest
 from small_tokenizers import N_VOCAB, sentencepiece_model
 
-from ssd_gguf.convert import convert
-
 LISTS = ["layers_block_type"]
 NEMOTRON_CONFIGS = {
     "pattern": {"remove": LISTS, "hybrid_override_pattern": "M-M*-", "num_hidden_layers": 5},
@@ -17,6 +15,11 @@ NEMOTRON_CONFIGS = {
     "bare Infinity": {"time_step_limit": [0.0, math.inf]},
     "tagged Infinity": {"time_step_limit": [0.0, {"__float__": "Infinity"}]},
     "null Infinity": {"time_step_limit": [0.0, None]},
+    "Infinity in strict JSON": {"time_step_limit": [0.0, 1e308]},
+    "window as wide as the context": {"sliding_window": 4096.0},
+    "window turned off": {"sliding_window": 16, "use_sliding_window": False},
+    "another family's name, with the same value": {"layer_norm_eps": 1e-5, "hidden_act": "relu2"},
+    "merged QLoRA": {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}},
     "null limit": {"time_step_limit": None},
     "initialisation keys": {"time_step_min": 0.05, "time_step_max": 0.06},
     "no expert keys": {"remove": ["n_routed_experts", "num_experts_per_tok", "moe_intermediate_size", "n_group"]},
@@ -118,6 +121,14 @@ def test_the_size_of_a_piece_does_not_show(clean, converted, monkeypatch):
     assert converted(clean("falcon-h1"), "q8_0").read_bytes() == expected
 
 
+def test_a_tied_matrix_under_the_outputs_name(editable, is_same):
+    checkpoint = editable("mamba2")
+    tensors = checkpoint.tensors()
+    tensors["lm_head.weight"] = tensors.pop("backbone.embeddings.weight")
+    checkpoint.save_tensors(tensors)
+    assert is_same(checkpoint, "mamba2")
+
+
 def test_an_original_release(editable, clean, converted):
     checkpoint = editable("mamba2")
     tensors = {key.replace("embeddings", "embedding"): tensor for key, tensor in checkpoint.tensors().items()}
@@ -150,12 +161,3 @@ def test_codestral_as_released(editable, converted):
     params = {"dim": 64, "n_layers": 2, "vocab_size": N_VOCAB, "n_groups": 2, "model_type": "mamba"}
     (checkpoint.folder / "params.json").write_text(json.dumps(params | {"tie_embeddings": False}))
     assert converted(checkpoint).read_bytes() == expected
-
-
-@pytest.mark.parametrize("limit", [[0.001, math.inf], [0, 100]])
-def test_a_finite_time_step_limit_is_warned_of(limit, editable, clean, converted, tmp_path):
-    checkpoint = editable("nemotron")
-    checkpoint.edit(time_step_limit=limit)
-    (warning,) = convert(checkpoint.folder, tmp_path / "out.gguf", "f32").warnings
-    assert "time_step_limit" in warning
-    assert (tmp_path / "out.gguf").read_bytes() == converted(clean("nemotron")).read_bytes()

@@ -23,9 +23,9 @@ def test_tokens_match_transformers(name, clean, converted, stock):
     from transformers import PreTrainedTokenizerFast
 
     rule = MODELS[name][2]
-    texts = TEXTS + MARKED if rule else TEXTS  # transformers departs from SentencePiece itself on MARKED
+    texts = TEXTS + MARKED
     path = converted(clean(name))
-    assert field(path, "ggml.pre") == (rule or "default")
+    assert field(path, "ggml.pre") == (rule or "domyn-small")
     expected = PreTrainedTokenizerFast.from_pretrained(clean(name).folder)(texts).input_ids
     assert stock.tokenize(path, texts) == expected
 
@@ -55,13 +55,6 @@ def test_special_tokens_keep_their_roles(editable, converted):
     assert types["<|turn|>"] == TokenType.CONTROL
     assert types["<think>"] == TokenType.USER_DEFINED
     assert types[f"[PAD{N_VOCAB - 1}]"] == TokenType.UNUSED
-
-
-def test_an_ordinary_token_never_ends_generation(editable, converted):
-    checkpoint = editable("nemotron")
-    checkpoint.edit("generation_config.json", eos_token_id=100)
-    checkpoint.edit(eos_token_id=100)
-    assert field(converted(checkpoint), "ggml.eot_token_id") is None
 
 
 @pytest.mark.parametrize("place", ["jinja", "tokenizer_config.json", "chat_template.json"])
@@ -94,21 +87,18 @@ def test_vocab_and_merges_files_serve_as_well(editable, converted, stock):
     assert stock.tokenize(converted(checkpoint), TEXTS) == [tokenizer.encode(text).ids for text in TEXTS]
 
 
+def test_a_bare_list_of_added_tokens_leaves_them_special(editable, is_same):
+    checkpoint = editable("granite")
+    (checkpoint.folder / "added_tokens.json").write_text(json.dumps({"<|turn|>": 2}))
+    assert is_same(checkpoint, "granite")
+
+
 def test_a_tokenizer_of_bytes_alone_loads(editable, converted, stock):
     checkpoint = editable("granite")
     model = json.loads((checkpoint.folder / "tokenizer.json").read_text(encoding="utf-8"))["model"]
     checkpoint.edit("tokenizer.json", model=model | {"merges": []})
     lengths = [len(tokens) for tokens in stock.tokenize(converted(checkpoint), TEXTS)]
     assert lengths == [len(text.encode()) for text in TEXTS]
-
-
-def test_an_unknown_split_rule_needs_a_name(editable, converted):
-    checkpoint = editable("granite")
-    steps = [{"type": "Punctuation", "behavior": "Isolated"}, {"type": "ByteLevel"}]
-    checkpoint.edit("tokenizer.json", pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
-    with pytest.raises(ModelError, match="--pre-tokenizer"):
-        converted(checkpoint)
-    assert field(converted(checkpoint, pre_tokenizer="falcon"), "ggml.pre") == "falcon"
 
 
 @pytest.mark.parametrize(
@@ -120,15 +110,7 @@ def test_an_unknown_split_rule_needs_a_name(editable, converted):
     ],
 )
 def test_a_split_rule_that_will_not_work_is_warned_of(name, rule, words, clean, tmp_path):
-    (warning,) = convert(clean(name).folder, tmp_path / "out.gguf", pre_tokenizer=rule).warnings
-    assert words in warning
-
-
-def test_a_normalizer_is_warned_of(editable, tmp_path):
-    checkpoint = editable("mamba2")
-    checkpoint.edit("tokenizer.json", normalizer={"type": "NFC"})
-    (warning,) = convert(checkpoint.folder, tmp_path / "out.gguf").warnings
-    assert "NFC" in warning
+    assert words in convert(clean(name).folder, tmp_path / "out.gguf", pre_tokenizer=rule).warnings[0]
 
 
 @pytest.mark.parametrize(

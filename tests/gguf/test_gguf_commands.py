@@ -14,6 +14,7 @@ import pytest
 from small_tokenizers import sentencepiece_model
 
 from ssd_gguf.convert.families import read_recipe
+from ssd_gguf.convert.report import Report
 from ssd_gguf.convert.source import open_source
 from ssd_gguf.layout import tensors_of
 from ssd_gguf.staging import replacing, scratch_file
@@ -29,7 +30,7 @@ sys.exit(status)
 """
 
 
-def command(*arguments, hidden="torch transformers tokenizers safetensors"):
+def command(*arguments, hidden="torch transformers safetensors"):
     return [sys.executable, "-c", _MAIN, hidden, *map(str, arguments)]
 
 
@@ -44,13 +45,15 @@ def run(*arguments, status=0, preexec_fn=None, **options):
 def test_safetensors_need_neither_pytorch_nor_transformers(editable, tmp_path):
     checkpoint = editable("nemotron")
     checkpoint.edit(time_step_limit=[0, 1])
-    done = run("convert", checkpoint.folder, "-o", tmp_path / "out.gguf", "--type", "Q8_0", "--name", "Mine", "--json")
+    arguments = ("convert", checkpoint.folder, "-o", tmp_path / "out.gguf", "--type", "Q8_0", "--name", "Mine")
+    done = run(*arguments, "--json", "--inexact")
     summary = json.loads(done.stdout)
     assert summary["name"] == "Mine"
     assert summary["parameters"] == sum(tensor.numel() for tensor in checkpoint.tensors().values())
     assert summary["bytes"] == (tmp_path / "out.gguf").stat().st_size
     assert summary["tensor_types"].keys() == {"F32", "Q8_0"}
-    assert f"ggml-ssd: warning: {summary['warnings'][0]}\n" in done.stderr
+    assert "time_step_limit" in summary["differences"][0]
+    assert f"ggml-ssd: warning: unlike the checkpoint: {summary['differences'][0]}\n" in done.stderr
 
 
 @pytest.fixture(params=["convert", "synth"])
@@ -154,7 +157,7 @@ def test_convert_streams(name, editable, tmp_path, measured):
 
     checkpoint = editable("mamba2")
     checkpoint.edit(hidden_size=2048, num_heads=128, num_hidden_layers=24)
-    recipe = read_recipe(open_source(checkpoint.folder), [])
+    recipe = read_recipe(open_source(checkpoint.folder), Report())
     shapes = {"embeddings.weight": (recipe.spec.n_vocab, 2048), "norm_f.weight": (2048,)}
     for tensor in tensors_of(recipe.spec):
         if tensor.layer is not None:

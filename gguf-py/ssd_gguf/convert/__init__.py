@@ -13,12 +13,13 @@ from ..writer import Model, Summary, write_model
 from .encode import Encoder
 from .families import read_recipe
 from .families.recipe import Recipe
-from .llama_cpp import LlamaCpp
+from .generation import read_generation
+from .llama_cpp import LlamaCpp, features_of_vocabulary
 from .plan import Plan, make_plan
 from .quantizer import QUANTIZER_TYPES, Quantizer
-from .sampling import read_sampling
+from .report import Report
 from .source import Source, open_source
-from .tokenizer import Tokenizer
+from .tokenizer import find_tokenizer, read_vocabulary
 from .weight_files import WeightFiles
 
 TYPES = ("f32", "f16", "bf16", "q8_0")  # those that need no llama.cpp
@@ -37,12 +38,13 @@ def convert(
     progress: bool = False,
     llama_cpp: LlamaCpp | None = None,
     imatrix: Path | None = None,
+    inexact: bool = False,
 ) -> Summary:
     """Writes the checkpoint in a folder, or of a Hugging Face name, to `path`.
 
     The file depends on the model and on what `llama_cpp` can load, not on where the checkpoint lies or how it is
     spelled. By default FP8 and NVFP4 matrices keep their bits, and the others are bf16 in a BF16 checkpoint, and f16
-    elsewhere.
+    elsewhere. A file that would behave unlike the checkpoint is written only if `inexact`.
     """
     llama_cpp = llama_cpp or LlamaCpp()
     target = LlamaCpp() if (file_type or "").lower() == KEEP else llama_cpp
@@ -53,36 +55,43 @@ def convert(
         raise ModelError(f"{path} is the importance matrix; name another file to write")
     file_type, quantizer = _read_type(file_type, imatrix, llama_cpp)
     checkpoint = open_source(source)
-    warnings: list[str] = []
-    recipe = read_recipe(checkpoint, warnings)
-    words = Tokenizer(checkpoint, open_source(tokenizer) if tokenizer else None, recipe, pre_tokenizer, warnings)
-    _protect(words.source, path, "tokenizer" if words.source is not checkpoint else "checkpoint")
+    report = Report(inexact)
+    recipe = read_recipe(checkpoint, report)
+    generation = read_generation(checkpoint, recipe, target, report)
+    recipe.check_unread(report)
+    words = open_source(tokenizer) if tokenizer else find_tokenizer(checkpoint, recipe.spec)
+    vocabulary = read_vocabulary(words, recipe.spec.n_vocab, generation, pre_tokenizer, llama_cpp, report)
+    _protect(words, path, "tokenizer" if words is not checkpoint else "checkpoint")
     if quantizer:
         quantizer.check(recipe.spec)
 
-    files = WeightFiles(checkpoint, warnings)
+    files = WeightFiles(checkpoint, report)
     if headers := files.preview():
-        plan = make_plan(recipe, headers, target, [], are_equal=lambda *_: True)
-        _choose_types(plan, recipe, file_type, target, [])
+        plan = make_plan(recipe, headers, target, Report(), are_equal=lambda *_: True)
+        _choose_types(plan, recipe, file_type, target, Report())
         check_space(path, total_bytes(plan.types) + (quantizer.n_byte(plan.spec) if quantizer else 0))
+    report.settle()  # before the download
     tensors = files.read()
     _protect(checkpoint, path, "checkpoint")
-    plan = make_plan(recipe, tensors, target, warnings)
-    _choose_types(plan, recipe, file_type, target, warnings)
-    llama_cpp.warn_of_needs(plan.needs, warnings)
+    plan = make_plan(recipe, tensors, target, report)
+    report.settle()
+    _choose_types(plan, recipe, file_type, target, report)
+    llama_cpp.warn_of_needs(plan.needs | features_of_vocabulary(vocabulary), report)
 
     with Encoder(plan.runs) as encoder:
         model = Model(
             name or _describe(recipe.title, replace(recipe.spec, tied_output=plan.spec.tied_output)),
             plan.spec,
-            words.vocabulary(warnings),
+            vocabulary.padded(plan.spec.n_vocab),  # only now that the embedding has borne out vocab_size
             encoder.data,
+            warnings=tuple(report.warnings),
+            differences=tuple(report.differences),
             types=plan.types,
             weight_only=tuple(plan.weight_only),
-            sampling=read_sampling(checkpoint, warnings),
+            sampling=generation.sampling,
         )
         write = quantizer.write if quantizer else write_model
-        return write(replace(model, warnings=tuple(warnings)), path, plan.file_type, force=force, progress=progress)
+        return write(model, path, plan.file_type, force=force, progress=progress)
 
 
 def _read_type(name: str | None, imatrix: Path | None, llama_cpp: LlamaCpp) -> tuple[str, Quantizer | None]:
@@ -96,14 +105,14 @@ def _read_type(name: str | None, imatrix: Path | None, llama_cpp: LlamaCpp) -> t
     return chosen, None
 
 
-def _choose_types(plan: Plan, recipe: Recipe, file_type: str, llama_cpp: LlamaCpp, warnings: list[str]) -> None:
+def _choose_types(plan: Plan, recipe: Recipe, file_type: str, llama_cpp: LlamaCpp, report: Report) -> None:
     if file_type in TYPES:
         plan.choose_types(FILE_TYPES[file_type])
     elif file_type in QUANTIZER_TYPES:  # the quantizer starts from the checkpoint's own precision
         plan.choose_types(FILE_TYPES.get(plan.dtype.lower(), FILE_TYPES["f32"]))
     else:
         plan.choose_types(FILE_TYPES["bf16" if plan.dtype == "BF16" else "f16"])
-        plan.keep_codes(recipe, llama_cpp, warnings)
+        plan.keep_codes(recipe, llama_cpp, report)
 
 
 def _protect(source: Source, path: Path, what: str) -> None:

@@ -44,11 +44,15 @@ def _decode_float(entry: dict[str, Any]) -> Any:
 
 
 class Config:
-    """A JSON object. Each getter takes all the spellings of one setting, which must agree. null counts as absent."""
+    """A JSON object. Each getter takes all the spellings of one setting, which must agree. null counts as absent.
 
-    def __init__(self, values: Mapping[str, Any], where: str) -> None:
+    It notes the keys that are asked for, in one record with the sections and views that are made from it.
+    """
+
+    def __init__(self, values: Mapping[str, Any], where: str, used: dict[str, Any] | None = None) -> None:
         self._values = values
         self._where = where
+        self._used = {} if used is None else used
 
     @classmethod
     def read(cls, path: Path) -> "Config":
@@ -58,6 +62,7 @@ class Config:
         return self.raw(key) is not None
 
     def raw(self, key: str) -> Any:
+        self._used.setdefault(key, None)
         return self._values.get(key)
 
     def error(self, problem: str) -> ModelError:
@@ -65,7 +70,7 @@ class Config:
 
     def size(self, *keys: str, default: int | None = None, least: int = 1) -> int:
         def is_size(value: Any) -> bool:
-            return _is_number(value) and value == int(value) and least <= value < 2**31
+            return _is_whole(value) and least <= value
 
         return int(self._get(keys, default, is_size, f"a whole number from {least} up"))
 
@@ -77,6 +82,18 @@ class Config:
             return isinstance(value, list) and len(value) == len(default) and all(map(_is_positive, value))
 
         return self._get((key,), default, fits, f"a list of {len(default)} positive numbers")
+
+    def ids(self, key: str, default: list[int] | None = None) -> list[int]:
+        """One token's id, or a list of them."""
+        value = self._get((key,), default or [], _are_ids, "a token's id, or a list of ids")
+        return [int(each) for each in _as_list(value)]
+
+    def id_lists(self, key: str) -> list[list[int]]:
+        def fits(value: Any) -> bool:
+            return isinstance(value, list) and all(map(_are_ids, value))
+
+        empty: list[Any] = []
+        return [list(map(int, _as_list(entry))) for entry in self._get((key,), empty, fits, "a list of lists of ids")]
 
     def flag(self, *keys: str, default: bool) -> bool:
         return self._get(keys, default, lambda value: isinstance(value, bool), "true or false")
@@ -93,7 +110,7 @@ class Config:
     def section(self, key: str) -> "Config":
         empty: dict[str, Any] = {}
         values = self._get((key,), empty, lambda value: isinstance(value, dict), "an object")
-        return Config(values, f"{self._where}, in {key}")
+        return Config(values, f"{self._where}, in {key}", self._used)
 
     def sections(self, key: str) -> "list[Config]":
         def fits(value: Any) -> bool:
@@ -101,29 +118,39 @@ class Config:
 
         empty: list[dict[str, Any]] = []
         entries = self._get((key,), empty, fits, "a list of objects")
-        return [Config(values, f"{self._where}, in {key}[{index}]") for index, values in enumerate(entries)]
+        return [Config(values, f"{self._where}, in {key}[{index}]", self._used) for index, values in enumerate(entries)]
 
     def keys_set(self) -> list[str]:
-        return [key for key in self._values if key in self]
+        return [key for key, value in self._values.items() if value is not None]
+
+    def unread(self) -> list[str]:
+        return [key for key in self.keys_set() if key not in self._used]
+
+    def used(self) -> dict[str, Any]:
+        """Each key that was asked for, and the value that was taken for it, which may be a default."""
+        return {key: self._values.get(key, value) for key, value in self._used.items()}
 
     def only(self, *keys: str) -> "Config":
-        return Config({key: self.raw(key) for key in keys}, self._where)
+        return Config({key: self.raw(key) for key in keys}, self._where, self._used)
 
     def over(self, defaults: "Config") -> "Config":
         """These settings, and those of `defaults` that they lack."""
-        return Config({**defaults._values, **{key: self.raw(key) for key in self.keys_set()}}, self._where)
+        own = {key: self._values[key] for key in self.keys_set()}
+        return Config({**defaults._values, **own}, self._where, self._used)
 
     def require(self, **supported: object) -> None:
         """Refuses settings that would make another model than llama.cpp runs."""
         for key, value in supported.items():
             if key in self and self.raw(key) != value:
                 raise self.error(f"{key} is {_show(self.raw(key))}, but only {_show(value)} can be converted")
+            self._used[key] = value
 
     def _get(self, keys: tuple[str, ...], default: T | None, is_valid: Callable[[Any], bool], expected: str) -> T:
         present = [key for key in keys if key in self]
         if not present:
             if default is None:
                 raise self.error(f"{keys[0]} is missing")
+            self._used[keys[0]] = default
             return default
         first: T = self.raw(present[0])
         for key in present:
@@ -136,6 +163,18 @@ class Config:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and -math.inf < value < math.inf
+
+
+def _is_whole(value: Any) -> bool:
+    return _is_number(value) and value == int(value) and abs(value) < 2**31
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _are_ids(value: Any) -> bool:
+    return all(map(_is_whole, _as_list(value)))
 
 
 def _is_positive(value: Any) -> bool:

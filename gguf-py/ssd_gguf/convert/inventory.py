@@ -1,13 +1,15 @@
 """A checkpoint's tensors by name, with an account of which have found a use."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 
 from ..errors import ModelError
 from ..layout import Shape
 from ..text import listed
+from .quantization_config import Quantization
 from .quantized import with_scales
+from .report import Report
 from .stored import CODE_DTYPES, DTYPES, StoredTensor
 
 EMBEDDING_NAMES = ("embeddings.weight", "embedding.weight", "embed_tokens.weight")
@@ -29,8 +31,8 @@ _DRAFT = "mtp."
 class Inventory:
     """Names are given without their prefix, such as "backbone."."""
 
-    def __init__(self, tensors: Iterable[StoredTensor], scale_blocks: Sequence[tuple[int, int]] = ()) -> None:
-        self._scale_blocks = scale_blocks
+    def __init__(self, tensors: Iterable[StoredTensor], quantization: Quantization) -> None:
+        self._scale_blocks = quantization.blocks
         self._tensors: dict[str, StoredTensor] = {}
         self._used: set[str] = set()
         for tensor in tensors:
@@ -38,6 +40,8 @@ class Inventory:
             first = self._tensors.setdefault(name, tensor)
             if first is not tensor:
                 raise ModelError(f"{tensor.place} repeats {first.place}")
+            if quantization.refusal and tensor.dtype not in DTYPES and not name.endswith(_DERIVED):
+                raise quantization.refusal
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -48,6 +52,12 @@ class Inventory:
 
     def leave_out_draft_head(self) -> None:
         self._used.update(name for name in self._tensors if name.startswith(_DRAFT))
+
+    def tie(self) -> None:
+        """Of a tied pair, a checkpoint may keep either name. The embedding's is the one that is asked for."""
+        if OUTPUT_NAME in self and not any(name in self for name in EMBEDDING_NAMES):
+            for name in [name for name in self._tensors if name.startswith(OUTPUT_NAME)]:  # with its scales
+                self._tensors[name.replace(OUTPUT_NAME, EMBEDDING_NAMES[0])] = self._tensors.pop(name)
 
     def peek(self, name: str) -> StoredTensor | None:
         return self._tensors.get(name)
@@ -83,13 +93,13 @@ class Inventory:
                     return self._tensors[other]
         return None
 
-    def check_all_used(self, warnings: list[str]) -> None:
+    def check_all_used(self, report: Report) -> None:
         unused = {name: tensor for name, tensor in self._tensors.items() if name not in self._used and tensor.size}
         unused = {name: tensor for name, tensor in unused.items() if not name.endswith(_DERIVED + _CALIBRATION)}
         if unknown := [tensor.place for name, tensor in unused.items() if not name.startswith(_DRAFT)]:
             raise ModelError(f"unknown tensor {listed(unknown, 1)}: the config's model has no such part")
         if unused:
-            warnings.append(f"llama.cpp has no use for {listed(list(unused), 1)}, of multi-token prediction")
+            report.warn(f"llama.cpp has no use for {listed(list(unused), 1)}, of multi-token prediction")
 
 
 def _squeezed(shape: Shape) -> Shape:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..text import listed
 from .config import Config
+from .report import Report
 from .stored import StoredTensor
 
 _SECTIONS = ("llm_config", "text_config", "language_config")
@@ -23,9 +24,9 @@ def language_config(config: Config) -> Config | None:
     return None
 
 
-def language_tensors(tensors: Sequence[StoredTensor], warnings: list[str]) -> list[StoredTensor]:
+def language_tensors(tensors: Sequence[StoredTensor], report: Report) -> list[StoredTensor]:
     others = [tensor.name for tensor in tensors if not _OWN_NAME.match(tensor.name)]
     if others:
         parts = sorted({name.removeprefix("model.").partition(".")[0] for name in others})
-        warnings.append(f"only the language model is converted, so the file takes only text; left out: {listed(parts)}")
+        report.warn(f"only the language model is converted, so the file takes only text; left out: {listed(parts)}")
     return [tensor for tensor in tensors if _OWN_NAME.match(tensor.name)]

@@ -1,13 +1,16 @@
-"""The llama.cpp that a file is made for: what it can load, and its quantizer."""
+"""The llama.cpp that a file is made for: what it can load, its tokenizer and its quantizer."""
 
 import mmap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 
 from ..spec import DRAFT, Family, ModelSpec
 from ..tensor_types import NewerType, TensorType
+from ..vocabulary import Vocabulary
+from .report import Report
 
 CURRENT = "the llama.cpp of llama-cpp-python 0.3.38 (`ggml-ssd host install`)"
 
@@ -24,10 +27,18 @@ class Feature(Enum):
     LATENT_EXPERTS = "latent experts", b".moe_latent_size\0"
     LAYER_EXPERTS = "experts whose width or top-k differs by layer", b"75B.A9B\0"
     LAYER_EXPERT_COUNTS = "a number of experts that differs by layer", b"per-layer Nemotron expert count"
+    SUPPRESSED_TOKENS = "tokens that are never generated", b"tokenizer.ggml.suppress_tokens\0"
+    FIRST_SPACE = "a tokenizer that puts a space only at a text's start", b"tokenizer.ggml.metaspace.prepend_scheme\0"
+    MARKS_IN_WORDS = "combining marks inside the words of `tekken` and `gpt-4o`", rb"(?=[\p{L}\p{M}])([^a-z])"
 
     def __init__(self, words: str, mark: bytes) -> None:
         self.words = words
         self.mark = mark
+
+
+class Tokenized(NamedTuple):
+    ids: list[list[int]]  # of each text, with special tokens added and parsed
+    ends: list[int]  # the tokens that end a generation
 
 
 @dataclass(frozen=True)
@@ -37,14 +48,16 @@ class LlamaCpp:
     name: str = CURRENT
     features: frozenset[Feature] | None = frozenset(Feature)  # None: unknown
     quantize: Callable[[Sequence[object]], object] | None = None  # runs llama-quantize with these arguments
+    # Runs a GGUF file's tokenizer. It gives None if this build cannot, and raises OSError if it can run none.
+    tokenize: Callable[[Path, Sequence[str]], Tokenized | None] | None = None
 
     def lacks(self, feature: Feature) -> bool:
         return self.features is not None and feature not in self.features
 
-    def warn_of_needs(self, needed: set[Feature], warnings: list[str]) -> None:
+    def warn_of_needs(self, needed: set[Feature], report: Report) -> None:
         if doubtful := [each.words for each in Feature if each in needed - (self.features or frozenset())]:
             verdict = "only a recent llama.cpp runs" if self.features is None else f"{self.name} does not run"
-            warnings.append(f"{verdict} this file, which has {' and '.join(doubtful)}; {CURRENT} does")
+            report.warn(f"{verdict} this file, which has {' and '.join(doubtful)}; {CURRENT} does")
 
 
 def features_in(binaries: Iterable[Path]) -> frozenset[Feature]:
@@ -71,4 +84,9 @@ def features_of(spec: ModelSpec) -> set[Feature]:
         Feature.LAYER_EXPERTS: bool(spec.layer_experts),
         Feature.LAYER_EXPERT_COUNTS: len({experts.n_expert for experts in spec.layer_experts if experts}) > 1,
     }
+    return {feature for feature in has if has[feature]}
+
+
+def features_of_vocabulary(vocabulary: Vocabulary) -> set[Feature]:
+    has = {Feature.FIRST_SPACE: vocabulary.add_first_space, Feature.SUPPRESSED_TOKENS: bool(vocabulary.suppressed)}
     return {feature for feature in has if has[feature]}

@@ -16,6 +16,7 @@ from .families.recipe import Recipe
 from .inventory import EMBEDDING_NAMES, OUTPUT_NAME, Inventory
 from .language_model import language_tensors
 from .llama_cpp import CURRENT, Feature, LlamaCpp, feature_for, features_of
+from .report import Report
 from .runs import Run, whole
 from .stored import Codes, StoredTensor, have_equal_values
 
@@ -46,21 +47,19 @@ class Plan:
         self.file_type = file_type
         self.types = assign_types(self.spec, tensors_of(self.spec), file_type)
 
-    def keep_codes(self, recipe: Recipe, llama_cpp: LlamaCpp, warnings: list[str]) -> None:
-        """Gives FP8 and NVFP4 matrices their own type, and Q8_0 where that cannot be."""
-        fallback = assign_types(self.spec, tensors_of(self.spec), FILE_TYPES["q8_0"])
+    def keep_codes(self, recipe: Recipe, llama_cpp: LlamaCpp, report: Report) -> None:
+        """Gives FP8 and NVFP4 matrices their own type, where they can keep it. The others stay unquantized."""
         reasons: Counter[str] = Counter()
         n_value: Counter[TensorType] = Counter()
         for tensor in tensors_of(self.spec):
             codes = [run.source.codes if run.source else None for run in self.runs[tensor]]
-            if not any(codes) or fallback[tensor] is Type.F32:
+            if not any(codes) or self.types[tensor] is Type.F32:
                 continue
             if reason := self._keep(tensor, codes, llama_cpp):
-                self.types[tensor] = fallback[tensor]
-                reasons[f"{fallback[tensor].name}, as {reason}"] += 1
+                reasons[f"{self.types[tensor].name}, as {reason}"] += 1
             n_value[self.types[tensor]] += tensor.size
         for outcome, count in reasons.items():
-            warnings.append(f"{count} quantized tensor(s) are rounded again, to {outcome}; --type chooses another type")
+            report.warn(f"{count} quantized tensor(s) are widened to {outcome}; --type chooses a smaller type")
         for most, _ in n_value.most_common(1):
             self.file_type = FILE_TYPES[most.name.lower()]
         if not llama_cpp.lacks(Feature.CACHE_SCALES):
@@ -99,11 +98,13 @@ def make_plan(
     recipe: Recipe,
     tensors: Sequence[StoredTensor],
     llama_cpp: LlamaCpp,
-    warnings: list[str],
+    report: Report,
     are_equal: Callable[[StoredTensor, StoredTensor], bool] = have_equal_values,
 ) -> Plan:
     """Only `are_equal` reads a tensor."""
-    inventory = Inventory(language_tensors(tensors, warnings) if recipe.is_wrapped else tensors, recipe.scale_blocks)
+    inventory = Inventory(language_tensors(tensors, report) if recipe.is_wrapped else tensors, recipe.quantization)
+    if recipe.may_tie:
+        inventory.tie()
     shape = (recipe.spec.n_vocab, recipe.spec.n_embd)
     embedding = inventory.take(EMBEDDING_NAMES, shape)
     # Some formats store a tied output matrix a second time. One that differs from the embedding is not tied.
@@ -120,9 +121,9 @@ def make_plan(
             runs |= {new: recipe.runs(new, inventory, drafting) for new in tensors_of(drafting) if new not in runs}
             spec = drafting
         except ModelError as error:  # the model is whole without it
-            warnings.append(f"the multi-token prediction head (mtp.*) is left out, so it cannot draft: {error}")
+            report.warn(f"the multi-token prediction head (mtp.*) is left out, so it cannot draft: {error}")
             inventory.leave_out_draft_head()
-    inventory.check_all_used(warnings)
+    inventory.check_all_used(report)
     return Plan(spec, inventory, runs, "BF16" if embedding.codes else embedding.dtype)
 
 

@@ -1,5 +1,8 @@
-"""What a checkpoint says of its quantization. The tensors decide each one's format; this refuses the others early."""
+"""What a checkpoint says of its quantization. The tensors decide each one's format; this names the other formats."""
 
+from dataclasses import dataclass, field
+
+from ..errors import ModelError
 from .config import Config
 from .source import Source
 
@@ -8,19 +11,34 @@ _ALGORITHMS = ("FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "FP8_PB_REAL", "
 _REMEDY = "only FP8 and NVFP4 can be converted, so use such a checkpoint, or the unquantized one"
 
 
-def read_quantization(source: Source, config: Config) -> list[tuple[int, int]]:
-    """Checks it, and returns the rows and columns of each kind of block that shares an FP8 scale."""
+@dataclass
+class Quantization:
+    blocks: list[tuple[int, int]] = field(default_factory=list)  # the rows and columns that may share an FP8 scale
+    refusal: ModelError | None = None  # only if a tensor is quantized: a merged QLoRA keeps its entry in the config
+
+
+def read_quantization(source: Source, config: Config) -> Quantization:
     parts = [config.section(key) for key in ("quantization_config", "compression_config") if key in config]
     if path := source.find("hf_quant_config.json"):
         parts.append(Config.read(path))
-    blocks = []
+    quantization = Quantization()
     for part in (each.section("quantization").over(each) for each in parts):
-        _check_method(part)
-        blocks += _block(part, "weight_block_size")
-        groups = part.section("config_groups")
-        for group in (groups.section(name) for name in groups.keys_set() if isinstance(groups.raw(name), dict)):
-            _check_group(group.section("weights"))
-            blocks += _block(group.section("weights"), "block_structure")
+        if part.raw("transform_config"):
+            raise part.error("llama.cpp cannot apply the rotations of transform_config; use the unquantized checkpoint")
+        try:
+            quantization.blocks += _read_blocks(part)
+        except ModelError as error:
+            quantization.refusal = error
+    return quantization
+
+
+def _read_blocks(part: Config) -> list[tuple[int, int]]:
+    _check_method(part)
+    blocks = _block(part, "weight_block_size")
+    groups = part.section("config_groups")
+    for group in (groups.section(name) for name in groups.keys_set() if isinstance(groups.raw(name), dict)):
+        _check_group(group.section("weights"))
+        blocks += _block(group.section("weights"), "block_structure")
     return blocks
 
 
@@ -34,8 +52,6 @@ def _check_method(part: Config) -> None:
         algorithm = each.text("quant_algo", default="FP8")
         if algorithm.upper() not in (*_ALGORITHMS, "MIXED_PRECISION"):
             raise each.error(f"this checkpoint is quantized as {algorithm}; {_REMEDY}")
-    if part.raw("transform_config"):
-        raise part.error("llama.cpp cannot apply the rotations of transform_config; use the unquantized checkpoint")
 
 
 def _check_group(weights: Config) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from ..errors import ModelError
 from ..text import listed
 from .config import check_not_lfs_pointer, read_json
+from .report import Report
 from .safetensors_file import read_safetensors
 from .source import Source
-from .stored import StoredTensor
+from .stored import DTYPES, READABLE_DTYPES, StoredTensor, have_equal_values
 from .torch_file import TorchFiles
 
 # In order of preference: some checkpoints hold their weights in several of these.
@@ -21,15 +22,16 @@ _TRAINER_STATE = ("training_args", "optimizer", "scheduler", "scaler", "rng_stat
 class WeightFiles:
     """The files that an index names, or else a whole file, or else numbered shards. Choosing downloads none."""
 
-    def __init__(self, source: Source, warnings: list[str]) -> None:
+    def __init__(self, source: Source, report: Report) -> None:
         self._source = source
-        self._warnings = warnings
+        self._report = report
         self._homes: dict[str, str] = {}  # each tensor's file, by the index
+        self._rival: list[str] = []  # a whole file beside the index, which transformers loads in the shards' stead
         self._names = self._choose()
-        others = [name for name in source.names() if name not in self._names and _may_hold_weights(name)]
+        others = [name for name in source.names() if name not in self._names + self._rival and _may_hold_weights(name)]
         if others:
             used = "the shards that the index names" if self._homes else listed(self._names, 1)
-            warnings.append(f"the weights are taken from {used}; left out: {listed(others)}")
+            report.warn(f"the weights are taken from {used}; left out: {listed(others)}")
 
     def preview(self) -> list[StoredTensor] | None:
         """The tensors, which cannot be read yet. None if no download is due, or only it can show them."""
@@ -37,11 +39,20 @@ class WeightFiles:
         if not absent or not all(name.endswith(".safetensors") for name in absent):
             return None
         present = [name for name in self._names if name not in absent]
-        return self._as_indexed(self._source.peek(absent) + self._list(present), [])
+        return self._as_indexed(self._source.peek(absent) + self._list(present))[0]
 
     def read(self) -> list[StoredTensor]:
-        self._source.fetch(self._names)
-        return self._as_indexed(self._list(self._names), self._warnings)
+        self._source.fetch(self._names + self._rival)
+        tensors, stale = self._as_indexed(self._list(self._names))
+        by_name = {tensor.name: tensor for tensor in tensors}
+        if changed := [tensor.place for tensor in stale if not _is_copy(tensor, by_name.get(tensor.name))]:
+            self._report.differ(f"the index names another copy, with other values, of {listed(changed, 1)}")
+        if not all(_is_copy(tensor, by_name.get(tensor.name)) for tensor in self._list(self._rival)):
+            self._report.differ(
+                f"{self._rival[0]}, which transformers loads, has other weights than the shards that the index names, "
+                "which other tools load; remove one set, or the shards are taken"
+            )
+        return tensors
 
     def _choose(self) -> list[str]:
         source = self._source
@@ -53,9 +64,10 @@ class WeightFiles:
                 except ModelError as error:
                     if not source.has(name):
                         raise
-                    self._warnings.append(f"{index.name} is ignored, and {name} is used: {error}")
+                    self._report.warn(f"{index.name} is ignored, and {name} is used: {error}")
                 else:
                     self._homes = homes
+                    self._rival = [name] if source.has(name) and name not in shards else []
                     return shards
             if source.has(name):
                 return [name]
@@ -77,20 +89,21 @@ class WeightFiles:
             tensors += read_safetensors(path) if path.suffix == ".safetensors" else torch_files.list_tensors(path)
         return tensors
 
-    def _as_indexed(self, tensors: list[StoredTensor], warnings: list[str]) -> list[StoredTensor]:
-        """Of a tensor that several shards hold, the copy that the index names."""
+    def _as_indexed(self, tensors: list[StoredTensor]) -> tuple[list[StoredTensor], list[StoredTensor]]:
+        """Of a tensor that several shards hold, the copy that the index names. The other copies come second."""
         n_copy = Counter(tensor.name for tensor in tensors)
 
         def is_stale(tensor: StoredTensor) -> bool:
             return n_copy[tensor.name] > 1 and self._homes.get(tensor.name, tensor.path.name) != tensor.path.name
 
-        if stale := [tensor.place for tensor in filter(is_stale, tensors)]:
-            warnings.append(f"the index names another copy of these, so they are left out: {listed(stale, 1)}")
-        return [tensor for tensor in tensors if not is_stale(tensor)]
+        return [tensor for tensor in tensors if not is_stale(tensor)], list(filter(is_stale, tensors))
 
 
-def read_weight_files(source: Source) -> list[StoredTensor]:
-    return WeightFiles(source, []).read()
+def _is_copy(one: StoredTensor, other: StoredTensor | None) -> bool:
+    if not other or one.shape != other.shape:
+        return False
+    is_comparable = {one.dtype, other.dtype} <= DTYPES.keys() or one.dtype == other.dtype in READABLE_DTYPES
+    return is_comparable and have_equal_values(one, other)
 
 
 def _may_hold_weights(name: str) -> bool:

@@ -27,7 +27,7 @@ def write_and_report(write: "Callable[[], Summary]", as_json: bool) -> int:
             summary = write()
     except ModelError as error:
         raise UserError(str(error)) from error
-    for warning in summary.warnings:
+    for warning in (*summary.warnings, *(f"unlike the checkpoint: {each}" for each in summary.differences)):
         print(f"ggml-ssd: warning: {warning}", file=sys.stderr)
     print(json.dumps(dataclasses.asdict(summary), indent=2) if as_json else summary)
     return 0

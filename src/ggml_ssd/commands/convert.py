@@ -4,6 +4,9 @@ It reads Nemotron-H (dense, MoE, Puzzle, and inside VL and Omni models), Mamba-2
 releases', Codestral), Granite 4 hybrids, Bamba and Falcon-H1, unquantized or in FP8 or NVFP4. Only a
 pytorch_model.bin needs PyTorch. No code from a checkpoint is run.
 
+The file gives the checkpoint's tokens, prompts, ends of generation and logits. Where it cannot, convert stops and names
+the cause.
+
 types:
   by default  FP8 and NVFP4 keep their bits if the host can load them; the rest is bf16 if it was, or else f16
   keep        the same, whatever the host can load
@@ -29,6 +32,7 @@ from ggml_ssd.console import add_host_argument
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host
 from ggml_ssd.hosts.host import BASE_LIBRARY
+from ggml_ssd.hosts.tokenizer import run_tokenizer
 
 if TYPE_CHECKING:
     from ssd_gguf.convert.llama_cpp import LlamaCpp
@@ -45,12 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pre-tokenizer", metavar="NAME", help="llama.cpp's name for the rule that splits words (default: detected)"
     )
     parser.add_argument("--name", help="the model's name in the file (default: its family and size)")
+    parser.add_argument(
+        "--inexact", action="store_true", help="accept a file that behaves unlike the checkpoint, and record how in it"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     from ssd_gguf.convert import convert
 
-    llama_cpp = _find_llama_cpp(getattr(args, "host", None))
+    llama_cpp = _find_llama_cpp(args.host)
     return write_and_report(
         lambda: convert(
             args.source,
@@ -62,17 +69,22 @@ def run(args: argparse.Namespace) -> int:
             force=args.force,
             progress=True,
             llama_cpp=llama_cpp,
-            imatrix=getattr(args, "imatrix", None),
+            imatrix=args.imatrix,
+            inexact=args.inexact,
         ),
         args.json,
     )
 
 
 def describe_host(host: Host) -> "LlamaCpp":
-    from ssd_gguf.convert.llama_cpp import LlamaCpp, features_in
+    from ssd_gguf.convert.llama_cpp import LlamaCpp, Tokenized, features_in
 
     def quantize(arguments: Sequence[object]) -> None:
         host.run("llama-quantize", *arguments, environment=host.environment())
+
+    def tokenize(model: Path, texts: Sequence[str]) -> Tokenized | None:
+        answer = run_tokenizer(host, model, texts)
+        return Tokenized(*answer) if answer else None
 
     libraries = [path for name in ("libllama.so", BASE_LIBRARY) if (path := host.library(name))]
     commands = map(host.find_command, ("llama-quantize", "llama-cli", "llama-server"))
@@ -84,6 +96,7 @@ def describe_host(host: Host) -> "LlamaCpp":
         f"the llama.cpp in {host.bin_dir}",
         features if is_known else None,
         quantize if host.find_command("llama-quantize") else None,
+        tokenize if host.library("libllama.so") else None,
     )
 
 

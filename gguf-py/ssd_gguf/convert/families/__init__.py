@@ -4,6 +4,7 @@ from ...errors import ModelError
 from ..config import Config
 from ..language_model import language_config
 from ..quantization_config import read_quantization
+from ..report import Report
 from ..source import Source
 from .bamba import Bamba
 from .falcon_h1 import FalconH1
@@ -23,15 +24,20 @@ _RECIPES: dict[str, type[Recipe]] = {
 }
 
 
-def read_recipe(source: Source, warnings: list[str]) -> Recipe:
+def read_recipe(source: Source, report: Report) -> Recipe:
     path = source.find("config.json", "params.json")
+    if source.find("adapter_config.json"):
+        remedy = "merge it into its base model, or convert it with llama.cpp's convert_lora_to_gguf.py"
+        if not path:
+            raise ModelError(f"{source.name} holds an adapter, such as a LoRA, and no model; {remedy}")
+        report.differ(f"transformers applies the adapter of adapter_config.json, which the file would lack; {remedy}")
     if not path:
         raise ModelError(f"{source.name} has no config.json or params.json")
     outer = Config.read(path)
     config = language_config(outer) or outer
-    recipe = _choose(config)(config, warnings)
+    recipe = _choose(config)(config, report)
     recipe.is_wrapped = config is not outer
-    recipe.scale_blocks = read_quantization(source, config)
+    recipe.quantization = read_quantization(source, config)
     return recipe
 
 

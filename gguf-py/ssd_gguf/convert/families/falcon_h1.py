@@ -22,6 +22,8 @@ from .recipe import (
     ssm_names,
 )
 
+_MULTIPLIED = ("embedding", "lm_head", "attention_in", "attention_out", "key", "ssm_in", "ssm_out")
+
 
 class FalconH1(Recipe):
     title = "Falcon-H1"
@@ -40,6 +42,9 @@ class FalconH1(Recipe):
         has_norm = config.flag("mamba_rms_norm", default=False)
         if has_norm and config.flag("mamba_norm_before_gate", default=True):
             raise config.error("mamba_norm_before_gate must be false: llama.cpp applies the gate first")
+        self._multipliers = {name: config.number(f"{name}_multiplier", default=1.0) for name in _MULTIPLIED}
+        self._mlp_multipliers = config.numbers("mlp_multipliers", default=[1.0] * 2)
+        self._ssm_multipliers = config.numbers("ssm_multipliers", default=[1.0] * 5)  # of z, x, B, C and dt
         n_embd = config.size("hidden_size")
         d_inner = config.size("mamba_d_ssm", default=n_embd * config.size("mamba_expand", default=2))
         return ModelSpec(
@@ -62,27 +67,23 @@ class FalconH1(Recipe):
             return [replace(run, scale=scale) for run in super().runs(tensor, inventory, spec)]
         assert spec.ssm
         source, sizes = self.source(tensor, inventory), spec.ssm.projection_sizes
-        scales = self.config.numbers("ssm_multipliers", default=[1.0] * len(sizes))
         return [
-            rows(source, end - size, size, scale * self._multiplier("ssm_in"))
-            for end, size, scale in zip(accumulate(sizes), sizes, scales, strict=True)
+            rows(source, end - size, size, scale * self._multipliers["ssm_in"])
+            for end, size, scale in zip(accumulate(sizes), sizes, self._ssm_multipliers, strict=True)
         ]
 
     def _scales(self, tied_output: bool) -> dict[str, float]:
-        embedding, attention_in = self._multiplier("embedding"), self._multiplier("attention_in")
-        gate, down = self.config.numbers("mlp_multipliers", default=[1.0, 1.0])
+        embedding, attention_in = self._multipliers["embedding"], self._multipliers["attention_in"]
+        gate, down = self._mlp_multipliers
         return {
             EMBEDDING: embedding,
             # The last norm takes the logits' multiplier, so that a tied matrix can stay tied.
-            "output_norm.weight": self._multiplier("lm_head") / (embedding if tied_output else 1),
+            "output_norm.weight": self._multipliers["lm_head"] / (embedding if tied_output else 1),
             "attn_q.weight": attention_in,
-            "attn_k.weight": attention_in * self._multiplier("key"),
+            "attn_k.weight": attention_in * self._multipliers["key"],
             "attn_v.weight": attention_in,
-            "attn_output.weight": self._multiplier("attention_out"),
-            "ssm_out.weight": self._multiplier("ssm_out"),
+            "attn_output.weight": self._multipliers["attention_out"],
+            "ssm_out.weight": self._multipliers["ssm_out"],
             "ffn_gate.weight": gate,
             "ffn_down.weight": down,
         }
-
-    def _multiplier(self, name: str) -> float:
-        return self.config.number(f"{name}_multiplier", default=1.0)

@@ -64,13 +64,15 @@ class Granite(Recipe):
             attention=config.number("attention_multiplier", default=1.0),
             logit_divisor=config.number("logits_scaling", default=1.0),
         )
+        if (positions := config.text("position_embedding_type", default="nope")) not in ("nope", "rope"):
+            raise config.error(f'position_embedding_type should be "nope" or "rope", not {positions!r}')
         return ModelSpec(
             Family.GRANITE,
             layers,
             n_embd,
             config.size("vocab_size"),
             read_prefixed_ssm(config, 2 * n_embd),
-            read_attention(config, has_rope=config.text("position_embedding_type", default="nope") == "rope"),
+            read_attention(config, has_rope=positions == "rope"),
             n_ff=0 if experts else config.size("shared_intermediate_size"),
             experts=experts,
             scales=scales,

@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from ...spec import ATTENTION, PARALLEL, Family, ModelSpec
 from ..config import Config
+from ..report import Report
 
 _MAX_EXPERTS = 1024  # llama.cpp's
 # These are many times any published model's. They bound the time and memory that a damaged config can cost.
@@ -13,6 +16,7 @@ _MAX_HEADS = _MAX_HEAD_DIM = 1 << 12
 _MAX_CONVOLUTION = 64
 
 _CUDA_CONVOLUTIONS = (2, 3, 4, 5, 7, 9, 15)
+_F32_MAX = float(np.finfo(np.float32).max)
 
 
 def check_sizes(config: Config, spec: ModelSpec) -> None:
@@ -42,36 +46,37 @@ def check_sizes(config: Config, spec: ModelSpec) -> None:
         raise config.error(f"RoPE rotates pairs, so it cannot cover {n_rotated} dimensions")
 
 
-def warn_of_aborts(spec: ModelSpec, warnings: list[str]) -> None:
+def check_aborts(spec: ModelSpec, report: Report) -> None:
     """Each warning names the builds, as a file is often run by another llama.cpp than the one at hand."""
     assert spec.ssm
     ssm, remedy = spec.ssm, "the llama.cpp of llama-cpp-python 0.3.38 does not"
     if spec.attention and not {ATTENTION, PARALLEL} & set(spec.layers):
-        warnings.append("the model has no attention layer; llama.cpp, up to llama-cpp-python 0.3.38's, aborts on that")
+        report.differ("the model has no attention layer; llama.cpp, up to llama-cpp-python 0.3.38's, aborts on that")
     if spec.family is Family.MAMBA2 and ssm.d_inner != 2 * spec.n_embd:
         shape = f"an inner size ({ssm.d_inner}) that is not twice the hidden size"
-        warnings.append(f"llama.cpp builds 7700 and 9222 abort on {shape}; {remedy}")
+        report.warn(f"llama.cpp builds 7700 and 9222 abort on {shape}; {remedy}")
     if ssm.d_inner % ssm.d_state:
         shape = f"a state size ({ssm.d_state}) that does not divide the inner size ({ssm.d_inner})"
-        warnings.append(f"llama.cpp build 9222 aborts on {shape}; {remedy}")
+        report.warn(f"llama.cpp build 9222 aborts on {shape}; {remedy}")
     if ssm.d_conv not in _CUDA_CONVOLUTIONS and ssm.conv_channels % 128 == 0:  # or the CPU takes it
-        warnings.append(f"llama.cpp's CUDA backend aborts on a convolution that is {ssm.d_conv} wide")
+        report.warn(f"llama.cpp's CUDA backend aborts on a convolution that is {ssm.d_conv} wide")
 
 
-def warn_of_ignored_settings(config: Config, spec: ModelSpec, warnings: list[str]) -> None:
+def check_ignored_settings(config: Config, spec: ModelSpec, report: Report) -> None:
     for part in (config, config.section("ssm_cfg")):
-        _warn_of_dt_limit(part, warnings)
-    window = config.raw("sliding_window")
-    if spec.attention and isinstance(window, int) and 0 < window < spec.n_ctx:
-        warnings.append(f"llama.cpp ignores sliding_window: attention also sees what lies over {window} tokens back")
+        _check_dt_limit(part, report)
+    if config.raw("sliding_window") not in (None, False, -1) and config.flag("use_sliding_window", default=True):
+        window = config.size("sliding_window")
+        if spec.attention and window < spec.n_ctx:
+            report.differ(f"llama.cpp ignores sliding_window, so attention also sees over {window} tokens back")
 
 
-def _warn_of_dt_limit(config: Config, warnings: list[str]) -> None:
+def _check_dt_limit(config: Config, report: Report) -> None:
     for key in filter(config.__contains__, ("time_step_limit", "mamba_dt_limit", "dt_limit")):
         try:
             low, high = config.raw(key)
             low, high = float(low or 0), math.inf if high is None else float(high)
         except (TypeError, ValueError, OverflowError) as error:
             raise config.error(f"{key} should be a list of two numbers") from error
-        if low > 0 or high < math.inf:
-            warnings.append(f"llama.cpp ignores {key} ({low:g} to {high:g}): results differ wherever dt is outside it")
+        if not (low <= 0 and high >= _F32_MAX):
+            report.differ(f"llama.cpp ignores {key} ({low:g} to {high:g}), so logits differ wherever dt is outside it")

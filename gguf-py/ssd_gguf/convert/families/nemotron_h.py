@@ -71,6 +71,7 @@ class NemotronH(Recipe):
             n_group=config.size("n_groups", "mamba_num_groups", "mamba_n_groups"),
             d_conv=config.size("conv_kernel", "mamba_d_conv", default=4),
         )
+        eps_keys = ("layer_norm_epsilon",) if "layer_norm_epsilon" in config else ("rms_norm_eps", "norm_eps")
         spec = ModelSpec(
             Family.NEMOTRON_H,
             layers,
@@ -79,9 +80,7 @@ class NemotronH(Recipe):
             ssm,
             read_attention(config, has_rope=False),
             n_ff=config.size("intermediate_size") if MLP in layers else 0,
-            norm_eps=config.number(
-                "layer_norm_epsilon", default=config.number("rms_norm_eps", "norm_eps", default=1e-5)
-            ),
+            norm_eps=config.number(*eps_keys, default=1e-5),
             n_ctx=config.size("max_position_embeddings", default=4096),
         )
         blocks = [block.over(config) for block in config.sections("block_configs")] or [config] * len(layers)

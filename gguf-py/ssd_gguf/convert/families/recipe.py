@@ -1,7 +1,7 @@
 """What the families share: how a config becomes a spec, and where each of the spec's tensors comes from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar
 
 from ...errors import ModelError
@@ -9,9 +9,12 @@ from ...layout import EMBEDDING, OUTPUT, Tensor
 from ...spec import ATTENTION, EXPERTS, MAMBA, MLP, Attention, Experts, Family, ModelSpec, Ssm
 from ..config import Config
 from ..inventory import EMBEDDING_NAMES, OUTPUT_NAME, Inventory
+from ..quantization_config import Quantization
+from ..report import Report
 from ..runs import Run, joined, rows, whole
 from ..stored import StoredTensor
-from .limits import check_sizes, warn_of_aborts, warn_of_ignored_settings
+from ..unread_settings import check_unread
+from .limits import check_aborts, check_ignored_settings, check_sizes
 
 _MAX_LAYERS = 512  # llama.cpp's
 _LAYER_KINDS = {
@@ -28,9 +31,9 @@ class Recipe(ABC):
     title: ClassVar[str]
     names: ClassVar[Mapping[str, str]]  # the checkpoint's name for each role, after "layers.N."
     is_wrapped = False  # whether the checkpoint holds other models too
-    scale_blocks: Sequence[tuple[int, int]] = ()  # the rows and columns that may share an FP8 scale
+    quantization = Quantization()
 
-    def __init__(self, config: Config, warnings: list[str]) -> None:
+    def __init__(self, config: Config, report: Report) -> None:
         self.config = config
         self.spec = self.read_spec()
         # Only the tensors can tell whether the output is tied: transformers 4 leaves the key out if it is.
@@ -40,8 +43,17 @@ class Recipe(ABC):
             part.flag("use_conv_bias", "mamba_conv_bias", "conv_bias", default=True) for part in settings
         )
         check_sizes(config, self.spec)
-        warn_of_ignored_settings(config, self.spec, warnings)
-        warn_of_aborts(self.spec, warnings)
+        check_ignored_settings(config, self.spec, report)
+        check_aborts(self.spec, report)
+
+    def check_unread(self, report: Report) -> None:
+        """For when all that the config decides has been read."""
+        config = self.config
+        parts = [config, config.section("ssm_cfg"), *config.sections("block_configs")]
+        if self.spec.attention and self.spec.attention.rope_base:
+            parts += map(config.section, ("rope_parameters", "rope_scaling"))
+        for part in parts:
+            check_unread(part, "the config", report)
 
     @abstractmethod
     def read_spec(self) -> ModelSpec: ...
@@ -173,7 +185,8 @@ def check_layer_count(config: Config, n_layer: int) -> int:
 def read_rope_base(config: Config) -> float:
     for key in ("rope_parameters", "rope_scaling"):
         config.section(key).require(rope_type="default", type="default")
-    return config.section("rope_parameters").number("rope_theta", default=config.number("rope_theta", default=1e4))
+    stated = config.section("rope_parameters").over(config.section("rope_scaling")).over(config)
+    return stated.number("rope_theta", default=1e4)
 
 
 def _interleaved(source: StoredTensor, attention: Attention) -> list[Run]:

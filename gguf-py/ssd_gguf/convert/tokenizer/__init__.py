@@ -1,20 +1,30 @@
-"""A checkpoint's tokenizer, special tokens and chat template, read without transformers."""
+"""A checkpoint's tokenizer, special tokens and chat template, in the form that llama.cpp is seen to follow."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+
+from jinja2 import TemplateError
 
 from ...errors import ModelError
-from ...spec import Family
+from ...spec import Family, ModelSpec
+from ...text import listed
 from ...vocabulary import Vocabulary
 from ..config import read_json
-from ..families.recipe import Recipe
+from ..generation import Generation
+from ..llama_cpp import LlamaCpp
+from ..report import Report
 from ..source import Source, open_source
+from ..unread_settings import check_unread
+from .chat_prompts import prompts, with_token_names
 from .chat_templates import read_chat_templates
+from .comparison import Comparison
+from .original import Original
 from .rule_names import warn_if_unknown
-from .sentencepiece_model import read_sentencepiece
-from .special_tokens import add_listed_tokens, read_special_ids
-from .table import TokenTable
-from .tokenizer_json import read_tokenizer_json, read_vocab_and_merges
+from .sentencepiece_model import SentencePiece
+from .settings import Settings
+from .special_tokens import assign_roles
+from .tokenizer_json import TokenizerJson
 
 _SENTENCEPIECE_NAMES = ("tokenizer.model", "tokenizer.model.v3")
 _ALL_NAMES = ("tokenizer.json", *_SENTENCEPIECE_NAMES, "vocab.json")
@@ -23,64 +33,8 @@ _NEOX = "EleutherAI/gpt-neox-20b"
 _NEOX_SIZES = range(50277, 50433)
 
 
-class Tokenizer:
-    """The `chosen` source's tokenizer, or else the checkpoint's, read and checked."""
-
-    def __init__(
-        self, checkpoint: Source, chosen: Source | None, recipe: Recipe, pre_tokenizer: str | None, warnings: list[str]
-    ) -> None:
-        self.source = source = chosen or _default_source(checkpoint, recipe)
-        self._checkpoint = checkpoint
-        self._recipe = recipe
-        self._settings: dict[str, object] = {}
-        with _blaming(source):
-            for name in ("special_tokens_map.json", "tokenizer_config.json"):
-                if path := source.find(name):
-                    self._settings |= {key: value for key, value in read_json(path).items() if value is not None}
-            self._table = _read_table(source, self._settings, recipe.spec.family, pre_tokenizer, warnings)
-            add_listed_tokens(self._table, source, self._settings)
-            self._table.check(recipe.spec.n_vocab)
-            self._table.rules.chat_templates = read_chat_templates(source, self._settings)
-        if path := checkpoint.find("generation_config.json"):
-            read_json(path)  # `vocabulary` needs it, and the weights may be downloaded in between
-        if pre_tokenizer and self._table.rules.pre_tokenizer:
-            warn_if_unknown(pre_tokenizer, warnings)
-        elif pre_tokenizer:
-            warnings.append(f"--pre-tokenizer {pre_tokenizer!r} is ignored: SentencePiece does not split words")
-
-    def vocabulary(self, warnings: list[str]) -> Vocabulary:
-        """Padded to the config's vocab_size, which costs time and memory: check that against the embedding first."""
-        with _blaming(self.source):
-            vocabulary = self._table.finish(self._recipe.spec.n_vocab, warnings)
-            vocabulary.special_ids |= read_special_ids(
-                vocabulary, self._settings, self._checkpoint, self._recipe.config, warnings
-            )
-        vocabulary.add_bos &= "bos" in vocabulary.special_ids
-        vocabulary.add_eos &= "eos" in vocabulary.special_ids
-        return vocabulary
-
-
-def read_vocabulary(
-    checkpoint: Source, chosen: Source | None, recipe: Recipe, pre_tokenizer: str | None, warnings: list[str]
-) -> Vocabulary:
-    """Both of `Tokenizer`'s steps, for a caller that trusts the config's vocab_size."""
-    return Tokenizer(checkpoint, chosen, recipe, pre_tokenizer, warnings).vocabulary(warnings)
-
-
-@contextmanager
-def _blaming(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise ModelError(f"the tokenizer in {source.name} is malformed: {type(error).__name__}: {error}") from error
-
-
-def _default_source(checkpoint: Source, recipe: Recipe) -> Source:
-    if (
-        checkpoint.find(*_ALL_NAMES)
-        or recipe.spec.family is not Family.MAMBA2
-        or recipe.spec.n_vocab not in _NEOX_SIZES
-    ):
+def find_tokenizer(checkpoint: Source, spec: ModelSpec) -> Source:
+    if checkpoint.find(*_ALL_NAMES) or spec.family is not Family.MAMBA2 or spec.n_vocab not in _NEOX_SIZES:
         return checkpoint
     try:
         return open_source(_NEOX)
@@ -88,20 +42,80 @@ def _default_source(checkpoint: Source, recipe: Recipe) -> Source:
         raise ModelError(f"{checkpoint.name} has no tokenizer, so pass --tokenizer with GPT-NeoX's: {error}") from error
 
 
-def _read_table(
-    source: Source, settings: dict[str, object], family: Family, pre_tokenizer: str | None, warnings: list[str]
-) -> TokenTable:
+def read_vocabulary(
+    source: Source, n_vocab: int, generation: Generation, pre_tokenizer: str | None, llama_cpp: LlamaCpp, report: Report
+) -> Vocabulary:
+    """It is not yet padded to `n_vocab`, which costs time and memory: check that against the embedding first."""
+    with _blaming(source):
+        settings = Settings(source)
+        originals = _read_originals(source, settings, report)
+        first = originals[0]
+        base = first.table.vocabulary(n_vocab).padded(max(generation.ends, default=0) + 1)
+        templates = read_chat_templates(source, settings.config)
+        _check_settings(first, n_vocab, settings, report)
+        ends = assign_roles(base, first, settings, generation, report)
+        base.suppressed = generation.suppressed
+        chats = _add_templates(base, templates, settings, report)
+
+        candidates = [candidate for original in originals for candidate in original.candidates(base)]
+        if pre_tokenizer and first.rule:
+            warn_if_unknown(pre_tokenizer, report)
+            candidates = [replace(candidates[0], pre_tokenizer=pre_tokenizer)]
+        elif pre_tokenizer:
+            report.warn(f"--pre-tokenizer {pre_tokenizer!r} is ignored: SentencePiece does not split words")
+        return Comparison(originals, chats, ends, report).choose(candidates, llama_cpp)
+
+
+@contextmanager
+def _blaming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        # `tokenizers` raises a bare Exception, or a panic of Rust's, which has no class to import.
+        is_theirs = type(error) is Exception or type(error).__name__ == "PanicException"
+        if is_theirs or isinstance(error, LookupError | TypeError | ValueError | AttributeError | OverflowError):
+            raise ModelError(f"the tokenizer in {source.name} is malformed: {type(error).__name__}: {error}") from error
+        raise
+
+
+def _read_originals(source: Source, settings: Settings, report: Report) -> list[Original]:
+    """The one that transformers runs, and then a SentencePiece model that it was made from."""
     model = source.find(*_SENTENCEPIECE_NAMES)
     if path := source.find("tokenizer.json"):
-        content = read_json(path)
-        # SentencePiece's own file has the scores, which tokenizer.json only implies.
-        if not model or not content["model"].get("byte_fallback"):
-            return read_tokenizer_json(path, content, family, pre_tokenizer, warnings)
-        table = read_sentencepiece(model, settings, warnings)
-        table.add_all(content.get("added_tokens") or [])
-        return table
+        first = TokenizerJson(path, read_json(path), settings, report)
+        return [first, SentencePiece(model, settings, beside=first)] if model and not first.rule else [first]
     if model:
-        return read_sentencepiece(model, settings, warnings)
+        return [SentencePiece(model, settings)]
     if (vocab := source.find("vocab.json")) and (merges := source.find("merges.txt")):
-        return read_vocab_and_merges(vocab, merges, settings, pre_tokenizer)
+        return [TokenizerJson.of_two_files(vocab, merges, settings, report)]
     raise ModelError(f"{source.name} has no tokenizer.json or tokenizer.model; name a tokenizer with --tokenizer")
+
+
+def _check_settings(original: Original, n_vocab: int, settings: Settings, report: Report) -> None:
+    beyond = [token.text for n, token in original.table.tokens.items() if n >= n_vocab]
+    if used := [repr(text) for text in beyond if text != settings.text_of("pad")]:  # no text holds padding
+        report.differ(f"the added token {listed(used, 1)} has no row in the embedding, so the file lacks it")
+    for key, side in (("add_bos_token", original.before), ("add_eos_token", original.after)):
+        if settings.config.flag(key, default=bool(side)) != bool(side):
+            report.warn(f"{key} is ignored, as in transformers: {original.file_name} decides what frames a text")
+    for key in ("split_special_tokens", "fix_mistral_regex"):
+        if settings.config.flag(key, default=False):
+            report.differ(f"the tokenizer's settings have {key}, which a GGUF file cannot hold")
+    check_unread(settings.config, "tokenizer_config.json", report)
+
+
+def _add_templates(
+    vocabulary: Vocabulary, templates: dict[str, str], settings: Settings, report: Report
+) -> list[tuple[str, str]]:
+    """Returns their prompts, as transformers renders them and as llama.cpp tokenizes them."""
+    names = {key: token.content for key, token in settings.named.items()}
+    chats: list[tuple[str, str]] = []
+    for name, template in templates.items():
+        written = template
+        try:
+            written = with_token_names(template, names, vocabulary)
+            chats += prompts(template, names, written, vocabulary)
+        except (TemplateError, RecursionError) as error:
+            report.warn(f"the chat template {name!r} is copied untested, as transformers cannot render it: {error}")
+        vocabulary.chat_templates[name] = written
+    return chats

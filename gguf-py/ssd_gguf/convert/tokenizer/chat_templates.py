@@ -1,16 +1,13 @@
 """Chat templates, from each of the places where transformers has kept them."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ...text import as_utf8
-from ..config import read_json, read_text
+from ..config import Config, read_json, read_text
 from ..source import Source
 
 
-def read_chat_templates(source: Source, settings: Mapping[str, Any]) -> dict[str, str]:
-    """By name. They are copied as text, and never rendered."""
-    listed = settings.get("chat_template")
+def read_chat_templates(source: Source, settings: Config) -> dict[str, str]:
+    """By name."""
+    listed = settings.raw("chat_template")
     if not listed and (path := source.find("chat_template.json")):
         listed = read_json(path).get("chat_template")
     if isinstance(listed, list):

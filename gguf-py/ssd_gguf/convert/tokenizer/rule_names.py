@@ -2,6 +2,8 @@
 
 from difflib import get_close_matches
 
+from ..report import Report
+
 # Those of llama-cpp-python 0.3.38. A later llama.cpp has more, so another name is no error.
 _LISTED = """
     a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell cohere2moe command-r dbrx deepseek-coder
@@ -17,7 +19,7 @@ _LISTED = """
 KNOWN_NAMES = tuple(_LISTED.split())
 
 
-def warn_if_unknown(name: str, warnings: list[str]) -> None:
+def warn_if_unknown(name: str, report: Report) -> None:
     if name not in KNOWN_NAMES:
         hint = "".join(f" (did you mean {near!r}?)" for near in get_close_matches(name.lower(), KNOWN_NAMES, n=1))
-        warnings.append(f"unknown pre-tokenizer {name!r}{hint}: only a llama.cpp that has that name will load the file")
+        report.warn(f"unknown pre-tokenizer {name!r}{hint}: only a llama.cpp that has that name will load the file")

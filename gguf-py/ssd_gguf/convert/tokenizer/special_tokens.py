@@ -1,83 +1,42 @@
-"""The tokens that transformers lists beside a tokenizer, and the roles that they play."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The roles that tokens play: which opens a text, and which end a generation."""
 
 from ...vocabulary import Vocabulary
-from ..config import Config, read_json
-from ..source import Source
-from .table import TokenTable
+from ..generation import Generation
+from ..report import Report
+from .original import Original
+from .settings import Settings
 
-_ROLES = ("bos", "eos", "unk", "pad")
-_END_ROLES = ("eos", "eot", "eom")
+END_ROLES = ("eos", "eot", "eom")
 # llama.cpp ends a generation at these, whatever their role.
-_KNOWN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>")
+KNOWN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "</s>")
+_CLASS_DEFAULT_ENDS = [2]  # the eos_token_id of every family's config class
 
 
-def add_listed_tokens(table: TokenTable, source: Source, settings: Mapping[str, Any]) -> None:
-    if path := source.find("added_tokens.json"):
-        for text, token_id in read_json(path).items():
-            if token_id not in table.tokens:
-                table.add(int(token_id), text, special=False)
-    table.add_all({"id": key, **token} for key, token in settings.get("added_tokens_decoder", {}).items())
-    named = {_text_of(settings, role) for role in _ROLES}
-    for token_id, token in list(table.tokens.items()):
-        if token.text in named:
-            table.add(token_id, token.text, special=True)
-
-
-def read_special_ids(
-    vocabulary: Vocabulary,
-    settings: Mapping[str, Any],
-    checkpoint: Source,
-    config: Config,
-    warnings: list[str] | None = None,
-) -> dict[str, int]:
-    """The tokenizer's word counts first. A model's config often holds its class's default ids, which mean nothing."""
+def assign_roles(
+    vocabulary: Vocabulary, original: Original, settings: Settings, generation: Generation, report: Report
+) -> list[int]:
+    """Fills in the special ids and the frame. Returns the tokens that should end a generation."""
     id_of = {text: token_id for token_id, text in enumerate(vocabulary.tokens)}
-    ids = vocabulary.special_ids | {role: id_of[text] for role in _ROLES if (text := _text_of(settings, role)) in id_of}
-    if vocabulary.add_bos and "bos" in vocabulary.special_ids:
-        ids["bos"] = vocabulary.special_ids["bos"]  # the token that really opens a text
-    configs = [config]
-    if path := checkpoint.find("generation_config.json"):
-        configs.insert(0, Config.read(path))
-
-    def listed(key: str) -> list[int]:
-        values = [part.raw(key) for part in configs]
-        candidates = [n for value in values for n in (value if isinstance(value, list) else [value])]
-        return [n for n in dict.fromkeys(candidates) if isinstance(n, int) and vocabulary.is_marker(n)]
-
-    if "bos" not in ids and (starts := listed("bos_token_id")):
-        ids["bos"] = starts[0]
-    ends = [n for n in listed("eos_token_id") if "eos" not in ids or n not in (ids["eos"], ids.get("bos"))]
-    free_roles = [role for role in _END_ROLES if role not in ids]
-    if len(ends) > len(free_roles):
-        first = "eos" in free_roles
-        ends[first:] = sorted(ends[first:], key=lambda n: vocabulary.tokens[n] in _KNOWN_ENDS)
-    ids |= dict(zip(free_roles, ends, strict=False))
-    if warnings is not None:
-        _warn_of_lost_ends(vocabulary, ids, configs[0].over(config), warnings)
+    ids = {role: id_of[text] for role in ("bos", "eos", "unk", "pad") if (text := settings.text_of(role)) in id_of}
+    ends = generation.ends
+    if ends == _CLASS_DEFAULT_ENDS and not vocabulary.is_marker(ends[0]):
+        report.warn(f"eos_token_id is transformers' default, here {vocabulary.tokens[ends[0]]!r}, so it is ignored")
+        ends = []
     if "eos" in ids:
-        ids.setdefault("bos", ids["eos"])  # or llama.cpp would take token 11, and start an empty prompt with it
-    return {role: token_id for role, token_id in ids.items() if token_id < len(vocabulary.tokens)}
+        ends = list(dict.fromkeys([ids.pop("eos"), *ends]))
+    usual = [id_of[text] for text in KNOWN_ENDS if vocabulary.is_marker(id_of.get(text, -1))]
 
+    # The token that closes a text must have the role eos. Those that llama.cpp knows by name need none.
+    closing = list(dict.fromkeys(original.after[-1:] + (ends or usual[:1])))
+    if len(closing) > len(END_ROLES):
+        closing[1:] = sorted(closing[1:], key=lambda n: vocabulary.tokens[n] in KNOWN_ENDS)
+    ids |= dict(zip(END_ROLES, closing, strict=False))
+    # With no bos, llama.cpp would take token 11, and start an empty prompt with it.
+    named = [ids["bos"]] if "bos" in ids else []
+    if starts := [*original.before, *named, *filter(vocabulary.is_marker, generation.starts), *closing]:
+        ids["bos"] = starts[0]
 
-def _warn_of_lost_ends(vocabulary: Vocabulary, ids: Mapping[str, int], config: Config, warnings: list[str]) -> None:
-    """Only a list is sure to be meant: a lone id may be a class's default."""
-    ends, tokens = config.raw("eos_token_id"), vocabulary.tokens
-    kept = [ids.get(role) for role in _END_ROLES]
-    lost = [
-        f"{n} ({tokens[n]!r})"
-        for n in (ends if isinstance(ends, list) else [])
-        if isinstance(n, int) and 0 <= n < len(tokens) and n not in kept and tokens[n] not in _KNOWN_ENDS
-    ]
-    if lost:
-        warnings.append(
-            f"the file does not end a generation at eos_token_id {', '.join(lost)}: it holds at most three such "
-            "tokens, all special. Pass the text as a stop string, with --special"
-        )
-
-
-def _text_of(settings: Mapping[str, Any], role: str) -> str:
-    token = settings.get(f"{role}_token", "")
-    return str(token["content"] if isinstance(token, dict) else token)
+    vocabulary.special_ids = {role: n for role, n in ids.items() if n < len(vocabulary.tokens)}
+    vocabulary.add_bos = bool(original.before) and "bos" in vocabulary.special_ids
+    vocabulary.add_eos = bool(original.after) and "eos" in vocabulary.special_ids
+    return ends
