@@ -18,12 +18,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SIDES = 3, MAX_DEVICES = 32, MAX_FUNCTIONS = 64, N_BATCH = 8192 };
+enum { MAX_SIDES = 3, MAX_DEVICES = 32, MAX_FUNCTIONS = 64, BUFFER_TYPE_WORDS = 8, N_BATCH = 8192 };
 
-// A library attaches by changing the functions that a device begins with, and a context keeps what it was made with.
-// So each side has its own copy of them, which is put in place before its context is made.
+// A library attaches by changing the functions that a device and its buffer type begin with. So each side has its own
+// copy of them, which is in place while it obeys a command.
 static struct side {
-    void * functions[MAX_DEVICES][MAX_FUNCTIONS];
+    void * of_device[MAX_DEVICES][MAX_FUNCTIONS];
+    void * of_buffer_type[MAX_DEVICES][BUFFER_TYPE_WORDS];
     const char * (*stats)(void);
     struct llama_context * context;
 } sides[MAX_SIDES];
@@ -45,18 +46,20 @@ static int next_number(void) {
     return number;
 }
 
+static void copy_table(void ** own, void ** table, int count, bool to_table) {
+    memcpy(to_table ? table : own, to_table ? own : table, count * sizeof *table);
+}
+
 static void copy_functions(struct side * side, bool to_devices) {
     for (size_t d = 0; d < ggml_backend_dev_count(); d++) {
-        void ** device = (void **)ggml_backend_dev_get(d);
-        // They end at the pointer to the device's registry.
-        for (int i = 0; device[i] != ggml_backend_dev_backend_reg(ggml_backend_dev_get(d)); i++) {
-            require(d < MAX_DEVICES && i < MAX_FUNCTIONS, "find a device's functions");
-            if (to_devices) {
-                device[i] = side->functions[d][i];
-            } else {
-                side->functions[d][i] = device[i];
-            }
+        const ggml_backend_dev_t device = ggml_backend_dev_get(d);
+        int count = 0; // a device's functions end at the pointer to its registry
+        while (((void **)device)[count] != ggml_backend_dev_backend_reg(device)) {
+            require(d < MAX_DEVICES && ++count <= MAX_FUNCTIONS, "find a device's functions");
         }
+        copy_table(side->of_device[d], (void **)device, count, to_devices);
+        copy_table(side->of_buffer_type[d], (void **)ggml_backend_dev_buffer_type(device), BUFFER_TYPE_WORDS,
+                   to_devices);
     }
 }
 
@@ -85,7 +88,6 @@ static void open_context(struct side * side, const char * path) {
     setenv("LLAMA_MOE_RANDOM_ROUTING", next_number() ? "1" : "0", true);
     setenv("LLAMA_GRAPH_REUSE_DISABLE", next_number() ? "1" : "0", true);
     llama_free(side->context);
-    copy_functions(side, true);
     require(side->context = llama_init_from_model(model, params), "make a context");
 }
 
@@ -163,7 +165,9 @@ int main(int argc, char ** argv) {
         } else {
             const int side = next_number();
             require(side >= 0 && side < argc - 1, "find the side");
+            copy_functions(&sides[side], true);
             obey(command, &sides[side], argv[1]);
+            copy_functions(&sides[side], false);
         }
     }
     return 0;
