@@ -1,7 +1,5 @@
 #include "barriers.h"
 
-#include "emulator.h"
-
 #include <map>
 #include <utility>
 
@@ -28,8 +26,10 @@ struct Named {
 std::map<uint32_t, Barrier> barriers;
 std::map<int, Named> named;
 
+uint32_t key_of(uint32_t address) { return address ^ own_rank() << 24; }
+
 Barrier & barrier_at(uint32_t address) {
-    const auto found = barriers.find(address);
+    const auto found = barriers.find(key_of(address));
     expect(found != barriers.end(), "a barrier was not initialised");
     return found->second;
 }
@@ -38,7 +38,7 @@ Barrier & barrier_at(uint32_t address) {
 
 void init_barrier(uint32_t barrier, int n_arrival) {
     shared_piece(barrier % 16 == 8 ? barrier - 8 : barrier);
-    barriers[barrier] = {n_arrival, n_arrival};
+    barriers[key_of(barrier)] = {n_arrival, n_arrival};
 }
 
 void arrive(uint32_t barrier, int expected_bytes) {
@@ -68,7 +68,7 @@ void start_transfer(uint32_t barrier, int bytes, std::function<void()> copy) {
 
 void arrive_at_named(int name, int n_thread, bool waits) {
     expect(name > 0 && name < 16, "a named barrier is out of range");
-    Named & b = named[name];
+    Named & b = named[key_of(name)];
     const int phase = b.phase;
     if (++b.n_present == n_thread) {
         b = {0, phase + 1};

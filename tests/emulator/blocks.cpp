@@ -1,4 +1,4 @@
-// Runs a grid, one block at a time.
+// Runs a grid, one cluster of blocks at a time.
 
 #include "barriers.h"
 #include "emulator.h"
@@ -15,7 +15,7 @@
 #include <vector>
 
 namespace ssd::cuda {
-alignas(1024) thread_local char shared[emulator::SHARED_BYTES]; // the kernels' `extern __shared__`
+alignas(1024) thread_local char shared[emulator::MOST_RANKS * emulator::SHARED_BYTES]; // see block_shared()
 }
 
 namespace emulator {
@@ -48,13 +48,20 @@ struct Meeting {
 
 Fibre fibres[MAX_THREADS];
 jmp_buf scheduler;
-Meeting meeting;
+Meeting meetings[MAX_THREADS / LANES];
 const std::function<void()> * kernel;
-int shared_bytes;
+int shared_bytes, n_fibre, running;
+unsigned first_block; // of the cluster
 bool some_flag, last_flag;
 std::exception_ptr failure;
 
-Fibre & own() { return fibres[threadIdx.x]; }
+Fibre & own() { return fibres[running]; }
+
+void turn_to(int fibre) {
+    running = fibre;
+    threadIdx.x = fibre % blockDim.x;
+    blockIdx.x = first_block + fibre / blockDim.x;
+}
 
 [[gnu::noinline]] void jump(jmp_buf from, jmp_buf to) {
     if (!_setjmp(from)) {
@@ -100,7 +107,7 @@ bool run_warp(int warp) {
         for (int lane = 0; lane < LANES; ++lane) {
             if (const Fibre & f = lanes[lane];
                 f.state == State::READY || (f.state == State::WAITING && (*f.awaited)())) {
-                threadIdx.x = warp * LANES + lane;
+                turn_to(warp * LANES + lane);
                 jump(scheduler, lanes[lane].place);
                 has_run = has_moved = true;
             }
@@ -109,15 +116,20 @@ bool run_warp(int warp) {
             }
         }
     }
-    expect(meeting.n_present == 0, "only some lanes reached an instruction for the whole warp");
     return has_run;
 }
 
-void run_block() {
-    const int n_warp = blockDim.x / LANES;
-    std::memset(ssd::cuda::shared, 0xff, shared_bytes);
+int count(State state) {
+    return std::count_if(fibres, fibres + n_fibre, [&](const Fibre & f) { return f.state == state; });
+}
+
+void run_cluster() {
+    const int n_warp = n_fibre / LANES;
+    for (int rank = 0; rank < n_rank(); ++rank) {
+        std::memset(block_shared(rank), 0xff, shared_bytes);
+    }
     forget_barriers();
-    for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) {
+    for (running = 0; running < n_fibre; ++running) {
         if (!own().stack) {
             give_birth();
         }
@@ -125,18 +137,17 @@ void run_block() {
     }
     for (bool is_alive = true; is_alive;) {
         for (bool has_run = true; std::exchange(has_run, false);) {
-            // Blocks differ in which warp runs ahead.
+            // Clusters differ in which warp runs ahead.
             for (int i = 0; i < n_warp; ++i) {
-                has_run |= run_warp(blockIdx.x % 2 ? n_warp - 1 - i : i);
+                has_run |= run_warp(first_block / n_rank() % 2 ? n_warp - 1 - i : i);
             }
         }
-        expect(std::none_of(fibres, fibres + blockDim.x, [](const Fibre & f) { return f.state == State::WAITING; }),
-               "the block is in a deadlock");
+        expect(count(State::WAITING) == 0, "the block is in a deadlock");
+        expect(count(State::AT_MEETING) == 0, "only some lanes reached an instruction for the whole warp");
         last_flag = std::exchange(some_flag, false);
-        const auto n_waiting =
-            std::count_if(fibres, fibres + blockDim.x, [](const Fibre & f) { return f.state == State::AT_BARRIER; });
+        const int n_waiting = count(State::AT_BARRIER);
         is_alive = n_waiting > 0;
-        expect(!is_alive || n_waiting == blockDim.x, "only some threads reached a barrier");
+        expect(!is_alive || n_waiting == n_fibre, "only some threads reached a barrier");
         std::for_each(fibres, fibres + n_waiting, [](Fibre & f) { f.state = State::READY; });
     }
     expect_barriers_at_rest();
@@ -157,32 +168,41 @@ void queue(const std::function<void()> & work) {
     work();
 }
 
-void launch(dim3 blocks, int n_thread, int bytes, const std::function<void()> & body) {
+void launch(dim3 blocks, int cluster, int n_thread, int bytes, const std::function<void()> & body) {
     static std::mutex mutex;
     const std::lock_guard lock(mutex);
-    expect(blocks.x > 0 && blocks.y > 0 && blocks.z == 1 && n_thread > 0 && n_thread <= MAX_THREADS &&
-               n_thread % LANES == 0 && bytes <= SHARED_BYTES,
+    expect(blocks.x > 0 && blocks.y > 0 && blocks.z == 1 && n_thread > 0 && n_thread * cluster <= MAX_THREADS &&
+               cluster <= MOST_RANKS && blocks.x % cluster == 0 && n_thread % LANES == 0 && bytes <= SHARED_BYTES,
            "the launch has an invalid configuration");
     gridDim = blocks;
     blockDim = n_thread;
+    n_fibre = n_thread * cluster;
     shared_bytes = bytes;
     kernel = &body;
     try {
-        for (unsigned block = 0; block < blocks.x * blocks.y; ++block) {
-            blockIdx = {block % blocks.x, block / blocks.x, 0};
-            run_block();
+        for (unsigned block = 0; block < blocks.x * blocks.y; block += cluster) {
+            first_block = block % blocks.x;
+            blockIdx = {first_block, block / blocks.x, 0};
+            run_cluster();
         }
     } catch (const std::exception &) {
         for (Fibre & fibre : fibres) {
             fibre = {};
         }
-        meeting = {};
+        std::fill(std::begin(meetings), std::end(meetings), Meeting{});
         failure = nullptr;
         throw;
     }
 }
 
+int n_rank() { return n_fibre / blockDim.x; }
+int own_rank() { return running / blockDim.x; }
+int own_fibre() { return running; }
+
+void sync_cluster() { pause_in(State::AT_BARRIER); }
+
 bool sync_block(bool flag) {
+    expect(n_rank() == 1, "a block's own barrier is not emulated in a cluster");
     some_flag |= flag;
     pause_in(State::AT_BARRIER);
     return last_flag;
@@ -196,6 +216,7 @@ void await(const std::function<bool()> & holds) {
 }
 
 void meet(void * operands, void (*step)(void * const *)) {
+    Meeting & meeting = meetings[running / LANES];
     expect(meeting.n_present == 0 || meeting.step == step, "a warp's lanes are at different instructions");
     meeting.operands[threadIdx.x % LANES] = operands;
     meeting.step = step;
@@ -204,17 +225,19 @@ void meet(void * operands, void (*step)(void * const *)) {
     }
     step(meeting.operands);
     meeting.n_present = 0;
-    std::for_each_n(fibres + threadIdx.x / LANES * LANES, LANES, [](Fibre & f) { f.state = State::READY; });
+    std::for_each_n(fibres + running / LANES * LANES, LANES, [](Fibre & f) { f.state = State::READY; });
 }
+
+char * block_shared(int rank) { return ssd::cuda::shared + rank * SHARED_BYTES; }
 
 uint32_t shared_address(const void * pointer) {
-    return uint32_t(static_cast<const char *>(pointer) - ssd::cuda::shared);
+    return uint32_t(static_cast<const char *>(pointer) - block_shared(own_rank()));
 }
 
-char * shared_piece(uint32_t address) {
+char * shared_piece(uint32_t address, int rank) {
     expect(address % PIECE_BYTES == 0 && int64_t(address) + PIECE_BYTES <= shared_bytes,
            "an address in shared memory is unaligned or out of range");
-    return ssd::cuda::shared + address;
+    return block_shared(rank) + address;
 }
 
 void start_copy(uint32_t to, const void * from) {

@@ -1,6 +1,5 @@
 // The emulated card, as the library sees it.
 
-#include "matmul/cuda/loops.h"
 #include "runtime/chain.h"
 #include "runtime/cuda/launching.h"
 #include "runtime/gpu.h"
@@ -60,11 +59,3 @@ void allow_shared_memory(const void *, bool) {}
 std::unique_ptr<Queue> Queue::on_current_device() { return std::make_unique<EmulatedQueue>(); }
 
 } // namespace ssd::cuda
-
-namespace ssd::matmul {
-
-// A prompt's products are not emulated.
-void run(const gemm::Layout &, const Problem &, const Plan &, bool, const Context &) { cuda::refuse_without_cuda(); }
-void run(const grouped::Layout &, const Problem &, const Plan &, bool, const Context &) { cuda::refuse_without_cuda(); }
-
-} // namespace ssd::matmul

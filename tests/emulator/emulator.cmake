@@ -1,10 +1,10 @@
-# libggml-ssd-emulated.so runs the source of the kernels below on the CPU, so that a machine with no
+# libggml-ssd-emulated.so runs the source of all kernels but the scan's on the CPU, so that a machine with no
 # GPU can test them. Its headers stand in for CUDA's and for arch/ptx/.
 
 file(GLOB emulator CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
-file(GLOB_RECURSE kernels RELATIVE ${PROJECT_SOURCE_DIR}/ggml/src CONFIGURE_DEPENDS ggml/src/*.cu)
-list(FILTER kernels EXCLUDE REGEX "^(runtime|ops/mamba2/scan|matmul/cuda/gemm|matmul/cuda/grouped|recurrent/cuda/finish)")
-list(APPEND kernels matmul/cuda/launch.cpp)
+file(GLOB_RECURSE kernels RELATIVE ${PROJECT_SOURCE_DIR}/ggml/src CONFIGURE_DEPENDS ggml/src/*.cu
+     ggml/src/matmul/cuda/*.cpp)
+list(FILTER kernels EXCLUDE REGEX "^(runtime|ops/mamba2/scan)/")
 foreach(source IN LISTS kernels)
     string(REPLACE / - name ${source})
     file(CONFIGURE OUTPUT emulated/${name}.cpp CONTENT "#include \"${source}\"\n")

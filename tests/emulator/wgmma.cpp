@@ -12,7 +12,7 @@
 namespace emulator {
 namespace {
 
-constexpr int K = 16, MOST_COLUMNS = 128;
+constexpr int K = 16, MOST_COLUMNS = 256;
 
 struct Started {
     std::deque<std::pair<WarpgroupProduct, int>> products; // each with its group
@@ -34,16 +34,16 @@ void multiply(WarpgroupProduct * const * lanes) {
     const WarpgroupProduct & p = *lanes[0];
     expect(p.b_descriptor >> 46 == 1 << 16 && (p.a || p.a_descriptor >> 46 == 1 << 16),
            "no such descriptor is emulated");
+    const auto decode = p.is_bf16 ? BF16::decode : F16::decode;
     float right[K][MOST_COLUMNS];
     for (int i = 0; i < K * p.n; ++i) {
-        right[i % K][i / K] = F16::decode(operand(p.b_descriptor, p.is_transposed, i / K, i % K));
+        right[i % K][i / K] = decode(operand(p.b_descriptor, p.is_transposed, i / K, i % K));
     }
     for (int row = 0; row < 16; ++row) {
         double sums[MOST_COLUMNS] = {};
         for (int k = 0; k < K; ++k) {
-            const double left =
-                F16::decode(p.a ? lanes[row % 8 * 4 + k % 8 / 2]->a[k / 8 * 2 + row / 8] >> k % 2 * 16
-                                : operand(p.a_descriptor, false, threadIdx.x / LANES % 4 * 16 + row, k));
+            const double left = decode(p.a ? lanes[row % 8 * 4 + k % 8 / 2]->a[k / 8 * 2 + row / 8] >> k % 2 * 16
+                                           : operand(p.a_descriptor, false, threadIdx.x / LANES % 4 * 16 + row, k));
             for (int column = 0; column < p.n; ++column) {
                 sums[column] += left * right[k][column];
             }
@@ -58,14 +58,15 @@ void multiply(WarpgroupProduct * const * lanes) {
 } // namespace
 
 void start_product(const WarpgroupProduct & product) {
-    Started & own = started[threadIdx.x];
-    own.products.emplace_back(product, own.n_group);
+    Started & own = started[own_fibre()];
+    WarpgroupProduct & placed = own.products.emplace_back(product, own.n_group).first;
+    placed.a = placed.kept ? placed.kept->data() : placed.a;
 }
 
-void commit_products() { ++started[threadIdx.x].n_group; }
+void commit_products() { ++started[own_fibre()].n_group; }
 
 void finish_products(int n_group_left) {
-    for (Started & own = started[threadIdx.x];
+    for (Started & own = started[own_fibre()];
          !own.products.empty() && own.products.front().second < own.n_group - n_group_left; own.products.pop_front()) {
         meet<WarpgroupProduct, multiply>(own.products.front().first);
     }

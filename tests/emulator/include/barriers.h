@@ -2,10 +2,15 @@
 
 #pragma once
 
+#include "emulator.h"
+
 #include <cstdint>
 #include <functional>
 
 namespace emulator {
+
+// What stands for a barrier of another block of the cluster, below.
+inline uint32_t in_block(uint32_t barrier, int rank) { return barrier | (rank ^ own_rank()) << 24; }
 
 void init_barrier(uint32_t barrier, int n_arrival);
 void arrive(uint32_t barrier, int expected_bytes);

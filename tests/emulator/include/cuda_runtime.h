@@ -78,6 +78,9 @@ inline float __fmaf_ru(float x, float y, float z) {
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 template <class T> T __ldcg(const T * from) { return *from; }
 template <class T> T __ldg(const T * from) { return *from; }
+template <class T> void __stcg(T * to, T value) { *to = value; }
+using std::max;
+inline unsigned __vmaxu2(unsigned a, unsigned b) { return max(a >> 16, b >> 16) << 16 | max(a & 0xffff, b & 0xffff); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
@@ -100,6 +103,8 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
 
 // Blocks run one after another.
 inline void __threadfence() {}
+inline int atomicAdd(int * sum, int value) { return std::exchange(*sum, *sum + value); }
+inline unsigned atomicMax(unsigned * most, unsigned value) { return std::exchange(*most, max(*most, value)); }
 inline unsigned atomicInc(unsigned * counter, unsigned last) {
     return std::exchange(*counter, *counter >= last ? 0 : *counter + 1);
 }
@@ -171,8 +176,12 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t * config, Kernel kernel,
     if (emulator::is_away && emulator::strikes_once(emulator::capture ? "capture" : "launch")) {
         return cudaErrorLaunchFailure;
     }
+    int cluster = 1;
+    for (const cudaLaunchAttribute * each = config->attrs; each < config->attrs + config->numAttrs; ++each) {
+        cluster = each->id == cudaLaunchAttributeClusterDimension ? each->val.clusterDim.x : cluster;
+    }
     emulator::queue([=, c = *config] {
-        emulator::launch(c.gridDim, c.blockDim.x, int(c.dynamicSmemBytes), [&] { kernel(arguments...); });
+        emulator::launch(c.gridDim, cluster, c.blockDim.x, int(c.dynamicSmemBytes), [&] { kernel(arguments...); });
     });
     return cudaSuccess;
 }

@@ -22,6 +22,7 @@ namespace emulator {
 
 constexpr int LANES = 32;
 constexpr int SHARED_BYTES = 227 * 1024;
+constexpr int MOST_RANKS = 2; // blocks in a cluster
 
 // Whether GGML_SSD_FAULT, a list with commas, has this fault. backend.cpp describes them.
 inline bool has_fault(const std::string & name) {
@@ -47,7 +48,14 @@ inline float error_of_scale() {
 void queue(const std::function<void()> & work);
 inline thread_local std::vector<std::function<void()>> * capture;
 
-void launch(dim3 blocks, int n_thread, int shared_bytes, const std::function<void()> & kernel);
+void launch(dim3 blocks, int cluster, int n_thread, int shared_bytes, const std::function<void()> & kernel);
+
+// The blocks of the cluster, the running one among them, and the running thread among all of theirs.
+int n_rank();
+int own_rank();
+int own_fibre();
+
+void sync_cluster();
 
 // Returns whether any thread's flag is set.
 bool sync_block(bool flag);
@@ -64,8 +72,10 @@ template <class Operands, void (*STEP)(Operands * const * lanes)> void meet(Oper
     meet(&operands, [](void * const * lanes) { STEP(reinterpret_cast<Operands * const *>(lanes)); });
 }
 
+// The first block's is what `extern __shared__` gives, so a kernel in a cluster must use ptx::swizzled_shared().
+char * block_shared(int rank);
 uint32_t shared_address(const void * pointer);
-char * shared_piece(uint32_t address); // 16 aligned bytes, within what the launch asked for
+char * shared_piece(uint32_t address, int rank = own_rank()); // 16 aligned bytes, within what the launch asked for
 
 // The destination holds NaN until the thread waits for the copy. With no source, it then holds zeros.
 void start_copy(uint32_t to, const void * from);

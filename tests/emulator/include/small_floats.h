@@ -17,16 +17,16 @@ template <int EXPONENT_BITS, int FRACTION_BITS, bool HAS_INFINITY = true> struct
 
     static float decode(unsigned code) { return VALUES[code % (2 * SIGN)]; }
 
-    // To nearest, a tie to even.
+    // To nearest, a tie to even. With no infinity, it stops at the largest number.
     static uint16_t encode(float value) {
-        static_assert(HAS_INFINITY);
+        constexpr unsigned LIMIT = HAS_INFINITY ? HIGHEST : SIGN - 2;
         const unsigned sign = std::signbit(value) ? SIGN : 0;
         if (!std::isfinite(value)) {
-            return std::isnan(value) ? SIGN - 1 : sign | HIGHEST;
+            return std::isnan(value) ? SIGN - 1 : sign | LIMIT;
         }
         const int exponent = std::max(std::ilogb(value), LEAST_EXPONENT);
         const auto digits = unsigned(std::nearbyint(std::ldexp(std::fabs(value), FRACTION_BITS - exponent)));
-        return sign | std::min((exponent - LEAST_EXPONENT) * ONE + digits, HIGHEST);
+        return sign | std::min((exponent - LEAST_EXPONENT) * ONE + digits, LIMIT);
     }
 
   private:

@@ -50,7 +50,7 @@ template <bool LDMATRIX>
 __global__ void __launch_bounds__(THREADS, 2)
     fp8_kernel([[maybe_unused]] const __grid_constant__ Slab slab, [[maybe_unused]] const char * weights) {
     if constexpr (ptx::HAS_FP8 && sizeof(LDMATRIX)) {
-        extern __shared__ __align__(128) char shared[];
+        char * const shared = dynamic_shared();
         const Weights & w = slab.weights;
         const int n_token_tile = ceil_div(slab.n_token, SIDE), K = slab.weights.n_column;
         const int first_token = blockIdx.x % n_token_tile * SIDE, first_row = blockIdx.x / n_token_tile * SIDE;

@@ -4,6 +4,7 @@
 
 #include "arch/activations.cuh"
 #include "arch/reductions.cuh"
+#include "arch/rows.cuh"
 #include "matmul/cuda/gemm/operands.cuh"
 
 namespace ssd::matmul::gemm {

@@ -149,7 +149,7 @@ template <class Format, int TOKENS>
 __global__ void __launch_bounds__(THREADS, 1)
     wgmma_kernel([[maybe_unused]] const __grid_constant__ Slab slab, [[maybe_unused]] Schedule schedule) {
     if constexpr (ptx::HAS_WGMMA && TOKENS > 0) {
-        extern __shared__ __align__(1024) char shared[];
+        char * const shared = ptx::swizzled_shared();
         Stages<Format, TOKENS> stages(shared);
         if (threadIdx.x == 0) {
             stages.init();

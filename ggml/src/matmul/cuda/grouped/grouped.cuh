@@ -217,7 +217,7 @@ template <class Format, bool WGMMA>
 __global__ void __launch_bounds__(THREADS, 1) grouped_kernel([[maybe_unused]] const __grid_constant__ Job job) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (!WGMMA || ptx::HAS_WGMMA) {
-        extern __shared__ __align__(1024) char shared[];
+        char * const shared = ptx::swizzled_shared();
         Rings<Format, WGMMA> rings(shared, job.layout);
         if (threadIdx.x == 0) {
             rings.init();

@@ -20,6 +20,13 @@ inline void barrier_arrive(uint32_t barrier, bool wanted = true) {
 inline void named_wait(int name, int n_thread) { emulator::arrive_at_named(name, n_thread, true); }
 inline void named_arrive(int name, int n_thread) { emulator::arrive_at_named(name, n_thread, false); }
 
+inline void store_release(int * flag, int value, bool wanted) { *flag = wanted ? value : *flag; }
+
+// Clusters run one after another, so a flag that is not set yet never will be.
+inline void await_nonzero(const int * flag) {
+    emulator::expect(__all_sync(~0u, *flag), "a block waits for one that has not started");
+}
+
 // Emulated launches never overlap.
 inline void release_next_launch() {}
 inline void await_previous_launch() {}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "emulator.h"
+#include "small_floats.h"
 
 #include <cfloat>
 #include <cmath>
@@ -27,6 +28,13 @@ inline int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
 
 inline int dot_high_bytes(uint32_t pair, uint32_t bytes, int c) { return dot_low_bytes(pair, bytes >> 16, c); }
 
-uint32_t fma_bf16(uint32_t, uint32_t, uint32_t); // no emulated kernel calls it
+// It rounds to F32 first, which the hardware does not.
+inline uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
+    using emulator::BF16;
+    const auto half = [&](int shift) -> uint32_t {
+        return BF16::encode(std::fma(BF16::decode(a >> shift), BF16::decode(b >> shift), BF16::decode(c >> shift)));
+    };
+    return half(0) | half(16) << 16;
+}
 
 } // namespace ssd::ptx

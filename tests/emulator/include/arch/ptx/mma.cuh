@@ -81,6 +81,13 @@ constexpr auto mma_fp8 = emulator::Product<emulator::E4M3>::run;
 constexpr auto load_matrices = emulator::MatrixLoad<false>::run;
 constexpr auto load_transposed_matrices = emulator::MatrixLoad<true>::run;
 
-uint32_t transpose_matrix(uint32_t); // no emulated kernel calls it
+inline uint32_t transpose_matrix(uint32_t word) {
+    const int row = threadIdx.x % emulator::LANES / 4, q = threadIdx.x % 4;
+    const auto from_row = [&](int other) {
+        return __shfl_sync(~0u, word, 4 * other + row / 2) >> row % 2 * 16 & 0xffff;
+    };
+    const uint32_t low = from_row(2 * q);
+    return low | from_row(2 * q + 1) << 16;
+}
 
 } // namespace ssd::ptx

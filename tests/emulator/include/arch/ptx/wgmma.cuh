@@ -5,6 +5,9 @@
 #include "arch/tiles.cuh"
 #include "arch/wgmma_descriptors.cuh"
 
+#include <array>
+#include <optional>
+
 namespace emulator {
 
 struct WarpgroupProduct {
@@ -13,6 +16,8 @@ struct WarpgroupProduct {
     bool adds, is_transposed; // the last is of b
     const uint32_t * a;       // without it, there is a descriptor.
     uint64_t a_descriptor, b_descriptor;
+    bool is_bf16 = false;
+    std::optional<std::array<uint32_t, 4>> kept = {}; // in place of `a`, whose variable may be gone by then
 };
 
 void start_product(const WarpgroupProduct & product);
@@ -25,7 +30,7 @@ namespace ssd::ptx {
 
 constexpr bool HAS_WGMMA = true;
 
-inline char * swizzled_shared() { return cuda::dynamic_shared(); }
+inline char * swizzled_shared() { return emulator::block_shared(emulator::own_rank()); }
 
 template <bool ADD, int N> void wgmma_shared(float (&d)[N], uint64_t a, uint64_t b) {
     emulator::start_product({d, 2 * N, ADD, false, nullptr, a, b});
@@ -36,7 +41,11 @@ template <int N> void wgmma_transposed(float (&d)[N], const uint32_t (&a)[4], ui
 }
 
 template <int N> void wgmma(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
-    emulator::start_product({d, 2 * N, true, false, a, 0, b});
+    emulator::start_product({d, 2 * N, true, false, a, 0, b, false, {{a[0], a[1], a[2], a[3]}}});
+}
+
+template <int N> void wgmma_bf16(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
+    emulator::start_product({d, 2 * N, true, false, a, 0, b, true, {{a[0], a[1], a[2], a[3]}}});
 }
 
 template <class Registers> void pin(Registers &) {}

@@ -1,0 +1,66 @@
+"""A prompt's products on the emulated GPU, whose 8 SMs run four clusters. A plain product stands in for cuBLASLt."""
+
+import numpy as np
+import projection_graphs as graphs
+import projection_handover as handover
+import pytest
+from host_process import EMULATED, Child
+from projection_harness import refuse
+from projection_neighbours import SCENES
+
+from ggml_ssd.ops.projection.bounds import projection_bound
+from ggml_ssd.weight_types import WEIGHT_TYPES, find_weight_type
+
+Q5_0, Q8_0 = map(find_weight_type, ("q5_0", "q8_0"))
+ENCODINGS = [("wgmma", "q4_K"), ("cublas", "q6_K"), ("cublas", "bf16"), ("fp8-cublas", "f8_e4m3"), ("fp8-mma", "q4_0")]
+
+
+@pytest.fixture
+def check(host):
+    def check(path, build, kind, *arguments, n_product=1, gain=1, **options):
+        child = Child(host, EMULATED, GGML_SSD_PROJECTION=path, GGML_SSD_SKINNY="off", GGML_SSD_LOG="1")
+        run = child(graphs.run, build, kind, arguments, gain * projection_bound(kind, path), **options)
+        assert (run.counts.paths, run.counts.declined) == ({path: n_product}, {})
+        refuse(run.fault)
+        return run
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [
+        pytest.param(path, kind, id=f"{path}-{kind.name}")
+        for kind in WEIGHT_TYPES
+        for path in kind.paths
+        if path in ("wgmma", "cublas") or kind.name in ("f16", "f8_e4m3", "q5_K")
+    ],
+)
+def test_each_type_with_ragged_edges(check, path, kind):
+    check(path, graphs.one_product, kind, 144, 288 + -288 % kind.column_unit, 21)
+
+
+@pytest.mark.parametrize("shape", [(132, 4128, 20), (1284, 160, 250)], ids=["shared-tiles", "wide-tiles-in-two-waves"])
+def test_clusters_share_the_tiles_and_repeat_their_bits(check, shape):
+    assert len(set(check("wgmma", graphs.one_product, Q8_0, *shape, n_repeat=2).digests)) == 1
+
+
+@pytest.mark.parametrize(("path", "name"), ENCODINGS)
+def test_each_token_keeps_its_precision_beside_far_larger_ones(check, path, name):
+    check(path, graphs.magnitudes, find_weight_type(name), list(range(-30, 31, 6)), by_token=True)
+
+
+@pytest.mark.parametrize(("n_token", "name"), list(enumerate(SCENES, 30)))
+@pytest.mark.parametrize("path", ["wgmma", "cublas"])
+def test_neighbours(check, path, n_token, name):
+    scene = SCENES[name]
+    assert check(path, scene.build, Q5_0, n_token, n_product=len(scene.folds), gain=scene.gain).folds == scene.folds
+
+
+@pytest.mark.parametrize(
+    ("build", "arguments"),
+    [(handover.mlp, (352, 200)), (handover.magnitudes, (np.linspace(-15, 15, 150),))],
+    ids=["mlp", "magnitudes"],
+)
+def test_a_product_hands_over_the_next_ones_operands(check, build, arguments):
+    assert check("wgmma", build, Q8_0, *arguments, n_product=2, gain=5, by_token=True).n_handover == 1
