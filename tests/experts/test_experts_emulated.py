@@ -12,9 +12,7 @@ from ggml_ssd.check.worker import PASSED
 from ggml_ssd.ops.experts.check import SETTINGS, run_sample
 from ggml_ssd.ops.experts.samples import FORMS, NEAR_MISSES, RAGGED, ROUTINGS
 
-# Six experts, so that the last is in use: the self-check of the weights' layout reads that one.
-SAMPLES = {name: replace(sample, shape=sample.shape._replace(n_expert=6)) for name, sample in RAGGED.items()}
-SAMPLES |= FORMS | NEAR_MISSES | ROUTINGS
+SAMPLES = RAGGED | FORMS | NEAR_MISSES | ROUTINGS
 ON_BOTH_PATHS = (
     *(f"{name} among garbage" for name in ("q5_0", "q6_K", "iq2_xs", "f8_e4m3")),
     "squared ReLU with both",

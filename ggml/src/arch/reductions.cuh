@@ -22,6 +22,16 @@ SSD_DEVICE float warp_max(float v) {
     return v;
 }
 
+// Of a thread's own values.
+template <int N> SSD_DEVICE float largest_magnitude(const Quad (&values)[N]) {
+    float largest = 0;
+    SSD_UNROLL
+    for (int i = 0; i < 4 * N; ++i) {
+        largest = fmaxf(largest, fabsf(values[i / 4][i % 4]));
+    }
+    return largest;
+}
+
 // A kernel may call it once for each `over_warp`, for which zero must change nothing.
 template <float (*over_warp)(float)> SSD_DEVICE float over_block(float v) {
     __shared__ float of_warp[WARP];

@@ -13,13 +13,6 @@
 
 namespace ssd::cuda {
 
-// Whether this architecture's code has the kernels for keys of a type.
-#if __CUDA_ARCH__ >= 800
-template <int TYPE> constexpr bool HAS_RING = TYPE != GGML_SSD_E4M3 || ptx::HAS_FP8;
-#else
-template <int TYPE> constexpr bool HAS_RING = false;
-#endif
-
 constexpr int RING_THREADS = ring::WARPS * WARP;
 
 SSD_DEVICE int column_step(int j) { return j / 2 * 8 + j % 2; }
@@ -69,8 +62,8 @@ template <int TYPE> struct Slot {
                                   offset(lane() / TILE * 8 + lane() % 8, 2 * step + lane() / 8 % 2));
         SSD_UNROLL
         for (int m = 0; m < M; ++m) {
-            mma(sum[m].v, a[m][step], b[0], b[1]);
-            mma(sum[m].v + 4, a[m][step], b[2], b[3]);
+            mma_of<TYPE>(sum[m].v, a[m][step], b[0], b[1]);
+            mma_of<TYPE>(sum[m].v + 4, a[m][step], b[2], b[3]);
         }
     }
 
@@ -78,23 +71,13 @@ template <int TYPE> struct Slot {
     SSD_DEVICE void add_weighted(Tile & sum, const Words & a, int first_row, int step) const {
         Words b;
         ptx::load_transposed_matrices(b, lane_address(first_row, step));
-        mma(sum.v, a, b[0], b[1]);
-        mma(sum.v + 4, a, b[2], b[3]);
+        mma_of<TYPE>(sum.v, a, b[0], b[1]);
+        mma_of<TYPE>(sum.v + 4, a, b[2], b[3]);
     }
 
   private:
     SSD_DEVICE uint32_t lane_address(int first_row, int step) const {
         return address + first_row * ROW_BYTES + offset(lane() % TILE, 2 * step + lane() / TILE);
-    }
-
-    SSD_DEVICE static void mma(float * sum, const Words & a, uint32_t b0, uint32_t b1) {
-        if constexpr (TYPE == GGML_SSD_F16) {
-            ptx::mma(sum, a, b0, b1);
-        } else if constexpr (TYPE == GGML_SSD_BF16) {
-            ptx::mma_bf16(sum, a, b0, b1);
-        } else {
-            ptx::mma_fp8(sum, a, b0, b1);
-        }
     }
 };
 

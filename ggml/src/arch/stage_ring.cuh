@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arch/ptx/barrier.cuh"
+#include "arch/ptx/copy.cuh"
 #include "arch/tiles.cuh"
 
 namespace ssd::cuda {
@@ -21,6 +22,7 @@ template <int STAGE_BYTES> class StageRing {
 
     SSD_DEVICE int number() const { return index; }
     SSD_DEVICE char * stage() const { return stages + index * STAGE_BYTES; }
+    SSD_DEVICE uint32_t address() const { return ptx::shared_address(stage()); }
     SSD_DEVICE uint32_t full() const { return barriers + index * 16; }
     SSD_DEVICE uint32_t empty() const { return full() + 8; }
     SSD_DEVICE void await_full() const { ptx::barrier_wait(full(), parity); }
@@ -33,11 +35,32 @@ template <int STAGE_BYTES> class StageRing {
         }
     }
 
+    // For a producer's thread. copy(address) starts its cp.async copies into the next stage.
+    template <class Copy> SSD_DEVICE void fill(Copy copy) {
+        await_empty();
+        copy(address());
+        ptx::arrive_after_copies(full());
+        advance();
+    }
+
+    // For a consumer's warp, which is done with the stage.
+    SSD_DEVICE void release(bool lane_arrives) {
+        __syncwarp();
+        ptx::barrier_arrive(empty(), lane_arrives);
+        advance();
+    }
+
   private:
     char * stages;
     int n_stage;
     uint32_t barriers;
     int index = 0, parity = 0;
 };
+
+// A producer's thread must not end before its copies have.
+SSD_DEVICE void finish_copies() {
+    ptx::copy_commit();
+    ptx::copy_wait<0>();
+}
 
 } // namespace ssd::cuda

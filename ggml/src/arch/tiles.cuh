@@ -21,6 +21,25 @@ constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = ~0u;
 constexpr int OPERAND_TILE_BYTES = TILE_SIZE * 2;
 
+// Whether this architecture's code has cp.async, and the kernels on mma.sync for operands of a type, which need it.
+#if __CUDA_ARCH__ >= 800
+constexpr bool HAS_ASYNC_COPIES = true;
+#else
+constexpr bool HAS_ASYNC_COPIES = false;
+#endif
+template <int TYPE> constexpr bool HAS_MMA = HAS_ASYNC_COPIES && (TYPE != GGML_SSD_E4M3 || ptx::HAS_FP8);
+
+// sums[16 x 8] += a b, with operands in F16, BF16 or E4M3.
+template <int TYPE> SSD_DEVICE void mma_of(float * sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    if constexpr (TYPE == GGML_SSD_F16) {
+        ptx::mma(sums, a, b0, b1);
+    } else if constexpr (TYPE == GGML_SSD_BF16) {
+        ptx::mma_bf16(sums, a, b0, b1);
+    } else {
+        ptx::mma_fp8(sums, a, b0, b1);
+    }
+}
+
 SSD_DEVICE int lane() { return threadIdx.x % WARP; }
 SSD_DEVICE int warp() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); } // known to be uniform
 SSD_DEVICE int lane_row() { return lane() / 4; }                                // g
@@ -53,6 +72,11 @@ struct alignas(16) Quad {
     SSD_DEVICE static Quad at(const float * aligned) { return *reinterpret_cast<const Quad *>(aligned); }
     SSD_DEVICE void store(float * aligned) const { *reinterpret_cast<Quad *>(aligned) = *this; }
 };
+
+template <class F> SSD_DEVICE Quad make_quad(F f) { return {{f(0), f(1), f(2), f(3)}}; }
+
+// Of a thread's i-th quad, where a block's threads take those of a row in turn.
+SSD_DEVICE int quad_column(int i) { return int(i * blockDim.x + threadIdx.x) * 4; }
 
 // F32 values, in the order of two 16 x 8 accumulators.
 struct Tile {

@@ -61,26 +61,26 @@ Plan plan(const Weights & w, int n_token, std::string_view choice, const Card & 
                                                            : Encoding::F16_ROWS;
     const int element_bytes = encoding == Encoding::FP8_ROWS ? 1 : 2;
     const int64_t token_bytes = round_up(w.n_column, STEP) * element_bytes;
-    const int slab_tokens = slab(n_token, ACTIVATION_LIMIT / (token_bytes + 4), WIDE_TOKENS);
 
     Layout l{};
+    l.slab_tokens = slab(n_token, ACTIVATION_LIMIT / (token_bytes + 4), WIDE_TOKENS);
     l.n_processor = card.n_processor;
     ScratchCursor scratch;
     l.flags = scratch.take(card.n_processor * CONSUMER_WARPS * 4);
-    l.token_scales = scratch.take(slab_tokens * 4);
-    l.activations = scratch.take(slab_tokens * token_bytes);
+    l.token_scales = scratch.take(l.slab_tokens * 4);
+    l.activations = scratch.take(l.slab_tokens * token_bytes);
     const bool uses_cublas = path == Path::CUBLAS || path == Path::FP8_CUBLAS;
     l.workspace = scratch.take(path == Path::WGMMA ? int64_t(card.n_processor) * TILE_ROWS / CLUSTER * WIDE_TOKENS * 4
                                : uses_cublas       ? CUBLAS_WORKSPACE_BYTES
                                                    : 0);
 
-    const bool as_stored =
-        path == Path::WGMMA || w.type == WeightType::F8_E4M3 || (path == Path::CUBLAS && !w.format().is_quantized());
-    const int64_t row_bytes = as_stored ? 0 : int64_t(w.n_column) * element_bytes;
+    l.rewrites_weights =
+        path == Path::CUBLAS ? w.format().is_quantized() : path != Path::WGMMA && w.type != WeightType::F8_E4M3;
+    const int64_t row_bytes = l.rewrites_weights ? int64_t(w.n_column) * element_bytes : 0;
     l.slab_rows = slab(w.n_row, (SCRATCH_LIMIT - scratch.size()) / (row_bytes + 4), TILE_ROWS);
     l.row_scales = scratch.take(encoding == Encoding::FP8_ROWS ? l.slab_rows * 4 : 0);
     l.weights = scratch.take(l.slab_rows * row_bytes);
-    return {path, encoding, slab_tokens, scratch.size() + SCRATCH_ALIGNMENT, l};
+    return {path, encoding, l.slab_tokens, scratch.size() + SCRATCH_ALIGNMENT, Link::of_any_size(card), l};
 }
 
 } // namespace
@@ -122,13 +122,13 @@ namespace {
 constexpr int64_t MAX_ASSIGNMENTS = 1 << 24, MAX_EXPERT_BYTES = 1 << 30; // so that offsets within one have 32 bits
 
 // Operands come from the L2 cache and weights from memory, so the weights get the room that is left.
-void add_stages(Layout & l, const Weights & w, int tokens, const Card & card) {
+void add_stages(Layout & l, const Weights & w, const Card & card) {
     require(w.n_column % 32 == 0 && w.n_row % 2 == 0,
             "it needs columns in multiples of 32, and an even number of rows");
     require((w.n_row + 2 * BLOCK_ROWS) * w.row_bytes <= MAX_EXPERT_BYTES, "it is too large");
     const int weight_bytes = row_place(BLOCK_ROWS, w.format().staged_units);
     for (l.n_operand_stage = 3; l.n_operand_stage >= 2; --l.n_operand_stage) {
-        const int fixed = BARRIER_BYTES + l.n_operand_stage * tokens * STEP * 2;
+        const int fixed = BARRIER_BYTES + l.n_operand_stage * l.tile_tokens * STEP * 2;
         l.n_weight_stage = lesser(int(card.shared_bytes - fixed) / weight_bytes, MAX_STAGES);
         l.shared_bytes = fixed + l.n_weight_stage * weight_bytes;
         if (l.n_weight_stage >= (w.type == WeightType::F32 ? 1 : l.n_operand_stage)) { // never taken for its speed
@@ -146,8 +146,8 @@ Plan plan(const Problem & p, bool on_wgmma, const Card & card) {
     require(int64_t(r.n_token) * r.n_used <= MAX_ASSIGNMENTS, "it is too large");
     Layout l{};
     l.n_processor = card.n_processor;
-    l.dependent_launch = card.has_dependent_launch();
-    l.most_tiles = r.n_assignment() / tile_tokens(on_wgmma) + lesser(r.n_expert + 1, r.n_assignment());
+    l.tile_tokens = tile_tokens(on_wgmma);
+    l.most_tiles = r.n_assignment() / l.tile_tokens + lesser(r.n_expert + 1, r.n_assignment());
     l.n_sorter = lesser(ceil_div(r.n_assignment(), SORT_THREADS), MAX_SORTERS);
 
     ScratchCursor scratch;
@@ -159,8 +159,13 @@ Plan plan(const Problem & p, bool on_wgmma, const Card & card) {
     l.operands = scratch.take(a.is_handed_over ? 0 : int64_t(a.n_token) * a.n_slot * operand_pitch(a.n_column) * 2);
     const int64_t bytes = scratch.size() + SCRATCH_ALIGNMENT;
     require(bytes <= SCRATCH_LIMIT, "its activations would take more than 255 MB of scratch");
-    add_stages(l, p.weights, tile_tokens(on_wgmma), card);
-    return {on_wgmma ? Path::GROUPED_WGMMA : Path::GROUPED_MMA, Encoding::BF16_STEPS, a.n_token, bytes, l};
+    add_stages(l, p.weights, card);
+    return {on_wgmma ? Path::GROUPED_WGMMA : Path::GROUPED_MMA,
+            Encoding::BF16_STEPS,
+            a.n_token,
+            bytes,
+            Link::of_any_size(card),
+            l};
 }
 
 } // namespace
@@ -190,7 +195,6 @@ Plan plan(const Problem & p, const Card & card) {
     const int units = w.format().staged_units;
     l.shared_bytes = ring_stages(units, l.token_tiles) * stage_bytes(units, l.token_tiles);
     require(l.shared_bytes <= card.shared_bytes, "the card has too little shared memory");
-    l.link = Link::of_any_size(card);
 
     // One wave of blocks shares the steps evenly. Experts that fill several waves have a block for each row tile.
     const int resident = lesser(blocks_per_sm(l.token_tiles), int(card.shared_bytes / l.shared_bytes));
@@ -203,7 +207,8 @@ Plan plan(const Problem & p, const Card & card) {
     l.token_scales = scratch.take(4 * n_token);
     l.activations = scratch.take(int64_t(2) * n_token * l.n_step * STEP);
     l.partials = scratch.take(int64_t(4) * l.partial_of(l.n_row_tile, l.n_block()) * l.n_output * TILE_ROWS);
-    return {Path::SPLIT_K, Encoding::F16_STEPS, n_token, scratch.size() + SCRATCH_ALIGNMENT, l};
+    return {
+        Path::SPLIT_K, Encoding::F16_STEPS, n_token, scratch.size() + SCRATCH_ALIGNMENT, Link::of_any_size(card), l};
 }
 
 } // namespace
@@ -259,7 +264,6 @@ std::optional<Layout> lay_out(const Problem & p, int n_token, int n_segment, con
     l.barriers = l.partials + partial_bytes;
     l.shared_bytes = l.barriers + BARRIER_BYTES;
     l.has_tma = card.has_tma();
-    l.link = Link::for_blocks(card, n_token, int64_t(l.n_block) * l.n_output);
     return l.shared_bytes <= card.shared_bytes ? std::optional(l) : std::nullopt;
 }
 
@@ -271,7 +275,11 @@ std::optional<Plan> plan(const Problem & p, const Card & card) {
     }
     std::optional<Layout> l = p.epilogue.is_summed ? lay_out(p, n_token, p.routing.n_used, card) : std::nullopt;
     l = l ? l : lay_out(p, n_token, 1, card);
-    return l ? std::optional(Plan{Path::MATVEC, Encoding::NONE, p.activations.n_token, 0, *l}) : std::nullopt;
+    if (!l) {
+        return std::nullopt;
+    }
+    const Link link = Link::for_blocks(card, n_token, int64_t(l->n_block) * l->n_output);
+    return Plan{Path::MATVEC, Encoding::NONE, p.activations.n_token, 0, link, *l};
 }
 
 } // namespace

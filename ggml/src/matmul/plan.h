@@ -21,8 +21,13 @@ constexpr int CLUSTER = 2, TILE_ROWS = 256, TILE_TOKENS = 128, WIDE_TOKENS = 256
 constexpr int CONSUMER_WARPS = 8, STRIPS = 8; // a strip is the part of a token's step that one wgmma reads
 constexpr int64_t CUBLAS_WORKSPACE_BYTES = 32 << 20;
 
+// Of a row in a stage of weights. A gap after each thread's two rows spreads a warp's loads over the banks. The second
+// gap does so for a hand-over.
+SSD_ANYWHERE constexpr int row_place(unsigned row, int units) { return (row * units + row / 2 + row / 32 * 2) * 16; }
+
 struct Layout {
-    int slab_rows; // the most that scratch holds at once
+    int slab_tokens, slab_rows; // the most that scratch holds at once
+    bool rewrites_weights;      // to scratch
     int n_processor;
 
     // Offsets into scratch. The first three depend only on the activations and their encoding.
@@ -68,12 +73,12 @@ struct alignas(16) TokenTile {
 };
 
 struct Layout {
-    int n_processor, n_sorter, most_tiles;
+    int n_processor, n_sorter, tile_tokens, most_tiles;
     int n_operand_stage, n_weight_stage, shared_bytes;
-    bool dependent_launch;
 
     // Offsets into scratch, which depend only on the routing.
-    int64_t counts, n_tile, tiles, order, router_weights, operands;
+    int64_t counts; // int [n_sorter][n_expert + 1]
+    int64_t n_tile, tiles, order, router_weights, operands;
 };
 
 } // namespace grouped
@@ -106,7 +111,6 @@ struct Layout {
     int n_step;      // of a row tile
     int block_steps; // each of a group's blocks takes this many, tile after tile, as in stream-K
     int shared_bytes;
-    Link link;
 
     // Offsets into scratch. All but the last depend only on the activations.
     int64_t token_scales; // float [n_token]
@@ -150,7 +154,6 @@ struct Layout {
     int shared_bytes;
 
     bool has_tma;
-    Link link;
 
     SSD_ANYWHERE int row_teams() const { return n_segment * row_threads / TEAM_LANES; }
 };
@@ -185,6 +188,7 @@ struct Plan {
     Encoding encoding;
     int slab_tokens; // the most that scratch holds at once
     int64_t scratch_bytes;
+    Link link;
     std::variant<gemm::Layout, grouped::Layout, split_k::Layout, matvec::Layout> layout;
 };
 

@@ -42,36 +42,6 @@ __device__ __forceinline__ void wgmma(float (&d0)[8], float (&d1)[8], float (&d2
                  : SSD_OPERANDS);
 }
 
-#define SSD_32_SUMS(d) SSD_SUMS((d)), SSD_SUMS((d + 8)), SSD_SUMS((d + 16)), SSD_SUMS((d + 24))
-
-// d[64 x 128] += a[64 x 16] b[16 x 128]
-__device__ __forceinline__ void wgmma(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-                 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
-                 "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,"
-                 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"
-                 "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-                 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;"
-                 : SSD_32_SUMS(d), SSD_32_SUMS(d + 32)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-}
-
-// The same for 256 columns.
-__device__ __forceinline__ void wgmma(float (&d)[128], const uint32_t (&a)[4], uint64_t b) {
-    asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
-                 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
-                 "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,"
-                 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"
-                 "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,"
-                 "%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"
-                 "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,"
-                 "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,"
-                 "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-                 "}, {%128,%129,%130,%131}, %132, 1, 1, 1, 0;"
-                 : SSD_32_SUMS(d), SSD_32_SUMS(d + 32), SSD_32_SUMS(d + 64), SSD_32_SUMS(d + 96)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-}
-
 // The names and the operands of the first n / 2 sums.
 #define SSD_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define SSD_NAMES_32 SSD_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
@@ -81,6 +51,10 @@ __device__ __forceinline__ void wgmma(float (&d)[128], const uint32_t (&a)[4], u
 #define SSD_NAMES_96 SSD_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define SSD_NAMES_112 SSD_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
 #define SSD_NAMES_128 SSD_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define SSD_NAMES_256                                                                                                  \
+    SSD_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,"  \
+                  "%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,"      \
+                  "%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define SSD_FIRST_16 SSD_SUMS(d)
 #define SSD_FIRST_32 SSD_FIRST_16, SSD_SUMS((d + 8))
 #define SSD_FIRST_48 SSD_FIRST_32, SSD_SUMS((d + 16))
@@ -89,54 +63,51 @@ __device__ __forceinline__ void wgmma(float (&d)[128], const uint32_t (&a)[4], u
 #define SSD_FIRST_96 SSD_FIRST_80, SSD_SUMS((d + 40))
 #define SSD_FIRST_112 SSD_FIRST_96, SSD_SUMS((d + 48))
 #define SSD_FIRST_128 SSD_FIRST_112, SSD_SUMS((d + 56))
-#define SSD_WGMMA_BF16(n, left, right)                                                                                 \
-    __device__ __forceinline__ void wgmma_bf16(float (&d)[n / 2], const uint32_t (&a)[4], uint64_t b) {                \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" SSD_NAMES_##n                        \
-                     "}, {" left "}, " right ", 1, 1, 1, 0;"                                                           \
-                     : SSD_FIRST_##n                                                                                   \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                            \
-    }
+#define SSD_32_SUMS(d) SSD_SUMS((d)), SSD_SUMS((d + 8)), SSD_SUMS((d + 16)), SSD_SUMS((d + 24))
+#define SSD_FIRST_256 SSD_FIRST_128, SSD_32_SUMS(d + 64), SSD_32_SUMS(d + 96)
 
-// d[64 x n] += a[64 x 16] b[16 x n], with BF16 operands.
-SSD_WGMMA_BF16(16, "%8,%9,%10,%11", "%12")
-SSD_WGMMA_BF16(32, "%16,%17,%18,%19", "%20")
-SSD_WGMMA_BF16(48, "%24,%25,%26,%27", "%28")
-SSD_WGMMA_BF16(64, "%32,%33,%34,%35", "%36")
-SSD_WGMMA_BF16(80, "%40,%41,%42,%43", "%44")
-SSD_WGMMA_BF16(96, "%48,%49,%50,%51", "%52")
-SSD_WGMMA_BF16(112, "%56,%57,%58,%59", "%60")
-SSD_WGMMA_BF16(128, "%64,%65,%66,%67", "%68")
-
-#define SSD_WGMMA_F16(n, operands, ...)                                                                                \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" SSD_NAMES_##n "}, " operands ";"           \
+#define SSD_LEFT "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
+#define SSD_WGMMA(n, type, operands, ...)                                                                              \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" SSD_NAMES_##n "}, " operands ";" \
                  : SSD_FIRST_##n                                                                                       \
                  : __VA_ARGS__)
+#define SSD_WGMMA_ADD(n, operands)                                                                                     \
+    template <bool BF16>                                                                                               \
+    __device__ __forceinline__ void wgmma_add(float (&d)[n / 2], const uint32_t (&a)[4], uint64_t b) {                 \
+        if constexpr (BF16) {                                                                                          \
+            SSD_WGMMA(n, "bf16", operands ", 1, 1, 1, 0", SSD_LEFT, "l"(b));                                           \
+        } else {                                                                                                       \
+            SSD_WGMMA(n, "f16", operands ", 1, 1, 1, 0", SSD_LEFT, "l"(b));                                            \
+        }                                                                                                              \
+    }
 
-// d[64 x n] += a[64 x 16] b[16 x n], where n is 32 or 64.
-__device__ __forceinline__ void wgmma(float (&d)[16], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_F16(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-}
-
-__device__ __forceinline__ void wgmma(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_F16(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-}
+// d[64 x n] += a[64 x 16] b[16 x n], with F16 or BF16 operands.
+SSD_WGMMA_ADD(16, "{%8,%9,%10,%11}, %12")
+SSD_WGMMA_ADD(32, "{%16,%17,%18,%19}, %20")
+SSD_WGMMA_ADD(48, "{%24,%25,%26,%27}, %28")
+SSD_WGMMA_ADD(64, "{%32,%33,%34,%35}, %36")
+SSD_WGMMA_ADD(80, "{%40,%41,%42,%43}, %44")
+SSD_WGMMA_ADD(96, "{%48,%49,%50,%51}, %52")
+SSD_WGMMA_ADD(112, "{%56,%57,%58,%59}, %60")
+SSD_WGMMA_ADD(128, "{%64,%65,%66,%67}, %68")
+SSD_WGMMA_ADD(256, "{%128,%129,%130,%131}, %132")
 
 // d[64 x n] = a[64 x 16] b[16 x n], plus d if ADD, with both operands in shared memory. n is 64 or 128.
 template <bool ADD> __device__ __forceinline__ void wgmma_shared(float (&d)[32], uint64_t a, uint64_t b) {
-    SSD_WGMMA_F16(64, "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)));
+    SSD_WGMMA(64, "f16", "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)));
 }
 
 template <bool ADD> __device__ __forceinline__ void wgmma_shared(float (&d)[64], uint64_t a, uint64_t b) {
-    SSD_WGMMA_F16(128, "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)));
+    SSD_WGMMA(128, "f16", "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int(ADD)));
 }
 
 // d[64 x n] += a[64 x 16] b[16 x n], for a transposed descriptor.
 __device__ __forceinline__ void wgmma_transposed(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_F16(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    SSD_WGMMA(64, "f16", "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", SSD_LEFT, "l"(b));
 }
 
 __device__ __forceinline__ void wgmma_transposed(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
-    SSD_WGMMA_F16(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    SSD_WGMMA(128, "f16", "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", SSD_LEFT, "l"(b));
 }
 
 // Keeps the compiler from moving reads or writes of these registers across this point.
@@ -154,6 +125,7 @@ __device__ __forceinline__ void pin(uint32_t (&a)[4]) {
 #undef SSD_32_SUMS
 #undef SSD_SUMS
 #undef SSD_OPERANDS
+#undef SSD_LEFT
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

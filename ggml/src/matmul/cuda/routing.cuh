@@ -1,35 +1,11 @@
-// What the kernels for generation share: their job, and how they read a router's choice.
+// How the kernels for generation read a router's choice.
 
 #pragma once
 
 #include "arch/tiles.cuh"
-#include "matmul/cuda/loops.h"
+#include "matmul/cuda/job.h"
 
 namespace ssd::matmul {
-
-using namespace cuda;
-
-// No plan has such a product on Turing, so its kernels are empty there.
-#if __CUDA_ARCH__ >= 800
-constexpr bool HAS_ASYNC_COPIES = true;
-#else
-constexpr bool HAS_ASYNC_COPIES = false;
-#endif
-
-template <class Layout> struct ChainedJob : Problem {
-    ChainedJob(const Problem & problem, const Layout & layout, const Context & context)
-        : Problem(problem), layout(layout), sharing(n_sharing()), scratch(static_cast<char *>(context.scratch)) {}
-
-    void read_snapshot() {
-        routing.ids = snapshot.ids;
-        routing.stride = routing.n_used;
-        routing.weights = snapshot.weights;
-    }
-
-    Layout layout;
-    int sharing; // n_sharing()
-    char * scratch;
-};
 
 // It is read past L1, as this launch may not have waited for the one that wrote it.
 SSD_DEVICE int id_of(const Routing & r, int assignment) {

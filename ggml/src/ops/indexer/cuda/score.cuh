@@ -101,7 +101,7 @@ template <int TYPE, bool MASKED> SSD_DEVICE void score_tasks(const Scoring & s) 
 
 template <int TYPE, bool MASKED>
 __global__ void __launch_bounds__(RING_THREADS, 1) score_kernel([[maybe_unused]] const __grid_constant__ Scoring s) {
-    if constexpr (HAS_RING<TYPE>) {
+    if constexpr (HAS_MMA<TYPE>) {
         ptx::await_previous_launch();
         score_tasks<TYPE, MASKED>(s);
     }

@@ -40,12 +40,8 @@ template <int N> void wgmma_transposed(float (&d)[N], const uint32_t (&a)[4], ui
     emulator::start_product({d, 2 * N, true, true, a, 0, b});
 }
 
-template <int N> void wgmma(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
-    emulator::start_product({d, 2 * N, true, false, a, 0, b, false, {{a[0], a[1], a[2], a[3]}}});
-}
-
-template <int N> void wgmma_bf16(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
-    emulator::start_product({d, 2 * N, true, false, a, 0, b, true, {{a[0], a[1], a[2], a[3]}}});
+template <bool BF16, int N> void wgmma_add(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
+    emulator::start_product({d, 2 * N, true, false, a, 0, b, BF16, {{a[0], a[1], a[2], a[3]}}});
 }
 
 template <class Registers> void pin(Registers &) {}

@@ -99,7 +99,7 @@ template <int TYPE, int TEAM_WARPS, class Cache> SSD_DEVICE void attend_tile(con
 template <int TYPE, int TEAM_WARPS, class Cache>
 __global__ void __launch_bounds__(RING_THREADS, 1)
     attend_kernel([[maybe_unused]] const __grid_constant__ Job p, [[maybe_unused]] const Cache cache) {
-    if constexpr (HAS_RING<TYPE>) {
+    if constexpr (HAS_MMA<TYPE>) {
         attend_tile<TYPE, TEAM_WARPS>(p, cache);
     }
 }

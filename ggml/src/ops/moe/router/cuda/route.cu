@@ -1,5 +1,6 @@
 // A router in two launches, all in F32: the logits, and then each token's choice.
 
+#include "arch/activations.cuh"
 #include "arch/ptx/barrier.cuh"
 #include "arch/ptx/copy.cuh"
 #include "arch/reductions.cuh"
@@ -85,7 +86,7 @@ template <int N> __global__ void __launch_bounds__(LOGIT_WARPS * WARP) logits_ke
             product += of_warps[w][t][e];
             squares += of_warps[w][t][N];
         }
-        const float scale = p.normed ? rsqrtf(squares / float(a.n_column) + a.epsilon) : 1;
+        const float scale = p.normed ? inverse_rms(squares, a.n_column, a.epsilon) : 1;
         float * const row = logits + (first_token + t) * (p.n_expert + 1);
         row[expert] = fmaf(product, scale, p.logit_bias ? p.logit_bias[expert] : 0);
         if (expert == 0) {
@@ -158,8 +159,7 @@ __global__ void __launch_bounds__(MOST_EXPERTS)
         choose(p, logits, token);
     } else if (blockIdx.x <= norm_blocks && column < a.n_column) {
         const Quad x = Quad::at(a.data + token * a.stride + column), weights = Quad::at(a.factor + column);
-        const auto normed = [&, scale = logits[p.n_expert]](int j) { return x[j] * scale * weights[j]; };
-        Quad{{normed(0), normed(1), normed(2), normed(3)}}.store(p.normed + token * a.n_column + column);
+        normed(x, logits[p.n_expert], weights).store(p.normed + token * a.n_column + column);
     }
 }
 

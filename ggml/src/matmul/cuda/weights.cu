@@ -2,8 +2,7 @@
 
 #include "arch/reductions.cuh"
 #include "arch/rows.cuh"
-#include "matmul/cuda/gemm/slab.h"
-#include "runtime/cuda/launching.h"
+#include "matmul/cuda/slab.h"
 #include "weights/formats.cuh"
 #include "weights/fp8.cuh"
 
@@ -37,7 +36,7 @@ template <class Format> __global__ void __launch_bounds__(THREADS) dequantize_ke
     SSD_UNROLL
     for (int pass = 0; pass < 4; ++pass) {
         if (const int i = pass * THREADS + threadIdx.x; first + i / 4 < total) {
-            reinterpret_cast<uint4 *>(slab.rewritten)[first * 4 + i] = staged[i / 4 * 5 + i % 4];
+            slab.at<uint4>(slab.layout.weights)[first * 4 + i] = staged[i / 4 * 5 + i % 4];
         }
     }
 }
@@ -69,17 +68,11 @@ template <class Format> __global__ void __launch_bounds__(MAX_COLUMNS / QUARTER)
     if (is_real) {
         read_quarter<Format>(values, slab.weights, blockIdx.x, threadIdx.x);
     }
-    float largest = 0;
-    SSD_UNROLL
-    for (int i = 0; i < QUARTER; ++i) {
-        largest = fmaxf(largest, fabsf(values[i / 4][i % 4]));
-    }
-    const float scale = fp8_scale(over_block<warp_max>(largest)), factor = 1 / scale;
+    const float scale = fp8_scale(over_block<warp_max>(largest_magnitude(values))), factor = 1 / scale;
     if (threadIdx.x == 0) {
-        slab.row_scales[blockIdx.x] = scale;
+        slab.at<float>(slab.layout.row_scales)[blockIdx.x] = scale;
     }
-    uint4 * out =
-        reinterpret_cast<uint4 *>(slab.rewritten + int64_t(blockIdx.x) * slab.weights.n_column) + threadIdx.x * 2;
+    uint4 * out = slab.at<uint4>(slab.layout.weights + int64_t(blockIdx.x) * slab.weights.n_column) + threadIdx.x * 2;
     SSD_UNROLL
     for (int h = 0; is_real && h < 2; ++h) {
         const Quad * v = values + 4 * h;
@@ -89,24 +82,24 @@ template <class Format> __global__ void __launch_bounds__(MAX_COLUMNS / QUARTER)
 
 __global__ void spread_scale_kernel(const Slab slab) {
     if (const int row = blockIdx.x * THREADS + threadIdx.x; row < slab.weights.n_row) {
-        slab.row_scales[row] = slab.epilogue.scales ? *slab.epilogue.scales : 1;
+        slab.at<float>(slab.layout.row_scales)[row] = slab.epilogue.scales ? *slab.epilogue.scales : 1;
     }
 }
 
 } // namespace
 
-void dequantize_weights(const Slab & slab, cudaStream_t stream) {
-    const Grid config{dim3(ceil_div(slab.weights.n_row * (slab.weights.n_column / QUARTER), THREADS)), THREADS, 0,
-                      stream};
+void dequantize_weights(const Slab & slab) {
+    const Grid config =
+        slab.serial_grid(ceil_div(slab.weights.n_row * (slab.weights.n_column / QUARTER), THREADS), THREADS);
     with_format<&WeightFormat::is_quantized>(
         slab.weights.type, [&](auto format) { config.run(dequantize_kernel<decltype(format)>, slab); });
 }
 
-void quantize_weights(const Slab & slab, cudaStream_t stream) {
+void quantize_weights(const Slab & slab) {
     const Weights & w = slab.weights;
-    const Grid by_row{dim3(w.n_row), round_up(slab.weights.n_column / QUARTER, WARP), 0, stream};
+    const Grid by_row = slab.serial_grid(w.n_row, round_up(slab.weights.n_column / QUARTER, WARP));
     if (w.type == WeightType::F8_E4M3) {
-        Grid{dim3(ceil_div(w.n_row, THREADS)), THREADS, 0, stream}.run(spread_scale_kernel, slab);
+        slab.serial_grid(ceil_div(w.n_row, THREADS), THREADS).run(spread_scale_kernel, slab);
     } else if (w.type == WeightType::F16 || w.type == WeightType::BF16) {
         by_row.run(quantize_kernel<SixteenBits>, slab);
     } else {

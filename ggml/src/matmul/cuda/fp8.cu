@@ -1,22 +1,23 @@
-// The E4M3 product on mma.sync m16n8k32, for Ada and later cards.
+// out = token_scales (operands weights^T) row_scales + residual, in E4M3 on mma.sync m16n8k32, for Ada and later cards.
 //
 // A block takes 128 tokens and 128 rows in steps of 128 columns, through two buffers. Each of its eight warps has 64
 // tokens as the left operand and 32 rows as the right. One ldmatrix.x4 loads a left operand, or two right ones.
 
 #include "arch/ptx/barrier.cuh"
 #include "arch/ptx/copy.cuh"
-#include "arch/tiles.cuh"
-#include "matmul/cuda/gemm/slab.h"
-#include "runtime/cuda/launching.h"
+#include "matmul/cuda/engines.cuh"
+#include "matmul/cuda/slab.h"
 
 namespace ssd::matmul::gemm {
 namespace {
 
+using Engine = Mma<GGML_SSD_E4M3>;
+
 constexpr int SIDE = TILE_TOKENS, THREADS = 8 * WARP;
 constexpr int OPERAND_BYTES = SIDE * STEP, BUFFER_BYTES = 2 * OPERAND_BYTES;
 
-// A line is one token's or row's step. Its 16-byte units are swizzled, so that eight lines hit every bank.
-SSD_DEVICE constexpr int place(int line, int unit) { return line * STEP + (unit ^ line % 8) * 16; }
+// A line is one token's or row's step.
+SSD_DEVICE constexpr int place(int line, int unit) { return line * STEP + swizzled(line, unit); }
 
 SSD_DEVICE void fetch(char * to, const char * lines, int n_line, int n_column, int step) {
     const int unit = threadIdx.x % 8, line = threadIdx.x / 8, column = step * STEP + unit * 16;
@@ -49,20 +50,21 @@ SSD_DEVICE void load_operand(uint32_t (&words)[4], const char * operand, int lin
 template <bool LDMATRIX>
 __global__ void __launch_bounds__(THREADS, 2)
     fp8_kernel([[maybe_unused]] const __grid_constant__ Slab slab, [[maybe_unused]] const char * weights) {
-    if constexpr (ptx::HAS_FP8 && sizeof(LDMATRIX)) {
+    if constexpr (Engine::IS_COMPILED && sizeof(LDMATRIX)) {
         char * const shared = dynamic_shared();
         const Weights & w = slab.weights;
-        const int n_token_tile = ceil_div(slab.n_token, SIDE), K = slab.weights.n_column;
+        const int n_token_tile = ceil_div(slab.activations.n_token, SIDE), K = slab.weights.n_column;
         const int first_token = blockIdx.x % n_token_tile * SIDE, first_row = blockIdx.x / n_token_tile * SIDE;
         const int own_token = warp() % 2 * 64, own_row = warp() / 2 * 32;
         const auto fetch_step = [&](int step) {
             char * buffer = shared + step % 2 * BUFFER_BYTES;
-            fetch(buffer, slab.activations + int64_t(first_token) * K, slab.n_token - first_token, K, step);
+            fetch(buffer, slab.at<char>(slab.layout.activations) + int64_t(first_token) * K,
+                  slab.activations.n_token - first_token, K, step);
             fetch(buffer + OPERAND_BYTES, weights + int64_t(first_row) * K, w.n_row - first_row, K, step);
             ptx::copy_commit();
         };
 
-        float sums[4][4][4] = {};
+        float sums[4][16] = {};
         fetch_step(0);
         for (int step = 0; step * STEP < K; ++step) {
             ptx::copy_wait<0>();
@@ -83,8 +85,8 @@ __global__ void __launch_bounds__(THREADS, 2)
                     uint32_t left[4];
                     load_operand<LDMATRIX, 0>(left, buffer, own_token + m * TILE, unit);
                     SSD_UNROLL
-                    for (int n = 0; n < 4; ++n) {
-                        ptx::mma_fp8(sums[m][n], left, right[n / 2][n % 2 * 2], right[n / 2][n % 2 * 2 + 1]);
+                    for (int n = 0; n < 2; ++n) {
+                        Engine::multiply(sums[m] + 8 * n, left, right[n]);
                     }
                 }
             }
@@ -95,11 +97,12 @@ __global__ void __launch_bounds__(THREADS, 2)
             const int eight = i / 4, n = i % 4;
             const int token = first_token + own_token + eight * 8 + lane_row(),
                       row = first_row + own_row + n * 8 + lane() % 4 * 2;
-            if (token < slab.n_token && row < w.n_row) {
+            if (token < slab.activations.n_token && row < w.n_row) {
                 const int64_t offset = token * slab.out_stride + row;
-                const float * sum = sums[eight / 2][n] + eight % 2 * 2;
-                const float scale = slab.token_scales[token];
-                const float2 row_scale = *reinterpret_cast<const float2 *>(slab.row_scales + row);
+                const float * sum = sums[eight / 2] + 4 * n + eight % 2 * 2;
+                const float scale = slab.at<float>(slab.layout.token_scales)[token];
+                const float2 row_scale =
+                    *reinterpret_cast<const float2 *>(slab.at<float>(slab.layout.row_scales) + row);
                 const float2 residual = slab.epilogue.residual
                                             ? *reinterpret_cast<const float2 *>(slab.epilogue.residual + offset)
                                             : float2{};
@@ -112,10 +115,10 @@ __global__ void __launch_bounds__(THREADS, 2)
 
 } // namespace
 
-void multiply_fp8(const Slab & slab, const char * weights, cudaStream_t stream) {
-    const Grid config{dim3(ceil_div(slab.n_token, SIDE) * ceil_div(slab.weights.n_row, SIDE)), THREADS,
-                      2 * BUFFER_BYTES, stream};
-    config.run(slab.path == Path::FP8_SCALAR ? fp8_kernel<false> : fp8_kernel<true>, slab, weights);
+void multiply_fp8(const Slab & slab, const char * weights) {
+    slab.serial_grid(ceil_div(slab.activations.n_token, SIDE) * ceil_div(slab.weights.n_row, SIDE), THREADS,
+                     2 * BUFFER_BYTES)
+        .run(slab.path == Path::FP8_SCALAR ? fp8_kernel<false> : fp8_kernel<true>, slab, weights);
 }
 
 } // namespace ssd::matmul::gemm

@@ -5,7 +5,7 @@
 // the products, and a row of each output, to itself.
 
 #include "arch/ptx/barrier.cuh"
-#include "matmul/cuda/grouped/operands.cuh"
+#include "matmul/cuda/operands.cuh"
 
 namespace ssd::matmul::grouped {
 namespace {
@@ -13,22 +13,14 @@ namespace {
 constexpr int THREADS = SORT_THREADS;
 constexpr int PIECE = 8; // operands in 16 bytes
 
-struct Sort {
-    Routing routing;
-    int n_sorter, tile_tokens;
-    int * counts; // [n_sorter][n_expert + 1]
-    int * n_tile;
-    TokenTile * tiles;
-    int * order;
-    float * kept_weights;
+using Sort = Job<Layout>;
 
-    template <class Use> SSD_DEVICE void for_each_own(Use use) const {
-        const Routing & r = routing;
-        for (int a = blockIdx.x * THREADS + threadIdx.x; a < r.n_assignment(); a += n_sorter * THREADS) {
-            use(a, lesser<unsigned>(r.ids[a / r.n_used * r.stride + a % r.n_used], r.n_expert));
-        }
+template <class Use> SSD_DEVICE void for_each_own(const Sort & sort, Use use) {
+    const Routing & r = sort.routing;
+    for (int a = blockIdx.x * THREADS + threadIdx.x; a < r.n_assignment(); a += sort.layout.n_sorter * THREADS) {
+        use(a, lesser<unsigned>(r.ids[a / r.n_used * r.stride + a % r.n_used], r.n_expert));
     }
-};
+}
 
 __global__ void __launch_bounds__(THREADS) count_kernel(const Sort sort) {
     __shared__ int counts[MAX_EXPERTS + 1];
@@ -39,15 +31,15 @@ __global__ void __launch_bounds__(THREADS) count_kernel(const Sort sort) {
     __syncthreads();
     ptx::release_next_launch();
     ptx::await_previous_launch();
-    sort.for_each_own([&](int assignment, int e) {
+    for_each_own(sort, [&](int assignment, int e) {
         atomicAdd(counts + e, 1);
         if (sort.routing.weights) {
-            sort.kept_weights[assignment] = sort.routing.weights[assignment];
+            sort.at<float>(sort.layout.router_weights)[assignment] = sort.routing.weights[assignment];
         }
     });
     __syncthreads();
     for (int e = threadIdx.x; e < n_count; e += THREADS) {
-        sort.counts[blockIdx.x * n_count + e] = counts[e];
+        sort.at<int>(sort.layout.counts)[blockIdx.x * n_count + e] = counts[e];
     }
 }
 
@@ -70,9 +62,9 @@ SSD_DEVICE void place(const Sort & sort) {
     for (int e = threadIdx.x; e < n_count; e += THREADS) {
         int total = 0, before = 0;
 #pragma unroll 8
-        for (int block = 0; block < sort.n_sorter; ++block) {
+        for (int block = 0; block < sort.layout.n_sorter; ++block) {
             before = block == blockIdx.x ? total : before;
-            total += sort.counts[block * n_count + e];
+            total += sort.at<int>(sort.layout.counts)[block * n_count + e];
         }
         totals[e] = total;
         places[e] = before;
@@ -80,66 +72,60 @@ SSD_DEVICE void place(const Sort & sort) {
     __syncthreads();
     for (int first = 0, n_sorted = 0, n_tile = 0; threadIdx.x < WARP && first < n_count; first += WARP) {
         const int e = first + lane(), count = e < n_count ? totals[e] : 0;
-        const int n_own = ceil_div(count, sort.tile_tokens), size = round_up(ceil_div(count, greater(n_own, 1)), TILE);
+        const int n_own = ceil_div(count, sort.layout.tile_tokens),
+                  size = round_up(ceil_div(count, greater(n_own, 1)), TILE);
         const int start = take_turn(n_sorted, count), first_tile = take_turn(n_tile, n_own);
-        for (int i = blockIdx.x; i < n_own; i += sort.n_sorter) {
-            sort.tiles[first_tile + i] = {e, start + i * size, lesser(size, count - i * size)};
+        for (int i = blockIdx.x; i < n_own; i += sort.layout.n_sorter) {
+            sort.at<TokenTile>(sort.layout.tiles)[first_tile + i] = {e, start + i * size,
+                                                                     lesser(size, count - i * size)};
         }
         if (e < n_count) {
             places[e] += start;
         }
         if (e == n_count - 1 && blockIdx.x == 0) {
-            *sort.n_tile = n_tile;
+            *sort.at<int>(sort.layout.n_tile) = n_tile;
         }
     }
     __syncthreads();
-    sort.for_each_own([&](int assignment, int e) { sort.order[atomicAdd(places + e, 1)] = assignment; });
+    for_each_own(
+        sort, [&](int assignment, int e) { sort.at<int>(sort.layout.order)[atomicAdd(places + e, 1)] = assignment; });
 }
 
 // A piece is the positions 16s + 8h to 16s + 8h + 7 of a step.
-SSD_DEVICE void convert(const Activations & input, int n_row, int index, uint4 * operands) {
+SSD_DEVICE void convert(const Activations & input, int index, uint4 * operands) {
     const int row_pieces = int(operand_pitch(input.n_column)) / PIECE;
     const int row = index / row_pieces, piece = index % row_pieces;
-    if (row < n_row) {
+    if (row < input.n_token * input.n_slot) {
         const float * values = input.data + row / input.n_slot * input.stride + row % input.n_slot * input.slot_stride;
         uint32_t pairs[4];
         SSD_UNROLL
         for (int q = 0; q < 4; ++q) {
             const int column = piece / (STEP / PIECE) * STEP + q * (STEP / 4) + piece % (STEP / PIECE) * 2;
             const float2 pair = column < input.n_column ? *reinterpret_cast<const float2 *>(values + column) : float2{};
-            pairs[q] = to_bf16(pair.x, pair.y);
+            pairs[q] = round_pair<GGML_SSD_BF16>(pair.x, pair.y);
         }
         operands[index] = {pairs[0], pairs[1], pairs[2], pairs[3]};
     }
 }
 
-__global__ void __launch_bounds__(THREADS) place_kernel(const Sort sort, const Activations input, uint4 * operands) {
+__global__ void __launch_bounds__(THREADS) place_kernel(const Sort sort) {
     ptx::release_next_launch();
     ptx::await_previous_launch();
-    if (blockIdx.x < sort.n_sorter) {
+    if (blockIdx.x < sort.layout.n_sorter) {
         place(sort);
     } else {
-        convert(input, sort.routing.n_token * input.n_slot, (blockIdx.x - sort.n_sorter) * THREADS + threadIdx.x,
-                operands);
+        convert(sort.activations, (blockIdx.x - sort.layout.n_sorter) * THREADS + threadIdx.x,
+                sort.at<uint4>(sort.layout.operands));
     }
 }
 
 } // namespace
-
-void route(const Problem & p, const Layout & l, int tile_tokens, const Context & c) {
-    const Sort sort{p.routing,
-                    l.n_sorter,
-                    tile_tokens,
-                    in_scratch<int>(c, l.counts),
-                    in_scratch<int>(c, l.n_tile),
-                    in_scratch<TokenTile>(c, l.tiles),
-                    in_scratch<int>(c, l.order),
-                    in_scratch<float>(c, l.router_weights)};
-    const Activations & a = p.activations;
-    const int64_t n_piece = a.is_handed_over ? 0 : a.n_token * a.n_slot * operand_pitch(a.n_column) / PIECE;
-    grid_of(l, c, l.n_sorter, THREADS).run(count_kernel, sort);
-    grid_of(l, c, l.n_sorter + ceil_div(n_piece, THREADS), THREADS)
-        .run(place_kernel, sort, a, in_scratch<uint4>(c, l.operands));
-}
-
 } // namespace ssd::matmul::grouped
+
+void ssd::matmul::sort(const Job<grouped::Layout> & job) {
+    using namespace grouped;
+    const Activations & a = job.activations;
+    const int64_t n_piece = a.is_handed_over ? 0 : a.n_token * a.n_slot * operand_pitch(a.n_column) / PIECE;
+    job.grid(job.layout.n_sorter, THREADS).run(count_kernel, job);
+    job.grid(job.layout.n_sorter + ceil_div(n_piece, THREADS), THREADS).run(place_kernel, job);
+}

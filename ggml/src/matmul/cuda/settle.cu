@@ -1,8 +1,6 @@
 // Finds the scale of each token that was handed over, and rescales the strips that have another.
 
-#include "arch/ptx/barrier.cuh"
-#include "matmul/cuda/gemm/handover.cuh"
-#include "runtime/cuda/launching.h"
+#include "matmul/cuda/epilogue.cuh"
 
 namespace ssd::matmul::gemm {
 namespace {
@@ -29,7 +27,8 @@ __global__ void __launch_bounds__(THREADS) settle_kernel(const Slab slab) {
 
     const int n_step = ceil_div(slab.weights.n_column, STEP), own = threadIdx.x % NOTED_TOKENS;
     const int first_token = blockIdx.x * NOTED_TOKENS, token = first_token + own;
-    const int first_strip = threadIdx.x / NOTED_TOKENS, n_strip = token < slab.n_token ? n_step * STRIPS : 0;
+    const int first_strip = threadIdx.x / NOTED_TOKENS,
+              n_strip = token < slab.activations.n_token ? n_step * STRIPS : 0;
     const auto of_strip = [&](int strip) -> uint32_t {
         return largest_of(slab.taken, first_token, strip, n_step)[own];
     };
@@ -50,7 +49,7 @@ __global__ void __launch_bounds__(THREADS) settle_kernel(const Slab slab) {
 
     const float factor = factor_for(of_token[own]);
     if (first_strip == 0) {
-        slab.token_scales[token] = 1 / factor;
+        slab.at<float>(slab.layout.token_scales)[token] = 1 / factor;
     }
     for (int strip = first_strip; strip < n_strip; strip += STRIPS_AT_ONCE) {
         if (const uint32_t noted = of_strip(strip); noted != 0 && factor_for(noted) != factor) {
@@ -64,9 +63,8 @@ __global__ void __launch_bounds__(THREADS) settle_kernel(const Slab slab) {
 
 } // namespace
 
-void settle_operands(const Slab & slab, cudaStream_t stream) {
-    Grid{dim3(ceil_div(slab.n_token, NOTED_TOKENS)), THREADS, 0, stream, slab.dependent_launch}.run(settle_kernel,
-                                                                                                    slab);
+void settle_operands(const Slab & slab) {
+    slab.grid(ceil_div(slab.activations.n_token, NOTED_TOKENS), THREADS).run(settle_kernel, slab);
 }
 
 } // namespace ssd::matmul::gemm

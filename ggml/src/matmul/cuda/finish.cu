@@ -1,0 +1,226 @@
+// The epilogues that are launches of their own: after split-K, after cuBLAS, and the sum over a token's experts. All
+// add in a fixed order.
+
+#include "arch/ptx/barrier.cuh"
+#include "arch/tiles.cuh"
+#include "matmul/cuda/slab.h"
+
+namespace ssd::matmul {
+namespace {
+
+using split_k::TILE_ROWS;
+
+constexpr int WARPS = 4, BATCH = 4;      // partials that a warp asks for at once
+constexpr int MOST_SHARED_BLOCKS = 1280; // about one wave
+constexpr int WIDE_THREADS = 256;
+static_assert(TILE_ROWS == 4 * WARP);
+
+// A thread's four of `n_row` values, of which the last may not exist.
+class Rows {
+  public:
+    SSD_DEVICE Rows(int first, int n_row) : first(first), n_row(n_row) {}
+
+    SSD_DEVICE Quad load(const float * values, int64_t offset) const {
+        return make_quad([&](int j) { return values && first + j < n_row ? values[offset + first + j] : 0; });
+    }
+
+    SSD_DEVICE void store(const Quad & quad, float * to) const {
+        if (first + 4 <= n_row && is_aligned(to, 16)) {
+            return quad.store(to + first);
+        }
+        SSD_UNROLL
+        for (int j = 0; j < 4; ++j) {
+            if (first + j < n_row) {
+                to[first + j] = quad[j];
+            }
+        }
+    }
+
+  private:
+    int first, n_row;
+};
+
+SSD_DEVICE Quad sum_of_partials(const float * first, int n_partial, int stride) {
+    Quad sum{};
+    int partial = 0;
+#pragma unroll 1
+    do {
+        Quad partials[BATCH];
+        SSD_UNROLL
+        for (int i = 0; i < BATCH; ++i) {
+            partials[i] = partial + i < n_partial ? Quad::at(first + (partial + i) * stride) : Quad{};
+        }
+        SSD_UNROLL
+        for (int i = 0; i < 4 * BATCH; ++i) {
+            sum.v[i % 4] += partials[i / 4][i % 4];
+        }
+    } while ((partial += BATCH) < n_partial);
+    return sum;
+}
+
+// The same where a block's warps share the partials.
+SSD_DEVICE Quad shared_sum_of_partials(const float * first, int n_partial, int stride) {
+    __shared__ Quad of_warps[WARPS][WARP];
+    const int own = threadIdx.x / WARP;
+    of_warps[own][lane()] =
+        sum_of_partials(first + own * stride, (n_partial - own + WARPS - 1) / WARPS, WARPS * stride);
+    __syncthreads();
+    Quad sum{};
+    SSD_UNROLL
+    for (int i = 0; i < 4 * WARPS; ++i) {
+        sum.v[i % 4] += of_warps[i / 4][lane()][i % 4];
+    }
+    return sum;
+}
+
+enum Form { DENSE, SHARED, ROUTED }; // in the second, a block has one row tile
+
+// out = epilogue(the sum of the partials). A warp has a row tile of one row of the result.
+template <Form FORM>
+__global__ void __launch_bounds__(WARPS * WARP)
+    finish_kernel(const __grid_constant__ Job<split_k::Layout> job, int n_summed) {
+    ptx::release_next_launch();
+    const split_k::Layout & l = job.layout;
+    const Epilogue & e = job.epilogue;
+    const int row_tile =
+        FORM == SHARED ? blockIdx.x : lesser(int(blockIdx.x * WARPS + threadIdx.x / WARP), l.n_row_tile);
+    const int first = row_tile * l.n_step / l.block_steps, last = ((row_tile + 1) * l.n_step - 1) / l.block_steps;
+    const int stride = l.n_output * TILE_ROWS;
+    const int64_t offset = int64_t(blockIdx.y) * job.weights.n_row;
+    const float * const partials =
+        job.at<float>(l.partials) + int64_t(l.partial_of(row_tile, first)) * stride + 4 * lane();
+    const Rows rows(row_tile * TILE_ROWS + 4 * lane(), job.weights.n_row);
+    ptx::await_previous_launch();
+    if (row_tile == l.n_row_tile) {
+        return;
+    }
+
+    const float * const token_scales = job.at<float>(l.token_scales);
+    Quad sum{};
+    if constexpr (FORM == ROUTED) {
+#pragma unroll 1
+        for (int output = blockIdx.y * n_summed; output < (blockIdx.y + 1) * n_summed; ++output) {
+            const int id = job.routing.ids[output];
+            const float weight = e.is_summed ? job.routing.weights[output] : 1;
+            const float token_scale = token_scales[output / job.sharing];
+            const Quad product = sum_of_partials(partials + output * TILE_ROWS, last + 1 - first, stride);
+            if (unsigned(id) < unsigned(job.routing.n_expert)) {
+                const float scale = e.scales ? e.scales[id] : 1;
+                const Quad bias = rows.load(e.biases, id * e.bias_stride);
+                sum =
+                    make_quad([&](int j) { return sum[j] + weight * fmaf(product[j] * token_scale, scale, bias[j]); });
+            }
+        }
+    } else {
+        const Quad residual = rows.load(e.residual, offset), second_residual = rows.load(e.second_residual, offset);
+        const float token_scale = token_scales[blockIdx.y], scale = e.scales ? *e.scales : 1;
+        sum = (FORM == SHARED ? shared_sum_of_partials : sum_of_partials)(partials + blockIdx.y * TILE_ROWS,
+                                                                          last + 1 - first, stride);
+        sum = make_quad(
+            [&](int j) { return fmaf(fmaf(sum[j] * token_scale, scale, residual[j]), e.factor, second_residual[j]); });
+    }
+    if (FORM != SHARED || threadIdx.x < WARP) {
+        rows.store(sum, e.out + offset);
+    }
+}
+
+// out = raw times its token's scale, plus the residual. A block has a token.
+__global__ void __launch_bounds__(WIDE_THREADS) rescale_kernel(const gemm::Slab slab) {
+    const Epilogue & e = slab.epilogue;
+    const float scale = slab.at<float>(slab.layout.token_scales)[blockIdx.x];
+    if (scale == 1 && !e.residual) {
+        return;
+    }
+    const int n_row = slab.weights.n_row;
+    const int64_t token = blockIdx.x * slab.out_stride;
+    for (int first = threadIdx.x * 4; first < n_row; first += BATCH * WIDE_THREADS * 4) {
+        Quad raw[BATCH], residual[BATCH];
+        SSD_UNROLL
+        for (int i = 0; i < BATCH; ++i) {
+            const int row = first + i * WIDE_THREADS * 4;
+            raw[i] = row < n_row ? Quad::at(e.raw + token + row) : Quad{};
+            residual[i] = row < n_row && e.residual ? Quad::at(e.residual + token + row) : Quad{};
+        }
+        SSD_UNROLL
+        for (int i = 0; i < BATCH; ++i) {
+            if (const int row = first + i * WIDE_THREADS * 4; row < n_row) {
+                make_quad([&](int j) { return fmaf(raw[i][j], scale, residual[i][j]); }).store(e.out + token + row);
+            }
+        }
+    }
+}
+
+template <bool BF16> SSD_DEVICE Quad load_quad(const void * rows, int64_t index) {
+    if constexpr (BF16) {
+        const uint2 pairs = static_cast<const uint2 *>(rows)[index];
+        const float2 low = from_bf16(pairs.x), high = from_bf16(pairs.y);
+        return {{low.x, low.y, high.x, high.y}};
+    } else {
+        return static_cast<const Quad *>(rows)[index];
+    }
+}
+
+// out[token] = the sum over its slots, in order, of each row times the router's weight. A thread takes four columns.
+template <bool BF16, bool WEIGHS = true>
+__global__ void __launch_bounds__(WIDE_THREADS)
+    sum_kernel(const void * all_rows, const float * router_weights, float * out, int n_column, int n_used,
+               int blocks_per_token) {
+    constexpr int SLOTS = 8; // whose rows are loaded at once
+    ptx::release_next_launch();
+    ptx::await_previous_launch();
+    const int64_t token = blockIdx.x / blocks_per_token;
+    const int quad = blockIdx.x % blocks_per_token * blockDim.x + threadIdx.x, row_quads = n_column / 4;
+    if (quad >= row_quads) {
+        return;
+    }
+    Quad sum{};
+    for (int first = 0; first < n_used; first += SLOTS) {
+        Quad rows[SLOTS] = {};
+        float weights[SLOTS] = {};
+        SSD_UNROLL
+        for (int i = 0; i < SLOTS; ++i) {
+            if (const int64_t assignment = token * n_used + first + i; first + i < n_used) {
+                rows[i] = load_quad<BF16>(all_rows, assignment * row_quads + quad);
+                weights[i] = WEIGHS ? router_weights[assignment] : 1;
+            }
+        }
+        SSD_UNROLL
+        for (int i = 0; i < 4 * SLOTS; ++i) {
+            sum.v[i % 4] = fmaf(rows[i / 4][i % 4], weights[i / 4], sum[i % 4]);
+        }
+    }
+    sum.store(out + (token * row_quads + quad) * 4);
+}
+
+} // namespace
+
+void finish(const Job<split_k::Layout> & job) {
+    const split_k::Layout & l = job.layout;
+    const int n_summed = job.epilogue.is_summed ? job.routing.n_used : 1;
+    const Form form = job.is_grouped() ? ROUTED
+                      : l.n_step > (BATCH - 1) * l.block_steps && l.n_row_tile * l.n_output <= MOST_SHARED_BLOCKS
+                          ? SHARED
+                          : DENSE;
+    const dim3 blocks(ceil_div(l.n_row_tile, form == SHARED ? 1 : WARPS), l.n_output / n_summed);
+    job.grid(blocks, WARPS * WARP)
+        .run(form == ROUTED   ? finish_kernel<ROUTED>
+             : form == SHARED ? finish_kernel<SHARED>
+                              : finish_kernel<DENSE>,
+             job, n_summed);
+}
+
+void gemm::finish(const Slab & slab) {
+    slab.serial_grid(slab.activations.n_token, WIDE_THREADS).run(rescale_kernel, slab);
+}
+
+void add_up_experts(const Launch & launch, const float * router_weights) {
+    const Epilogue & e = launch.epilogue;
+    const int n_column = launch.weights.n_row, blocks_per_token = ceil_div(n_column / 4, WIDE_THREADS);
+    launch.grid(launch.routing.n_token * blocks_per_token, round_up(ceil_div(n_column / 4, blocks_per_token), WARP))
+        .run(!router_weights            ? sum_kernel<false, false>
+             : e.output == Output::BF16 ? sum_kernel<true>
+                                        : sum_kernel<false>,
+             e.raw, router_weights, e.out, n_column, launch.routing.n_used, blocks_per_token);
+}
+
+} // namespace ssd::matmul
