@@ -20,10 +20,10 @@ template <int N> struct Held {
         return N == PIECE_QUADS ? int(i * THREADS + threadIdx.x) * 4 : quad_column(i);
     }
 
-    SSD_DEVICE Held(const float * from, int64_t length) {
+    template <class Length> SSD_DEVICE Held(const float * from, Length length) {
         SSD_UNROLL
         for (int i = 0; i < N; ++i) {
-            quads[i] = from && column(i) < length ? Quad::at(from + column(i)) : Quad{};
+            quads[i] = column(i) < length ? Quad::at(from + column(i)) : Quad{};
         }
     }
 
@@ -35,12 +35,11 @@ template <int N> struct Held {
         return sum;
     }
 
-    // Stores value(i) in the place of each quad.
-    template <class Value> SSD_DEVICE static void store(float * to, int64_t length, Value value) {
+    SSD_DEVICE void store(float * to, int64_t length) const {
         SSD_UNROLL
         for (int i = 0; i < N; ++i) {
             if (column(i) < length) {
-                value(i).store(to + column(i));
+                quads[i].store(to + column(i));
             }
         }
     }
@@ -54,9 +53,12 @@ using Piece = Held<PIECE_QUADS>;
 SSD_DEVICE void finish_row(const float * in, const float * weights, float epsilon, int length, float * out) {
     const Held<ROW_QUADS> row(in, length);
     const float scale = weights ? inverse_rms(over_block<warp_sum>(row.add_squares_to(0)), length, epsilon) : 1;
-    row.store(out, length, [&](int i) {
-        return normed(row.quads[i], scale, weights ? Quad::at(weights + row.column(i)) : Quad{{1, 1, 1, 1}});
-    });
+    SSD_UNROLL
+    for (int i = 0; i < ROW_QUADS; ++i) {
+        if (const int column = quad_column(i); column < length) {
+            normed(row.quads[i], scale, weights ? Quad::at(weights + column) : Quad{{1, 1, 1, 1}}).store(out + column);
+        }
+    }
 }
 
 __global__ void __launch_bounds__(MAX_ROW_THREADS) finish_kernel(const FinishProblem p, int pieces_per_snapshot) {
@@ -78,8 +80,7 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) finish_kernel(const FinishPro
 // One block's share of a copy that `n_block` make.
 SSD_DEVICE void copy_share(const float * from, float * to, int64_t size, int block, int n_block) {
     for (int64_t at = int64_t(block) * PIECE; at < size; at += int64_t(n_block) * PIECE) {
-        const Piece piece(from + at, size - at);
-        piece.store(to + at, size - at, [&](int i) { return piece.quads[i]; });
+        Piece(from + at, size - at).store(to + at, size - at);
     }
 }
 
@@ -95,7 +96,11 @@ SSD_DEVICE void normalise(const float * in, const float * weights, float epsilon
             values = Piece(in + at, length - at);
             factors = Piece(weights + at, length - at);
         }
-        values.store(out + at, length - at, [&](int i) { return normed(values.quads[i], scale, factors.quads[i]); });
+        SSD_UNROLL
+        for (int i = 0; i < PIECE_QUADS; ++i) {
+            values.quads[i] = normed(values.quads[i], scale, factors.quads[i]);
+        }
+        values.store(out + at, length - at);
     }
 }
 
