@@ -54,22 +54,27 @@ bool would_take(const Survey & survey, int position) {
     return is_skinny(survey.nodes, survey.nodes[position]) && !why_not(survey, survey.nodes[position]);
 }
 
-// On an H200 the host is as fast as our tensor cores for 2 to 24 tokens, but with Q4_K up to 1.3 times as fast from 9
-// on. From 25 on it is slower by a third. On other cards, a tuning record has found a gain.
+// By tools/time-presets on an H100. The host is as fast as our tensor cores for 2 to 24 tokens, but faster for a small
+// matrix. From 9 on it is faster with Q4_K and slower with Q5_0, and from 25 on slower by a third. On other cards, a
+// tuning record has found a gain.
 double estimate_saving(Target & target, const matmul::Problem & p) {
     constexpr int64_t LEAST_WEIGHTS = 1 << 22, MOST_HOST_TOKENS = 24;
     const int n_token = p.activations.n_token;
+    const bool is_small = int64_t(p.weights.n_row) * p.weights.n_column < LEAST_WEIGHTS;
     const double megabytes = double(p.weights.n_row * p.weights.row_bytes) / 1e6;
     if (setting() == "on") {
         return INFINITY;
     }
     if (n_token == 1) {
-        return MATVEC_SAVING * megabytes;
+        return is_small ? -0.25 : MATVEC_SAVING * megabytes;
     }
-    if (n_token <= MOST_HOST_TOKENS && target.card().has_built_in_costs()) {
-        return n_token > DECODE_TOKENS && p.weights.type == WeightType::Q4_K ? -0.08 * megabytes : 0;
+    if (n_token > MOST_HOST_TOKENS || (!is_small && !target.card().has_built_in_costs())) {
+        return 4 + 0.25 * megabytes;
     }
-    return int64_t(p.weights.n_row) * p.weights.n_column < LEAST_WEIGHTS ? 0 : 4 + 0.25 * megabytes;
+    const double per_megabyte = p.weights.type == WeightType::Q4_K   ? -0.08
+                                : p.weights.type == WeightType::Q5_0 ? 0.25
+                                                                     : 0;
+    return is_small ? -1 : n_token > DECODE_TOKENS ? per_megabyte * megabytes : 0;
 }
 
 template <matmul::Path PATH> struct Kind {

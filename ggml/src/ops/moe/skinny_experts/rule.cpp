@@ -117,10 +117,10 @@ struct BlockStep {
     void run(const Resources & r) const { skinny_experts::run(problem, plan, ProductStep::context_of(r)); }
 };
 
-// By llama-bench on an H100 with Qwen 35B and gpt-oss-20b. For 2 to 8 tokens the host has one launch for the gate, up
+// By tools/time-presets on an H100. For 2 to 8 tokens the host has one launch for the gate, up
 // and the function between them, which also runs the shared expert, and a take breaks that fusion.
 double estimate_saving(const Problem & p) {
-    constexpr double FUSION_SAVING = 12;
+    constexpr double FUSION_SAVING = 10;
     const int n_token = p.routing.n_token;
     double megabytes = 0;
     for (const matmul::Problem & stage : p.stages) {
