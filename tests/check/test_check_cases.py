@@ -130,15 +130,12 @@ def test_the_host_in_emulation(host, op):
     ],
 )
 def test_the_timings_in_emulation(host, op, sizes, label):
-    """Later flags override the op's own. No product is emulated, so that timing must fail."""
+    """Later flags override the op's own."""
     spec = specs()[op]
     spec.cpu_example = f"{spec.example} {sizes} --samples 1 --threads 1"
     launcher = Launcher(600, settings={"GGML_SSD_HOST": str(host.bin_dir), **EMULATED.settings})
     result = run_timing(spec, "cpu", launcher)
-    if op == "projection":
-        assert [each.partition(": the backend declined")[0] for each in result.problems] == [f"on, for {label}"]
-    else:
-        assert (result.problems, [row.case for row in result.rows]) == ([], [label])
+    assert (result.problems, [row.case for row in result.rows]) == ([], [label])
 
 
 def test_a_product_that_stock_made_does_not_pass(host):

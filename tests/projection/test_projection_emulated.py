@@ -8,7 +8,7 @@ from host_process import EMULATED, Child
 from projection_harness import refuse
 from projection_neighbours import SCENES
 
-from ggml_ssd.ops.projection.bounds import projection_bound
+from ggml_ssd.precision.products import projection_bound
 from ggml_ssd.weight_types import WEIGHT_TYPES, find_weight_type
 
 Q5_0, Q8_0 = map(find_weight_type, ("q5_0", "q8_0"))
