@@ -80,7 +80,7 @@ def test_a_step_of_under_128_tokens_stays_whole_with_the_rules_for_prompts(play,
     script = Script()
     for _ in range(3):  # the third is replayed
         script.clear(0).decode(n_token)
-    playback = play(script, replace(SPEC, layers=SPEC.layers.replace("*", "")))
+    playback = play(script)
     assert BEGAN_EARLY not in playback.log
     assert "steps of ours, in" in playback.log  # as is said only of a graph that stays whole
     assert sum(playback.paths("mixer").values()) == 3 * SPEC.layers.count("M")

@@ -174,7 +174,7 @@ def test_a_model_split_over_two_devices(play):
 def test_a_full_card_gives_stocks_logits_and_says_what_to_do(player, files_of):
     settings = EMULATED.settings | ALL_ON | {"GGML_SSD_FAULT": "full"}
     playback = player.play(files_of("nemotron")[0], Script(saves_states=False).decode(1), settings, repack=0)
-    assert "there is no memory for scratch" in playback.declined("skinny")
+    assert "there is no memory for scratch" in playback.declined("short_mixer")
     assert "--fit-target" in playback.log
     assert playback.first_mismatch(1e-2) is None
 

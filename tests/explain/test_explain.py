@@ -28,6 +28,7 @@ NOT_TUNED = "it is not known to be faster on this card: run `ggml-ssd tune`"
 SMALL = "the host is faster for so small a product"
 NO_GAIN = "`ggml-ssd tune` found no gain at this size on this card"
 WRONG = "`ggml-ssd tune` found its results wrong on this card"
+UNPAID = "it would save less than a waypoint costs"
 NO_KERNEL = "there is no kernel for its type of weights"
 
 # In a ubatch of 2048 tokens: the products that Hopper takes on wgmma, those on cuBLAS (Q6_K), those too small to take,
@@ -227,12 +228,25 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
 
 
 def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
+    """On a CPU's graph the host's nodes part Q, K and V, so none of those pays for its waypoint."""
     one, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in (1, 2, 9, 24, 25))
-    assert (one["skinny"], more["skinny"]["mma"]) == ({"matvec": 225}, 221)
+    assert (one["skinny"], more["skinny"]["mma"]) == ({"matvec": 128, UNPAID: 97}, 221)
     for found in few:
-        assert found["skinny"]["the host is as fast for 2 to 24 tokens"] == 221
+        assert found["skinny"][UNPAID] == 221
         assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
-    assert SMALL in verdicts("minimax-m3-small", "h100", ("-p", 1, "-n", 0))["skinny"]
+
+
+@pytest.mark.parametrize(("preset", "n_token"), [("mamba-370m", 1), ("mamba-370m", 4), ("qwen3.5-35b", 2)])
+def test_runs_that_do_not_pay_for_their_waypoints_go_back_to_the_host(verdicts, preset, n_token):
+    """After the last layer's mixer or attention there is one token, and a product with the whole vocabulary."""
+    found = verdicts(preset, "h100", ("-p", n_token, "-n", 0))
+    assert (set(found["skinny"]) - {NO_KERNEL}, found["skinny"]["matvec"]) == ({"matvec", UNPAID}, 1)
+    if PRESETS[preset].spec.experts:
+        assert (found["router"], found["skinny_experts"]) == ({"top-k": 1, UNPAID: 39}, {"matvec": 3, UNPAID: 117})
+
+
+def test_products_that_save_nothing_stay_between_the_mixers_that_do(verdicts):
+    assert verdicts("mamba2-2.7b", "h100", ("-p", 4, "-n", 0))["skinny"] == {"mma": 128, "matvec": 1}
 
 
 def test_experts_with_more_than_two_tokens_each_go_to_the_rule_for_prompts(verdicts):
@@ -332,7 +346,12 @@ def test_the_command(host, hollow, capsys):
     arguments = ["explain", "--host", str(host.bin_dir), "-m", str(hollow("tiny")), "--card", "T4"]
     assert cli.main(arguments) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"tiny.gguf on Tesla T4", "scan 3 taken, on the path gemm", f"scan 3 left to the host: {SHORT}"} < set(lines)
+    assert {
+        "tiny.gguf on Tesla T4",
+        "scan 3 taken, on the path gemm",
+        "short_mixer 3 taken, on the path recurrent",
+    } < set(lines)
+    assert any(line.startswith("skinny ") and " left to the host: " in line for line in lines)
     assert cli.main([*arguments, "--json", "--", "-p", "200", "-n", "0", "-ub", "100"]) == 0
     assert json.loads(capsys.readouterr().out)["taken"] == {"scan": 6}
 

@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from emulated import emulated_library_path
+from host_process import EMULATED
 from small_models import MINIMAX, OTHER_SPECS, SPECS, write_small_model
 
 from ggml_ssd import library
@@ -43,6 +45,16 @@ def run(tool, host, other, tmp_path, capsys):
         return status, capsys.readouterr().out, json.loads((tmp_path / "times.json").read_text())["presets"]
 
     return run
+
+
+def test_two_builds_with_waypoints_do_not_hook_each_other(run, other, monkeypatch):
+    """Each hooks the host's buffer type again in each context, which would make a cycle."""
+    monkeypatch.setenv("GGML_SSD_LIBRARY", str(emulated_library_path()))
+    shutil.copy(library.library_path(), other)
+    for name, value in EMULATED.settings.items() | {("GGML_SSD_SKINNY", "off"), ("GGML_SSD_SHORT_MIXER", "on")}:
+        monkeypatch.setenv(name, value)
+    cells = run("tiny", "--cells", "tg", "pp2")[2]["tiny"]
+    assert [cells[name]["took"] for name in ("tg", "pp2")] == [["short_mixer"]] * 2
 
 
 @pytest.fixture

@@ -33,6 +33,14 @@ int Claim::writes(const Range & range, Span positions, Span phases, int over) {
     return int(accesses.size()) - 1;
 }
 
+Span Claim::reach() const {
+    Span all = span();
+    for (const Access & access : accesses) {
+        all = Span::of({all.first, all.last, access.positions.first, access.positions.last});
+    }
+    return all;
+}
+
 int Claim::next_phase() const {
     int next = 0;
     for (const Access & access : accesses) {

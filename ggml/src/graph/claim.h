@@ -49,6 +49,7 @@ class Claim {
 
     bool has(int position) const { return std::binary_search(positions.begin(), positions.end(), position); }
     Span span() const { return {positions.front(), positions.back()}; }
+    Span reach() const;     // that, and the positions of its accesses
     int next_phase() const; // after all that are named so far
 };
 

@@ -60,51 +60,109 @@ RulesByOp rules_by_op(const Vocabulary & words) {
     return rules;
 }
 
-void apply(const Rule & rule, const RulesByOp & rules, const Nodes & nodes, int position, Target & target,
-           Selection & selection) {
-    try {
-        const Survey survey{nodes, target, selection};
-        Verdict verdict = rule.examine(survey, position);
-        if (const Offer * offer = std::get_if<Offer>(&verdict)) {
-            verdict = settle(survey, *offer, rules);
-        }
-        if (Take * take = std::get_if<Take>(&verdict)) {
-            for (const Count & count : take->counts) {
-                expect(!is_found_wrong(target, count.rule), FOUND_WRONG);
-            }
-            selection.add(nodes, std::move(*take));
-        } else if (const char * const * reason = std::get_if<const char *>(&verdict)) {
-            selection.refusals.push_back({rule.name, *reason});
-        }
-    } catch (const std::runtime_error & refusal) {
-        const Error * error = dynamic_cast<const Error *>(&refusal);
-        if (error && (error->status == GGML_SSD_UNAVAILABLE || error->status == GGML_SSD_FAILED)) {
-            warn("%s, so the host keeps that work", error->what());
-        }
-        selection.refusals.push_back({rule.name, refusal.what()});
+// A rule may also decline by throwing.
+std::optional<Take> ask(const Rule & rule, const RulesByOp & rules, const Survey & survey, int position,
+                        std::vector<Refusal> & refusals) {
+    Verdict verdict = rule.examine(survey, position);
+    if (const Offer * offer = std::get_if<Offer>(&verdict)) {
+        verdict = settle(survey, *offer, rules);
     }
+    if (const char * const * reason = std::get_if<const char *>(&verdict)) {
+        refusals.push_back({rule.name, *reason, position});
+    }
+    Take * const take = std::get_if<Take>(&verdict);
+    if (!take) {
+        return std::nullopt;
+    }
+    for (const Count & count : take->counts) {
+        expect(!is_found_wrong(survey.target, count.rule), FOUND_WRONG);
+    }
+    const char * const obstacle = survey.obstacle(take->claim);
+    expect(!obstacle, obstacle);
+    take->origin = position;
+    return std::move(*take);
+}
+
+// The first take that a rule has for this node. Those before it add their reasons to `refusals`.
+std::optional<Take> take_at(const Survey & survey, int position, std::vector<Refusal> & refusals) {
+    static const auto & rules = *new auto(rules_by_op(survey.nodes.words)); // a process has one host
+    const Tensor & node = survey.nodes[position];
+    if (size_t(node.op) >= rules.size() || rules[node.op].empty() || survey.selection.is_claimed(position) ||
+        !survey.nodes.does_work(node)) {
+        return std::nullopt;
+    }
+    for (const Rule * rule : rules[node.op]) {
+        try {
+            if (auto take = rule->runs_on_cpu || survey.target.is_gpu() ? ask(*rule, rules, survey, position, refusals)
+                                                                        : std::nullopt) {
+                return take;
+            }
+        } catch (const std::runtime_error & refusal) {
+            const Error * error = dynamic_cast<const Error *>(&refusal);
+            if (error && (error->status == GGML_SSD_UNAVAILABLE || error->status == GGML_SSD_FAILED)) {
+                warn("%s, so the host keeps that work", error->what());
+            }
+            refusals.push_back({rule->name, refusal.what(), position});
+        }
+    }
+    return std::nullopt;
+}
+
+void run_passes(const Nodes & nodes, Selection & selection) {
+#define SSD_RUN_PASS(op, pass) ssd::op::pass(nodes, selection);
+    SSD_PASSES(SSD_RUN_PASS)
+}
+
+constexpr double SAVING_DRIFT = 1; // microseconds by which a saving may turn before the takes are weighed again
+
+bool can_stand_for(const Take & take, const Take & old) {
+    const auto is_level = [](const Step & a, const Step & b) { return a.position == b.position; };
+    return take.claim.positions == old.claim.positions && take.is_replayable &&
+           std::equal(take.steps.begin(), take.steps.end(), old.steps.begin(), old.steps.end(), is_level) &&
+           take.saving >= old.saving - SAVING_DRIFT;
 }
 
 } // namespace
 
 Selection select(const Nodes & nodes, Target & target) {
-    static const auto & rules = *new auto(rules_by_op(nodes.words)); // a process has one host
     Selection selection(nodes.size());
     for (int position = 0; position < nodes.size(); ++position) {
-        const Tensor & node = nodes[position];
-        if (size_t(node.op) >= rules.size() || !nodes.does_work(node)) {
-            continue;
-        }
-        for (const Rule * rule : rules[node.op]) {
-            if (!selection.is_claimed(position) && (rule->runs_on_cpu || target.is_gpu())) {
-                apply(*rule, rules, nodes, position, target, selection);
-            }
+        if (std::optional<Take> take = take_at({nodes, target, selection}, position, selection.refusals)) {
+            selection.add(std::move(*take));
         }
     }
     prune(nodes, target, selection);
-#define SSD_RUN_PASS(op, pass) ssd::op::pass(nodes, selection);
-    SSD_PASSES(SSD_RUN_PASS)
+    run_passes(nodes, selection);
     return selection;
+}
+
+bool renew(const Nodes & nodes, Target & target, Selection & selection, const std::vector<int> & changed) {
+    const Survey survey{nodes, target, selection};
+    std::vector<Refusal> ignored;
+    for (size_t i = 0; i < selection.takes().size(); ++i) {
+        const Take & old = selection.takes()[i];
+        const Span reach = old.claim.reach();
+        if (const auto next = std::lower_bound(changed.begin(), changed.end(), reach.first);
+            next != changed.end() && *next <= reach.last) {
+            selection.vacate(i);
+            std::optional<Take> take = take_at(survey, old.origin, ignored);
+            if (!take || !can_stand_for(*take, old)) {
+                return false;
+            }
+            selection.refill(i, std::move(*take));
+        }
+    }
+    for (const int position : changed) {
+        const std::optional<Take> take = take_at(survey, position, ignored);
+        const auto was_given_back = [&](const Refusal & r) {
+            return r.position == position && take->saving <= r.saving + SAVING_DRIFT;
+        };
+        if (take && std::none_of(selection.refusals.begin(), selection.refusals.end(), was_given_back)) {
+            return false;
+        }
+    }
+    run_passes(nodes, selection);
+    return true;
 }
 
 std::vector<std::string> active_rules(const Vocabulary & words, bool has_gpu) {

@@ -9,6 +9,11 @@ namespace ssd::graph {
 // The rules match nodes and neighbours are fused. What does not pay is then given back, and the ops' passes run.
 Selection select(const Nodes & nodes, Target & target);
 
+// Brings a selection up to date for a graph of the same structure, in which only the `changed` nodes (ascending) have
+// other sizes, parameters or addresses. Returns false, and leaves it unusable, where the rules would now take other
+// nodes.
+bool renew(const Nodes & nodes, Target & target, Selection & selection, const std::vector<int> & changed);
+
 // Those of all rules. The first call reads them.
 json::Members rule_settings();
 

@@ -82,25 +82,31 @@ const char * Selection::obstacle(const Nodes & nodes, const Claim & claim) const
     if (clashes_with_itself(claim)) {
         return "its output overlaps the memory of an input";
     }
-    Span all_positions{INT_MAX, 0};
-    for (const Access & access : claim.accesses) {
-        all_positions = {std::min(all_positions.first, access.positions.first),
-                         std::max(all_positions.last, access.positions.last)};
-    }
-    const std::vector<int> of_host = host_work(nodes, claim, all_positions);
+    const std::vector<int> of_host = host_work(nodes, claim, claim.reach());
     const auto disturbed = [&](const Access & access) { return is_disturbed(nodes, of_host, access); };
     return std::any_of(claim.accesses.begin(), claim.accesses.end(), disturbed)
                ? "other nodes use its memory while it runs"
                : nullptr;
 }
 
-void Selection::add(const Nodes & nodes, Take take) {
-    const char * reason = obstacle(nodes, take.claim);
-    expect(!reason, reason);
-    append(std::move(take));
+void Selection::vacate(size_t index) {
+    all[index].claim.accesses.clear();
+    for (const int position : all[index].claim.positions) {
+        claimed[position] = false;
+    }
 }
 
-void Selection::append(Take take) {
+// A route points at the steps, so they stay where they are.
+void Selection::refill(size_t index, Take take) {
+    std::copy(take.steps.begin(), take.steps.end(), all[index].steps.begin());
+    all[index].claim = std::move(take.claim);
+    all[index].counts = std::move(take.counts);
+    for (const int position : all[index].claim.positions) {
+        claimed[position] = true;
+    }
+}
+
+void Selection::add(Take take) {
     reach.push_back(std::max(take.claim.span().last, reach.empty() ? 0 : reach.back()));
     for (const Step & step : take.steps) {
         reach.back() = std::max(reach.back(), step.position);
@@ -124,18 +130,16 @@ void Selection::give_back(const Nodes & nodes, const std::vector<bool> & is_give
     int last_given_back = -1; // a position. Each take was checked as if the host had the nodes of all later ones.
     for (size_t i = 0; i < before.size(); ++i) {
         const Claim & claim = before[i].claim;
-        const bool overlaps = std::any_of(claim.accesses.begin(), claim.accesses.end(), [&](const Access & access) {
-            return access.positions.first <= last_given_back;
-        });
+        const bool overlaps = claim.reach().first <= last_given_back;
         const char * const why = is_given_back[i] ? reason : overlaps ? obstacle(nodes, claim) : nullptr;
         if (!why) {
-            append(std::move(before[i]));
+            add(std::move(before[i]));
             continue;
         }
         last_given_back = std::max(last_given_back, claim.span().last);
         for (const Count & count : before[i].counts) {
             if (count.path) {
-                refusals.push_back({count.rule, why});
+                refusals.push_back({count.rule, why, before[i].origin, before[i].saving});
             }
         }
     }

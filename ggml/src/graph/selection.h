@@ -9,6 +9,8 @@ namespace ssd::graph {
 struct Refusal {
     const char * rule;
     std::string reason;
+    int position;
+    double saving = -INFINITY; // of a take that was given back
 };
 
 constexpr const char * SAVES_TOO_LITTLE = "it would save less than a waypoint costs";
@@ -25,8 +27,11 @@ class Selection {
     // unwritten, or a read or write would pass another that touches the same bytes.
     const char * obstacle(const Nodes & nodes, const Claim & claim) const;
 
-    // Throws its obstacle as a Mismatch.
-    void add(const Nodes & nodes, Take take);
+    void add(Take take); // which has no obstacle
+
+    // Takes one out, so that its rule can be asked again, and puts one with the same nodes and steps in its place.
+    void vacate(size_t index);
+    void refill(size_t index, Take take);
 
     // The host then touches more memory, so a take that overlaps one of those may have to go too.
     void give_back(const Nodes & nodes, const std::vector<bool> & is_given_back, const char * reason);
@@ -47,7 +52,6 @@ class Selection {
 
   private:
     bool is_disturbed(const Nodes & nodes, const std::vector<int> & of_host, const Access & access) const;
-    void append(Take take);
 
     std::vector<Take> all;
     std::vector<int> reach; // the last position of any take up to this one, so that a search can stop early

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstring>
-#include <utility>
 
 namespace ssd::graph {
 namespace {
@@ -11,6 +10,7 @@ constexpr size_t word_at(size_t offset) { return offset / 8; }
 constexpr size_t OP = word_at(offsetof(Tensor, op)), SOURCES = word_at(offsetof(Tensor, src));
 constexpr size_t VIEW = word_at(offsetof(Tensor, view_src)), END = word_at(offsetof(Tensor, name));
 constexpr size_t RARE_PARAMETERS = OP + 2, RARE_SOURCES = SOURCES + 3; // from here on they are mostly zero
+constexpr size_t N_RECENT = 256;
 
 constexpr auto KEYS = [] {
     std::array<uint64_t, END + 1> keys{};
@@ -52,31 +52,40 @@ uint64_t hash_of_layout(const Tensor & tensor) {
 
 } // namespace
 
-uint64_t signature_of(const Graph & graph) {
-    constexpr size_t N_RECENT = 256;
-    const Tensor * recent[N_RECENT] = {}; // that have been hashed
-    const auto is_new = [&](const Tensor * tensor) {
-        return std::exchange(recent[uintptr_t(tensor) / sizeof(Tensor) % N_RECENT], tensor) != tensor;
-    };
-    uint64_t hash = graph.is_part();
+Signature signature_of(const Graph & graph) {
+    // What a reader sees of the tensors that came last.
+    struct Seen {
+        const Tensor * tensor;
+        uint64_t hash;
+    } recent[N_RECENT] = {};
+    const auto place_of = [&](const Tensor * t) -> Seen & { return recent[uintptr_t(t) / sizeof(Tensor) % N_RECENT]; };
+
+    Signature signature{0, graph.is_part(), std::vector<uint64_t>(graph.n_node)};
     for (int i = 0; i < graph.n_node; ++i) {
         const Tensor & node = *graph.nodes[i];
-        uint64_t own = hash_of_layout(node) + hash_of<OP, RARE_PARAMETERS>(node) +
-                       hash_of<SOURCES - 1, RARE_SOURCES>(node) + mix(uintptr_t(node.view_src), graph.use_count(&node));
+        const bool has_rare_sources = has_any<RARE_SOURCES, VIEW>(node);
+        const uint64_t structure =
+            mix(uintptr_t(&node) << 8 | node.op, uintptr_t(node.view_src)) + hash_of<SOURCES - 1, RARE_SOURCES>(node) +
+            (has_rare_sources ? hash_of<RARE_SOURCES, VIEW>(node) : 0) + 2 * graph.use_count(&node) + !node.n_element();
+        const uint64_t layout = hash_of_layout(node);
+        uint64_t own = structure + layout + hash_of<OP, RARE_PARAMETERS>(node);
         if (has_any<RARE_PARAMETERS, SOURCES - 1>(node)) {
             own += hash_of<RARE_PARAMETERS, SOURCES - 1>(node);
         }
-        const bool has_rare_sources = has_any<RARE_SOURCES, VIEW>(node);
-        own += has_rare_sources ? hash_of<RARE_SOURCES, VIEW>(node) : 0;
         for (size_t j = 0; j < (has_rare_sources ? VIEW : RARE_SOURCES) - SOURCES; ++j) {
-            if (const Tensor * source = node.src[j]; source && is_new(source)) {
-                own += hash_of_layout(*source) + source->op;
+            if (const Tensor * source = node.src[j]) {
+                Seen & seen = place_of(source);
+                seen = seen.tensor == source ? seen : Seen{source, hash_of_layout(*source) + source->op};
+                own += seen.hash;
             }
         }
-        is_new(&node);
-        hash = mix(hash, own);
+        place_of(&node) = {&node, node.view_src ? own : layout};
+        signature.nodes[i] = own;
+        signature.structure = mix(signature.structure, structure);
+        signature.whole = mix(signature.whole, own);
     }
-    return hash | 1;
+    signature.whole = mix(signature.whole, signature.structure) | 1;
+    return signature;
 }
 
 } // namespace ssd::graph

@@ -6,9 +6,14 @@
 
 namespace ssd::graph {
 
-// A hash of all that the rules, or the host's capture, can see of a graph: its nodes and their operands, with their
-// sizes and addresses, and who else reads them. It is never 0.
-uint64_t signature_of(const Graph & graph);
+// Hashes of all that the rules, or the host's capture, can see of a graph.
+struct Signature {
+    uint64_t whole = 0;          // never 0 for a graph
+    uint64_t structure = 0;      // its ops and edges, and which nodes are empty; without sizes, parameters or addresses
+    std::vector<uint64_t> nodes; // each with its operands, through any views
+};
+
+Signature signature_of(const Graph & graph);
 
 constexpr uint64_t fold_product(uint64_t a, uint64_t b) {
     const __uint128_t product = __uint128_t(a) * b;

@@ -28,6 +28,7 @@ struct Take {
     // In microseconds, beside the host's nodes and with no cost of getting to its steps. It is infinite where the rule
     // is forced, or has counted a cut in the graph itself.
     double saving = INFINITY;
+    int origin = 0; // the position that its rule was asked about
 };
 
 } // namespace ssd::graph

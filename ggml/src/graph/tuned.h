@@ -10,6 +10,9 @@ inline constexpr char UNTUNED[] = "it is not known to be faster on this card: ru
 inline constexpr char FOUND_SLOWER[] = "`ggml-ssd tune` found no gain at this size on this card";
 inline constexpr char FOUND_WRONG[] = "`ggml-ssd tune` found its results wrong on this card";
 
+// Microseconds that a take saves at the least, where a trial has found it to pay for a waypoint of its own.
+constexpr double TUNED_SAVING = 4;
+
 // NULL if there is none. A rule that has no cases names none.
 inline const Finding * finding_for(Target & target, const std::string & rule, const std::string & which = "") {
     const TuningRecord & record = target.record();

@@ -155,7 +155,8 @@ class CudaExecutor : public Executor {
         if (route.runs.empty()) {
             place_waypoints(graph, route);
         }
-        const uint64_t signature = mix(route.signature, mix(n_failure, uintptr_t(queue->scratch()) + scratch_size()));
+        const uint64_t signature =
+            mix(route.signature.whole, mix(n_failure, uintptr_t(queue->scratch()) + scratch_size()));
         Graph rewritten = for_host(graph, route.uncut);
         // A uid spares the host from comparing every node on every token.
         rewritten.uid = stock.abi.graphs_have_uid ? signature : 0;

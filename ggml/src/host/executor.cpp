@@ -114,15 +114,25 @@ int Executor::follow(Graph & graph, Route * route) {
 
 // The route of a prompt's graph, which the next ubatch will not have, goes in `unkept`.
 Route * Executor::route_for(const Graph & graph, Route & unkept) noexcept try {
-    Route * route = routes.find_by_uid(graph, uid_of(graph));
-    const uint64_t signature = route || !is_gpu() ? 0 : signature_of(graph);
-    if (!route && !(signature && (route = routes.find(graph, signature)))) {
-        const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
+    if (Route * route = routes.find_by_uid(graph, uid_of(graph))) {
+        return route;
+    }
+    const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
+    Signature signature = is_gpu() ? signature_of(graph) : Signature{};
+    Route * route = is_gpu() ? routes.find(graph, signature) : nullptr;
+    if (!route && is_gpu()) {
+        route = routes.renew(graph, nodes, *this, signature);
+        ++(route ? n_renewed : n_read);
+        if (settings().log) {
+            warn("the rules have read %zu graphs whole, and %zu in part", n_read, n_renewed);
+        }
+    }
+    if (!route) {
         unkept = Route(graph, nodes, select(nodes, *this));
         if (!unkept.selection.is_replayable()) {
             return &unkept;
         }
-        unkept.signature = signature;
+        unkept.signature = std::move(signature);
         route = &routes.add(graph, std::move(unkept));
     }
     route->uid = uid_of(graph);
@@ -144,11 +154,11 @@ int Executor::run(const Graph & graph, Route & route) {
 
 // With the signature as its uid, the host need not compare every node of a graph that it has built again.
 int Executor::run_as_it_is(Graph & graph, const Route & route) {
-    if (uid_of(graph) == 0 || route.signature == 0) {
+    if (uid_of(graph) == 0 || route.signature.whole == 0) {
         return stock.compute(stock.backend, &graph);
     }
     Graph renamed = graph;
-    renamed.uid = route.signature;
+    renamed.uid = route.signature.whole;
     return stock.compute(stock.backend, &renamed);
 }
 

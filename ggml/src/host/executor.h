@@ -77,6 +77,7 @@ class Executor : public Target {
     void (*stock_free)(Backend) = nullptr;
     const TuningRecord * own_record = nullptr;
     bool is_bypassed = false;
+    size_t n_read = 0, n_renewed = 0;          // graphs, for the log
     int64_t scratch_bytes = 0, kept_bytes = 0; // the kept part comes last
     int64_t refused_bytes = INT64_MAX;
     std::chrono::steady_clock::time_point refused_at;

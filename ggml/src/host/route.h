@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/selection.h"
+#include "graph/signature.h"
 
 namespace ssd::host {
 
@@ -26,7 +27,7 @@ struct Route {
 
     graph::Selection selection;
     std::vector<Stretch> stretches; // none if the host has it all
-    uint64_t signature = 0;         // of the graph, if the route is kept for it
+    graph::Signature signature;     // of the graph, if the route is kept for it
     uint64_t uid = 0;               // that the host last gave the graph
 
     // For a graph that stays whole: the host's nodes with a waypoint for each run, and where each of those begins.

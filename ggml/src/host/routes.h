@@ -3,8 +3,10 @@
 
 #pragma once
 
+#include "graph/target.h"
 #include "host/route.h"
 
+#include <deque>
 #include <list>
 #include <map>
 
@@ -14,7 +16,13 @@ class Routes {
   public:
     // `uid` is the host's, which is the same until it builds the graph again; or 0.
     Route * find_by_uid(const graph::Graph & graph, uint64_t uid);
-    Route * find(const graph::Graph & graph, uint64_t signature);
+    Route * find(const graph::Graph & graph, const graph::Signature & signature);
+
+    // Makes a route for a graph that has this structure and mostly these nodes serve this one instead, as when the
+    // cache has grown. NULL if there is none that can.
+    Route * renew(const graph::Graph & graph, const graph::Nodes & nodes, graph::Target & target,
+                  graph::Signature & signature);
+
     Route & add(const graph::Graph & graph, Route route);
 
     // A node that does nothing, for graphs that begin as this one does and would begin with a waypoint. The host keeps
@@ -27,7 +35,8 @@ class Routes {
 
   private:
     struct Family {
-        std::list<Route> routes; // the latest first
+        std::list<Route> routes;       // the latest first
+        std::deque<uint64_t> outgrown; // the signatures that routes had before they were renewed
         graph::Tensor anchor{};
     };
 

@@ -24,8 +24,9 @@ struct ProductStep {
     matmul::Plan plan;
     bool is_prepared = false;                // see matmul::multiply()
     const Tensor * cached_operand = nullptr; // the activations, if it leaves all of them encoded in scratch
+    bool finds_operand = false;              // the step before has left those there
 
-    void run(const Resources & r) const { multiply(problem, plan, is_prepared, context_of(r)); }
+    void run(const Resources & r) const { multiply(problem, plan, is_prepared || finds_operand, context_of(r)); }
 
     static matmul::Context context_of(const Resources & r) { return {r.scratch, r.ticket, r.ordinal, r.stream}; }
 };

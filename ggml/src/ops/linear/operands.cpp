@@ -11,9 +11,11 @@ void share_operands(const Nodes & nodes, Selection & selection) {
     for (const Step * step : selection.steps()) {
         ProductStep * const own = step->as<ProductStep>();
         const ProductStep * const last = before ? before->as<ProductStep>() : nullptr;
-        if (own && last && !own->is_prepared && own->cached_operand && own->cached_operand == last->cached_operand &&
-            own->plan.encoding == last->plan.encoding) {
-            own->is_prepared = !selection.is_written(nodes, *own->cached_operand, before->position, step->position);
+        if (own) {
+            own->finds_operand = last && !own->is_prepared && own->cached_operand &&
+                                 own->cached_operand == last->cached_operand &&
+                                 own->plan.encoding == last->plan.encoding &&
+                                 !selection.is_written(nodes, *own->cached_operand, before->position, step->position);
         }
         before = step;
     }

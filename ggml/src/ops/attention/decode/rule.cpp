@@ -54,7 +54,6 @@ struct DecodeStep {
 // What it saves, or why it saves nothing.
 std::variant<double, const char *> saving_of(Target & target, const AttentionProblem & p, bool is_plain,
                                              const Plan & plan) {
-    constexpr double TUNED_SAVING = 4; // at the least, as it has paid for a waypoint
     const Finding * tuned = p.n_query == 1 && is_plain
                                 ? finding_for(target, "decode_attention", format("%d/%d", p.n_head, p.n_kv_head))
                                 : nullptr;

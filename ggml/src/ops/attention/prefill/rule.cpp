@@ -86,7 +86,7 @@ Verdict examine(const Survey & survey, int position) {
     }
     survey.target.require_scratch(chosen.scratch_bytes, chosen.kept_bytes);
     prove(survey.target, p, chosen);
-    const Count count{"prefill_attention", "classify+wgmma", settings().log ? describe(p, chosen) : ""};
+    const Count count{"prefill_attention", "wgmma", settings().log ? describe(p, chosen) : ""};
     return Take{Claim::of_node(survey.nodes, position),
                 {{position, PrefillStep{p, chosen}}},
                 {count},
@@ -114,12 +114,11 @@ void share_mask_tiles(const Nodes & nodes, Selection & selection) {
         const auto is_stale = [&](const Tensor * t) {
             return t && selection.is_written(nodes, *t, before->position, step.position);
         };
-        if (before &&
+        own->is_classified =
+            before &&
             tiling_of(node, own->problem) == tiling_of(nodes[before->position], before->as<PrefillStep>()->problem) &&
-            !is_stale(node.src[MASK]) && !is_stale(node.src[KV_ROWS])) {
-            own->is_classified = true;
-            take.counts.front().path = "wgmma";
-        }
+            !is_stale(node.src[MASK]) && !is_stale(node.src[KV_ROWS]);
+        take.counts.front().path = own->is_classified ? "wgmma" : "classify+wgmma";
         before = &step;
     }
 }

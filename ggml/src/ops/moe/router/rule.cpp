@@ -93,7 +93,9 @@ Verdict examine(const Survey & survey, int position) {
                 {{match.positions.back(), RouterStep{problem, chosen}}},
                 {{"router", "top-k", settings().log ? describe(problem) : ""}},
                 true,
-                setting() == "on" ? INFINITY : SAVING};
+                setting() == "on"                      ? INFINITY
+                : finding_for(survey.target, "router") ? TUNED_SAVING
+                                                       : SAVING};
 }
 
 } // namespace
