@@ -18,11 +18,11 @@ RULES = ("short_mixer", "skinny", "decode_attention")
 @pytest.fixture(params=[EMULATED.param(), GPU.param()])
 def play(request, host, tmp_path):
     """Gives the graphs that the rules read whole, those that they read in part, and the playback."""
+    model = write_small_model(SPEC, tmp_path / "model.gguf", "q8_0")
 
     def play(script, more=None, **options):
         settings = request.param.settings | {f"GGML_SSD_{rule.upper()}": "on" for rule in RULES}
         settings |= {"GGML_SSD_LOG": "1", "GGML_SSD_PREFILL_ATTENTION": "off"} | (more or {})
-        model = write_small_model(SPEC, tmp_path / "model.gguf", "q8_0")
         options |= {"n_gpu_layer": 99 * request.param.on_gpu, "repack": 0, "flash_attention": 1}
         playback = Player(host, tmp_path).play(model, script, settings, **options)
         assert playback.first_mismatch(PEER_PROJECTION) is None

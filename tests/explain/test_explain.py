@@ -292,7 +292,7 @@ def test_auto_takes_few_tokens_as_the_record_says(verdicts, write_record, monkey
     assert (one["short_mixer"], eight["short_mixer"]) == ({"recurrent": 23}, {NO_GAIN: 23})
     assert (one["router"], eight["router"]) == ({NO_GAIN: 23}, {"top-k": 23})
     assert ("mma" in one["skinny"], "mma" in eight["skinny"], one["skinny_experts"]) == (False, True, {NOT_TUNED: 46})
-    assert one["skinny"]["matvec"] == 29
+    assert (one["skinny"]["matvec"], one["skinny"][UNPAID]) == (23, 6)  # attention's output is small, and alone
 
 
 def test_hopper_takes_attention_over_a_long_cache(verdicts):
