@@ -43,10 +43,10 @@ template <int STAGE_BYTES> class StageRing {
         advance();
     }
 
-    // For a consumer's warp, which is done with the stage.
-    SSD_DEVICE void release(bool lane_arrives) {
+    // For a consumer's warp, which is done with the stage. The first N_LANE lanes arrive: one, or all.
+    template <int N_LANE> SSD_DEVICE void release() {
         __syncwarp();
-        ptx::barrier_arrive(empty(), lane_arrives);
+        ptx::barrier_arrive(empty(), N_LANE == WARP || lane() == 0);
         advance();
     }
 

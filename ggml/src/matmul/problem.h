@@ -84,7 +84,7 @@ struct Epilogue {
     SSD_ANYWHERE bool hands_over() const { return output >= Output::SQUARED_RELU; }
 };
 
-// A copy of the routing, for a block of experts in generation. The launch before the block may be its router, so the
+// A copy of the routing, which experts in generation must have. The launch before the block may be its router, so the
 // block's first launch waits for that to end. Later ones read the copy: the host may put their result over the
 // original.
 struct RoutingSnapshot {

@@ -110,13 +110,17 @@ template <class Format, int TOKENS> class Loop {
 
     SSD_DEVICE void consume(float (&sums)[TOKENS / 2], const Run & run, int own_row) {
         constexpr int PRODUCTS = STEP_PRODUCTS / 2; // of a panel
-        uint32_t last_empty = 0;                    // the barrier that frees the last panel
+        const uint32_t row_bytes = uint32_t(slab.weights.row_bytes);
+        uint32_t last_empty = 0; // the barrier that frees the last panel
         Engine::pin(sums);
         for (int step = run.begin; step < run.end; ++step) {
             weights.await_full();
             Left<Format, Engine, Encoding::F16_TILES> left;
-            left.decode_both(slab.weights, weights.stage() + row_place(own_row, UNITS),
-                             own_row * uint32_t(slab.weights.row_bytes), step); // a block's first row is aligned
+            SSD_UNROLL
+            for (int r = 0; r < 2; ++r) { // a block's first row is aligned
+                left.decode(r, slab.weights, weights.stage() + row_place(own_row, UNITS) + r * UNITS * 16,
+                            own_row * row_bytes + r * row_bytes, step);
+            }
             SSD_UNROLL
             for (int half = 0; half < 2; ++half) {
                 operands.await_full();

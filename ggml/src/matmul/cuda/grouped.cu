@@ -92,10 +92,6 @@ template <class Format, class Engine> class Loop {
         });
     }
 
-    template <class Ring> SSD_DEVICE static void release(Ring & ring) {
-        ring.release(RELEASING_LANES == WARP || lane() == 0);
-    }
-
     // For warp w of a group. A thread has two adjacent rows.
     SSD_DEVICE void consume(int group, int w) {
         const int g = lane_row();
@@ -121,9 +117,9 @@ template <class Format, class Engine> class Loop {
 #pragma unroll 1
         for (int step = 0; step < n_step; ++step) {
             weights.await_full();
-            release(weights);
+            weights.template release<RELEASING_LANES>();
             operands.await_full();
-            release(operands);
+            operands.template release<RELEASING_LANES>();
         }
     }
 
@@ -144,10 +140,14 @@ template <class Format, class Engine> class Loop {
             }
             weights.await_full();
             Left<Format, Engine, Encoding::BF16_STEPS> left;
-            left.decode_both(job.weights, weights.stage() + place, address, step);
-            release(weights); // which also joins the lanes again, as ldmatrix needs
+            SSD_UNROLL
+            for (int r = 0; r < 2; ++r) {
+                left.decode(r, job.weights, weights.stage() + place + r * UNITS * 16,
+                            address + r * uint32_t(job.weights.row_bytes), step);
+            }
+            weights.template release<RELEASING_LANES>(); // which also joins the lanes again, as ldmatrix needs
             Engine::template interleaved_step<TOKENS>(sums, left, operands.address(), item.tile.count);
-            release(operands);
+            operands.template release<RELEASING_LANES>();
         } while (++step < item.n_step);
         Engine::pin(sums);
         SSD_UNROLL

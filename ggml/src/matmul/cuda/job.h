@@ -38,7 +38,7 @@ struct Launch : Problem {
 };
 
 template <class Layout> struct Job : Launch {
-    Layout layout;
+    alignas(8) Layout layout; // so that a kernel loads its fields in pairs
 };
 
 // Each main loop with the launches around it. See multiply().

@@ -16,17 +16,19 @@ template <class Format> struct Loader {
     static constexpr int UNITS = StagedRow<Format>::UNITS;
     using Unit = typename StagedRow<Format>::Unit;
 
-    // For ROWS rows from `first` on, and THREADS threads, of which each has one unit. What lies past `end` is zeros.
+    // For ROWS rows from `first` on, and THREADS threads, of which each has one unit. What lies past the matrix is
+    // zeros.
     template <int ROWS, int THREADS>
     SSD_DEVICE static void load_tile(uint32_t stage, const Weights & w, const char * first, int thread, int step) {
         constexpr int ROWS_AT_ONCE = THREADS / UNITS;
         const int own_row = thread / UNITS, unit = thread % UNITS;
-        const char *from = first + own_row * w.row_bytes + Unit(unit).offset(step), *const end =
-                                                                                        w.data + w.n_row * w.row_bytes;
+        const uint32_t to = stage + unit * 16;
+        const char * const end = w.data + w.n_row * w.row_bytes;
+        const char * from = first + own_row * w.row_bytes + Unit(unit).offset(step);
 #pragma unroll 4
         for (int row = own_row < ROWS_AT_ONCE ? own_row : ROWS; row < ROWS; row += ROWS_AT_ONCE) {
             const char * aligned = reinterpret_cast<const char *>(uintptr_t(from) & ~uintptr_t(15));
-            ptx::copy_async_ahead<256>(stage + unit * 16 + gemm::row_place(row, UNITS), aligned, aligned < end);
+            ptx::copy_async_ahead<256>(to + gemm::row_place(row, UNITS), aligned, aligned < end);
             from += ROWS_AT_ONCE * w.row_bytes;
         }
     }
@@ -85,12 +87,6 @@ template <class Format, class Engine, Encoding ENCODING> class Left {
     SSD_DEVICE void decode(int r, const Weights & w, const char * staged, uint32_t address, int step) {
         rows[r] = StagedRow<Format>::template decode<typename Engine::Element>(staged, address, w.n_column,
                                                                                {step, lane() % 4, w.codebook});
-    }
-
-    // For two rows that are adjacent, here and in the stage.
-    SSD_DEVICE void decode_both(const Weights & w, const char * staged, uint32_t address, int step) {
-        decode(0, w, staged, address, step);
-        decode(1, w, staged + StagedRow<Format>::UNITS * 16, address + uint32_t(w.row_bytes), step);
     }
 
     // Word 2h + r of product k, in the order of the encoding's columns.

@@ -222,7 +222,7 @@ class Consumer : Block {
                 partial += pass_rows * l.partial_pitch;
             }
             ptx::proxy_fence_shared(); // an arrival alone does not order this warp's loads before TMA's next write
-            ring.release(lane() == 0);
+            ring.release<1>();
         }
     }
 
