@@ -58,7 +58,7 @@ class KernelVariant:
     @property
     def settings(self):
         place = {} if self.on_gpu else {"CUDA_VISIBLE_DEVICES": "", "GGML_SSD_LIBRARY": str(emulated_library_path())}
-        return place | {"GGML_SSD_SCAN": "off", "GGML_SSD_PROJECTION": "off"}  # not emulated, and slow
+        return place | {"GGML_SSD_SCAN": "off", "GGML_SSD_PROJECTION": "off"}  # the first is not emulated
 
     def param(self):
         return pytest.param(self, id="gpu", marks=pytest.mark.gpu) if self.on_gpu else pytest.param(self, id="emulated")

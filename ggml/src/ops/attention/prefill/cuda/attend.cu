@@ -1,7 +1,7 @@
 // Attention for a prompt, on Hopper. A block takes 128 packed rows: one warpgroup fetches, and two have 64 rows each.
 
 #include "ops/attention/prefill/cuda/consumer.cuh"
-#include "ops/attention/prefill/cuda/fetch.cuh"
+#include "ops/attention/prefill/cuda/producer.cuh"
 #include "ops/attention/prefill/kernels.h"
 #include "runtime/cuda/launching.h"
 #include "runtime/cuda/tensor_map.h"
@@ -21,17 +21,17 @@ __global__ void __launch_bounds__(THREADS, 1)
                    [[maybe_unused]] float * states) {
     if constexpr (ptx::HAS_WGMMA && DIM > 0) {
         if (threadIdx.x == 0) {
-            Stages<DIM>::ring(false).init(FETCHER_WARPS, CONSUMER_WARPS * WARP);
-            Stages<DIM>::ring(true).init(FETCHER_WARPS, CONSUMER_WARPS);
+            Stages<DIM>::ring(false).init(PRODUCER_WARPS, CONSUMER_WARPS * WARP);
+            Stages<DIM>::ring(true).init(PRODUCER_WARPS, CONSUMER_WARPS);
             ptx::proxy_fence_shared();
         }
         __syncthreads();
         if (const int role = warp(); role >= CONSUMER_WARPS) {
             ptx::lower_registers<56>();
-            if (role < CONSUMER_WARPS + FETCHER_WARPS) {
-                Fetcher<DIM, false>(p, &maps.k, role % FETCHER_WARPS).run();
+            if (role < CONSUMER_WARPS + PRODUCER_WARPS) {
+                Producer<DIM, false>(p, &maps.k, role % PRODUCER_WARPS).run();
             } else {
-                Fetcher<DIM, true>(p, &maps.v, role % FETCHER_WARPS).run();
+                Producer<DIM, true>(p, &maps.v, role % PRODUCER_WARPS).run();
             }
         } else {
             ptx::raise_registers<224>();

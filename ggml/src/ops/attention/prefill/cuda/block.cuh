@@ -9,8 +9,8 @@
 namespace ssd::prefill_attention {
 
 constexpr int GROUP_WARPS = 4, CONSUMER_WARPS = 2 * GROUP_WARPS;
-constexpr int FETCHER_WARPS = 2; // for K, and as many for V
-constexpr int THREADS = (CONSUMER_WARPS + 2 * FETCHER_WARPS) * WARP;
+constexpr int PRODUCER_WARPS = 2; // for K, and as many for V
+constexpr int THREADS = (CONSUMER_WARPS + 2 * PRODUCER_WARPS) * WARP;
 
 // Later rows come first, as under a causal mask they have the most keys.
 struct Work {

@@ -16,13 +16,13 @@ namespace ssd::prefill_attention {
 // Of 64 channels in the cache.
 template <WeightType TYPE> constexpr int RAW_LINE_BYTES = int(weight_format(int(TYPE))->row_bytes(PANEL_CHANNELS));
 
-template <int DIM, bool IS_V> class Fetcher {
+template <int DIM, bool IS_V> class Producer {
     using Memory = Stages<DIM>;
-    static constexpr int WARP_KEYS = Memory::KEYS / FETCHER_WARPS, LANE_KEYS = WARP_KEYS / WARP;
+    static constexpr int WARP_KEYS = Memory::KEYS / PRODUCER_WARPS, LANE_KEYS = WARP_KEYS / WARP;
 
   public:
     // `member` is the warp's number among those with the same cache.
-    SSD_DEVICE Fetcher(const Job & p, const void * map, int member)
+    SSD_DEVICE Producer(const Job & p, const void * map, int member)
         : p(p), work(p), map(map), member(member), ring(Memory::ring(IS_V)) {}
 
     SSD_DEVICE void run() {
