@@ -54,8 +54,8 @@ template <int N> SSD_DEVICE void divide_by_rms(Quad (&values)[N], const Activati
     __syncthreads();
     SSD_UNROLL
     for (int i = 0; i < N; ++i) {
-        const float scale = quad_column(i) < a.n_column ? of_group[quad_column(i) / NORM_SEGMENT] : 0;
-        values[i] = make_quad([&](int j) { return values[i][j] * scale; });
+        const float scale = of_group[lesser(quad_column(i), a.n_column - 4) / NORM_SEGMENT];
+        values[i] = make_quad([&](int j) { return values[i][j] * (quad_column(i) < a.n_column ? scale : 0); });
     }
 }
 
