@@ -8,8 +8,8 @@ from attention_harness import draw, refuse, with_mask, with_sinks
 
 from ggml_ssd import decode_attention
 from ggml_ssd.interop import capi
+from ggml_ssd.interop.header import STRUCTS
 from ggml_ssd.ops import ArgumentError, LibraryError
-from ggml_ssd.ops.attention import structs
 from ggml_ssd.ops.attention.planning import AttentionShape
 from ggml_ssd.ops.attention.reference import attention_reference
 
@@ -117,13 +117,13 @@ def c_call(target, scratch_bytes=1 << 16, ordinal=0, **fields):
     memory = [target.upload(zeros(1 << 16)) for _ in range(3)]
     inputs, out, scratch = (target.framework.layout(each).pointer for each in memory)
     params = AttentionShape(4, 1, 8).params()
-    params.q = params.k = params.v = structs.Heads(inputs, 128, 128, 0, capi.TYPES.index("float16"))
-    params.out = structs.Heads(out, 128, 0, 0, capi.TYPES.index("float32"))
+    params.q = params.k = params.v = STRUCTS["heads"](inputs, 128, 128, 0, capi.TYPES.index("float16"))
+    params.out = STRUCTS["heads"](out, 128, 0, 0, capi.TYPES.index("float32"))
     for path, value in fields.items():
         owner, _, name = path.rpartition("__")
         setattr(getattr(params, owner) if owner else params, name, value)
     capi.library().ggml_ssd_attention_cuda(
-        params, structs.AttentionOptions(n_split=2), scratch, scratch_bytes, ordinal, 0
+        params, STRUCTS["attention_options"](n_split=2), scratch, scratch_bytes, ordinal, 0
     )
     target.synchronize()
 

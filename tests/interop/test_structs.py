@@ -8,27 +8,11 @@ from pathlib import Path
 import pytest
 
 from ggml_ssd.interop import capi
-from ggml_ssd.ops.attention import structs as attention
-from ggml_ssd.ops.indexer import structs as indexer
-from ggml_ssd.ops.mamba2 import structs as scan
+from ggml_ssd.interop.header import ARGUMENT_TYPES, STRUCTS
+from ggml_ssd.ops.indexer import planning as indexer
+from ggml_ssd.ops.mamba2 import planning as scan
 
 HEADER = Path(__file__).parents[2] / "ggml" / "include" / "ggml-ssd.h"
-STRUCTS = {
-    "device": capi.DeviceFacts,
-    "rows": scan.Rows,
-    "scan_params": scan.ScanParams,
-    "scan_options": scan.ScanOptions,
-    "scan_gate": scan.ScanGate,
-    "plan": scan.ScanPlan,
-    "heads": attention.Heads,
-    "mask": attention.Mask,
-    "attention_params": attention.AttentionParams,
-    "attention_costs": attention.AttentionCosts,
-    "attention_options": attention.AttentionOptions,
-    "attention_plan": attention.AttentionPlan,
-    "index_params": indexer.IndexParams,
-    "index_plan": indexer.IndexPlan,
-}
 NUMBERS = {ctypes.c_int32: "int32_t", ctypes.c_int64: "int64_t", ctypes.c_float: "float", ctypes.c_double: "double"}
 
 
@@ -54,6 +38,13 @@ def test_sizes_offsets_and_types(name):
     # A field that only C has, even one in what would be padding, is then a missing initializer.
     zeros = ("{0}" if issubclass(kind, ctypes.Structure | ctypes.Array) else "0" for _, kind in struct._fields_)
     assert_in_c(claims, f"{c_name} all = {{{', '.join(zeros)}}};\n")
+
+
+def test_every_function_with_a_status_has_its_arguments():
+    assert set(re.findall(r"ggml_ssd_status\s+(\w+)\(", HEADER.read_text())) == set(ARGUMENT_TYPES)
+    params, options = (ctypes.POINTER(STRUCTS[name]) for name in ("scan_params", "scan_options"))
+    others = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int, ctypes.c_void_p]
+    assert ARGUMENT_TYPES["ggml_ssd_scan_cuda"] == [params, options, *others]
 
 
 def test_the_enums():

@@ -1,16 +1,14 @@
-"""What every op needs of ggml-ssd.h, in ctypes: the library, its element types, and its statuses as exceptions."""
+"""What every op needs of the C API: the library, its element types, and its statuses as exceptions."""
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64
 from typing import Any
 
 from ggml_ssd.errors import UserError
+from ggml_ssd.interop.header import ARGUMENT_TYPES
 from ggml_ssd.library import library_path
 
 TYPES = ("float32", "float16", "bfloat16")  # a name's position is its value in the header
-
-_ARGUMENT_TYPES: dict[str, tuple[Any, ...]] = {}
 
 
 class ArgumentError(UserError, ValueError):
@@ -25,10 +23,6 @@ class LibraryError(UserError):
     """CUDA or cuBLAS is missing, or reported an error."""
 
 
-class DeviceFacts(ctypes.Structure):
-    _fields_ = (("compute_capability", c_int32), ("n_processor", c_int32), ("shared_bytes", c_int64))
-
-
 def _raise_on_failure(status: Any, _function: object, _arguments: object) -> Any:
     """Runs on the thread that made the call, which is the one that holds its cause."""
     if status != 0:
@@ -37,20 +31,12 @@ def _raise_on_failure(status: Any, _function: object, _arguments: object) -> Any
     return status
 
 
-def declare(name: str, *argument_types: Any) -> None:
-    """Gives the arguments of a function that returns a status. Each op declares its own, beside its structs."""
-    _ARGUMENT_TYPES[name] = argument_types
-
-
-declare("ggml_ssd_cuda_device", c_int, POINTER(DeviceFacts))
-
-
 class _Library(ctypes.CDLL):
     def __getitem__(self, name: str) -> Any:
-        """ctypes calls this at a function's first use, so an op may be imported after the library is loaded."""
+        """ctypes calls this at a function's first use, so a library that lacks another one still serves."""
         function: Any = super().__getitem__(name)
-        if name in _ARGUMENT_TYPES:
-            function.argtypes, function.errcheck = _ARGUMENT_TYPES[name], _raise_on_failure
+        if name in ARGUMENT_TYPES:
+            function.argtypes, function.errcheck = ARGUMENT_TYPES[name], _raise_on_failure
         return function
 
 
@@ -58,5 +44,5 @@ class _Library(ctypes.CDLL):
 def library() -> ctypes.CDLL:
     """The loaded library. A function that returns a status raises when it fails."""
     loaded = _Library(str(library_path()))
-    loaded.ggml_ssd_last_error.restype = c_char_p
+    loaded.ggml_ssd_last_error.restype = ctypes.c_char_p
     return loaded

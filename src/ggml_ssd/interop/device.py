@@ -2,10 +2,12 @@
 
 import functools
 import os
+from ctypes import Structure
 from dataclasses import dataclass
 from numbers import Integral
 
 from ggml_ssd.interop import capi
+from ggml_ssd.interop.header import struct
 
 _INT32_MAX = 2**31 - 1
 UNREAD_POINTER = 16  # for a field of which a plan asks only whether it is set
@@ -39,12 +41,12 @@ class Device:
     @staticmethod
     @functools.cache
     def cuda(ordinal: int = 0) -> "Device":
-        facts = capi.DeviceFacts()
+        facts = struct("device")
         capi.library().ggml_ssd_cuda_device(ordinal, facts)
         return Device(facts.compute_capability, facts.n_processor, facts.shared_bytes)
 
-    def facts(self) -> capi.DeviceFacts:
+    def facts(self) -> Structure:
         """The C struct."""
         for name, value in vars(self).items():
             check_count(name, value, least=0)
-        return capi.DeviceFacts(self.compute_capability, self.n_processor, self.shared_bytes)
+        return struct("device", self)

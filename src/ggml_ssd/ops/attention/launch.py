@@ -1,5 +1,6 @@
 """`decode_attention`: from a framework's arrays to the C API, on the current stream."""
 
+from ctypes import Structure
 from dataclasses import dataclass, field, replace
 
 from ggml_ssd.interop import capi
@@ -7,8 +8,8 @@ from ggml_ssd.interop.arguments import Arguments, Axes, check_aligned, element_s
 from ggml_ssd.interop.capi import ArgumentError
 from ggml_ssd.interop.device import Device, check_count
 from ggml_ssd.interop.frameworks import Array, Layout
+from ggml_ssd.interop.header import STRUCTS
 from ggml_ssd.interop.values import ValueCheck
-from ggml_ssd.ops.attention import structs
 from ggml_ssd.ops.attention.planning import (
     HEAD_DIM,
     AttentionPlan,
@@ -133,7 +134,7 @@ def decode_attention(
         params.page_table, (params.n_page, params.page_size) = cache.table.pointer, cache.k.shape[:2]
     if biases:
         stride_seq, stride_head, stride_query, _ = element_strides(biases)
-        params.mask = structs.Mask(
+        params.mask = STRUCTS["mask"](
             biases.pointer, stride_query, stride_head, stride_seq, biases.shape[1], biases.shape[0]
         )
     elif max_bias:
@@ -161,9 +162,9 @@ def decode_attention(
     return AttentionResult(result.array, chosen, space.array, values)
 
 
-def _heads(layout: Layout) -> structs.Heads:
+def _heads(layout: Layout) -> Structure:
     stride_seq, stride_token, stride_head, _ = element_strides(layout)
-    return structs.Heads(layout.pointer, stride_head, stride_token, stride_seq, capi.TYPES.index(layout.dtype))
+    return STRUCTS["heads"](layout.pointer, stride_head, stride_token, stride_seq, capi.TYPES.index(layout.dtype))
 
 
 def _read_cache(

@@ -1,14 +1,14 @@
 """How decode attention would be tiled and split on a device. Nothing here needs arrays or a GPU."""
 
-import ctypes
 import math
-from dataclasses import astuple, dataclass
+from ctypes import Structure, pointer
+from dataclasses import dataclass
 from numbers import Real
 
 from ggml_ssd.interop import capi
 from ggml_ssd.interop.capi import ArgumentError
 from ggml_ssd.interop.device import Device, check_count
-from ggml_ssd.ops.attention import structs
+from ggml_ssd.interop.header import struct
 
 HEAD_DIM = 128
 TILE_KEYS = 128  # the cost model's unit
@@ -56,17 +56,9 @@ class AttentionShape:
         """The axes of k and of v, where they are not paged."""
         return (self.n_seq, self.n_key, self.n_kv_head, HEAD_DIM)
 
-    def params(self) -> structs.AttentionParams:
+    def params(self) -> Structure:
         """The C struct with these sizes and no tensors."""
-        return structs.AttentionParams(
-            n_seq=self.n_seq,
-            n_query=self.n_query,
-            n_head=self.n_head,
-            n_kv_head=self.n_kv_head,
-            n_key=self.n_key,
-            causal=bool(self.causal),
-            window=self.window,
-        )
+        return struct("attention_params", self, causal=bool(self.causal))
 
 
 @dataclass(frozen=True)
@@ -101,15 +93,15 @@ class AttentionPlan:
         return self.text
 
 
-def attention_options(n_split: int | None, costs: AttentionCosts | None = None) -> structs.AttentionOptions:
-    options = structs.AttentionOptions()
+def attention_options(n_split: int | None, costs: AttentionCosts | None = None) -> Structure:
+    options = struct("attention_options")
     if n_split is not None:
         check_count("n_split", n_split, most=MOST_SPLITS)
         options.n_split = n_split
     if costs is not None:
         if not isinstance(costs, AttentionCosts):
             raise ArgumentError(f"costs: expected AttentionCosts, got {type(costs).__name__}")
-        options.costs = ctypes.pointer(structs.AttentionCosts(*astuple(costs)))
+        options.costs = pointer(struct("attention_costs", costs))
     return options
 
 
@@ -120,7 +112,7 @@ def plan_attention(
 
     `n_split` overrides the planner's split, and `costs` the library's constants.
     """
-    chosen = structs.AttentionPlan()
+    chosen = struct("attention_plan")
     capi.library().ggml_ssd_plan_attention(shape.params(), attention_options(n_split, costs), device.facts(), chosen)
     return AttentionPlan(
         chosen.tile_rows,

@@ -1,5 +1,6 @@
 """`index_pages`: from a framework's CUDA arrays to the C API, on the current stream."""
 
+from ctypes import Structure
 from dataclasses import dataclass, field, replace
 
 from ggml_ssd.interop import capi
@@ -7,7 +8,6 @@ from ggml_ssd.interop.arguments import Arguments, Axes, check_aligned
 from ggml_ssd.interop.capi import ArgumentError
 from ggml_ssd.interop.device import Device
 from ggml_ssd.interop.frameworks import Array, Framework, Layout
-from ggml_ssd.ops.indexer import structs
 from ggml_ssd.ops.indexer.planning import (
     HEAD_COUNTS,
     HEAD_DIM,
@@ -40,7 +40,7 @@ class IndexResult:
     fault: Array = field(repr=False)  # [1] int32 on the device: a ggml_ssd_index_fault
     scratch: Array = field(repr=False)
     _framework: Framework = field(repr=False)
-    _params: structs.IndexParams = field(repr=False)
+    _params: Structure = field(repr=False)
 
     def check(self) -> None:
         """Waits for the current stream. Raises ArgumentError if the call, or its latest replay, met a bad index."""
@@ -135,7 +135,7 @@ def _read_inputs(
     lengths: Array,
     page_table: Array,
     max_keys: int | None,
-) -> tuple[IndexShape, structs.IndexParams]:
+) -> tuple[IndexShape, Structure]:
     queries = arguments.read("q", q, {"n_token": None, "n_head": None, "dim": HEAD_DIM}, (*_E4M3, "float16"))
     n_token, n_head, _ = queries.shape
     if n_head not in HEAD_COUNTS:

@@ -1,17 +1,19 @@
 """How the page indexer would share its work on a device. Nothing here needs arrays or a GPU."""
 
+from ctypes import Structure
 from dataclasses import dataclass
 
 from ggml_ssd.interop import capi
 from ggml_ssd.interop.capi import ArgumentError
 from ggml_ssd.interop.device import UNREAD_POINTER, Device, check_count
-from ggml_ssd.ops.indexer import structs
+from ggml_ssd.interop.header import struct
 
 HEAD_DIM = 128
 PAGE_KEYS = 128
 SELECTED_PAGES = 16
 HEAD_COUNTS = (1, 2, 4)
 RUN_PAGES = range(8, 129)
+INDEX_TYPES = {"float8_e4m3fn": 3, "float16": 1}
 
 
 def count_pages(n_key: int) -> int:
@@ -35,26 +37,18 @@ class IndexShape:
             check_count(name, getattr(self, name))
         if self.n_head not in HEAD_COUNTS:
             raise ArgumentError(f"n_head: expected 1, 2 or 4, got {self.n_head}")
-        if self.dtype not in structs.INDEX_TYPES:
-            raise ArgumentError(f"dtype: expected {' or '.join(structs.INDEX_TYPES)}, got {self.dtype!r}")
+        if self.dtype not in INDEX_TYPES:
+            raise ArgumentError(f"dtype: expected {' or '.join(INDEX_TYPES)}, got {self.dtype!r}")
 
     @property
     def max_pages(self) -> int:
         """The columns of the page table, and the least pitch of the scores."""
         return count_pages(self.max_keys)
 
-    def params(self) -> structs.IndexParams:
+    def params(self) -> Structure:
         """The C struct with these sizes and no tensors."""
-        return structs.IndexParams(
-            n_seq=self.n_seq,
-            n_token=self.n_token,
-            n_head=self.n_head,
-            max_keys=self.max_keys,
-            n_page=1,
-            type=structs.INDEX_TYPES[self.dtype],
-            scores=UNREAD_POINTER if self.own_scores else None,
-            score_pitch=self.max_pages,
-        )
+        kind, scores = INDEX_TYPES[self.dtype], UNREAD_POINTER if self.own_scores else None
+        return struct("index_params", self, n_page=1, type=kind, scores=scores, score_pitch=self.max_pages)
 
 
 @dataclass(frozen=True)
@@ -67,8 +61,8 @@ class IndexPlan:
     def __str__(self) -> str:
         return self.text
 
-    def struct(self) -> structs.IndexPlan:
-        return structs.IndexPlan(self.run_pages, self.n_block, self.scratch_bytes)
+    def struct(self) -> Structure:
+        return struct("index_plan", self, text=b"")
 
 
 def _check_run(name: str, run_pages: int) -> None:
@@ -84,7 +78,7 @@ def plan_index(shape: IndexShape, device: Device, *, run_pages: int | None = Non
     """
     if run_pages is not None:
         _check_run("run_pages", run_pages)
-    chosen = structs.IndexPlan()
+    chosen = struct("index_plan")
     capi.library().ggml_ssd_plan_index(shape.params(), run_pages or 0, device.facts(), chosen)
     return IndexPlan(chosen.run_pages, chosen.n_block, chosen.scratch_bytes, chosen.text.decode())
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from ctypes import Structure
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ from ggml_ssd.interop.arguments import Arguments, Axes, element_strides
 from ggml_ssd.interop.capi import ArgumentError, UnsupportedError
 from ggml_ssd.interop.device import Device
 from ggml_ssd.interop.frameworks import Array, Layout
+from ggml_ssd.interop.header import STRUCTS, struct
 from ggml_ssd.interop.values import ValueCheck
-from ggml_ssd.ops.mamba2 import structs
-from ggml_ssd.ops.mamba2.planning import Plan, Shape, plan_params
+from ggml_ssd.ops.mamba2.planning import Plan, Shape, plan_params, scan_options
 
 _F32, _I32 = ("float32",), ("int32",)
 
@@ -112,7 +113,7 @@ def scan(
     params.y, params.state_out = rows(y, shape.ragged), final.pointer
 
     device = Device.cpu(n_thread) if ordinal is None else Device.cuda(ordinal)
-    options = structs.options(path, precision)
+    options = scan_options(path, precision)
     chosen = plan_params(params, options, device)
     space = arguments.scratch(scratch, chosen.scratch_bytes)
     terms = _read_gate(arguments, shape, gate, y_axes) if gate else None
@@ -144,7 +145,7 @@ def _state_axes(shape: Shape) -> Axes:
 
 def _read_inputs(
     arguments: Arguments, x: Array, dt: Array, A: Array, B: Array, C: Array, cu_seqlens: Array | None, n_snapshot: int
-) -> tuple[Shape, structs.ScanParams]:
+) -> tuple[Shape, Structure]:
     """x and B give the sizes, and the other inputs must agree with them."""
     ragged = cu_seqlens is not None
     tokens: Axes = {"n_token": None} if ragged else {"n_seq": None, "n_token": None}
@@ -176,7 +177,7 @@ def _read_inputs(
 
 
 def _read_first_state(
-    arguments: Arguments, shape: Shape, params: structs.ScanParams, state: Array | None, ids: Array | None
+    arguments: Arguments, shape: Shape, params: Structure, state: Array | None, ids: Array | None
 ) -> None:
     if state is None:
         if ids is not None:
@@ -190,18 +191,18 @@ def _read_first_state(
         params.ids = arguments.read("ids", ids, {"n_seq": shape.n_seq}, _I32).pointer
 
 
-def _read_gate(arguments: Arguments, shape: Shape, gate: Gate, y_axes: Axes) -> structs.ScanGate:
-    terms = structs.ScanGate()
+def _read_gate(arguments: Arguments, shape: Shape, gate: Gate, y_axes: Axes) -> Structure:
+    terms = struct("scan_gate")
     for name, vector in (("dt_bias", gate.dt_bias), ("D", gate.D)):
         if vector is not None:
             layout = arguments.read(name, vector, {"n_head": shape.n_head}, capi.TYPES)
-            setattr(terms, name, structs.Rows(layout.pointer, 0, 0, capi.TYPES.index(layout.dtype)))
+            setattr(terms, name, STRUCTS["rows"](layout.pointer, 0, 0, capi.TYPES.index(layout.dtype)))
     if gate.z is not None:
         terms.z = rows(arguments.read("z", gate.z, y_axes, capi.TYPES, len(shape.token_axes)), shape.ragged)
     return terms
 
 
-def _run_on_threads(params: structs.ScanParams, scratch: Layout, n_thread: int) -> None:
+def _run_on_threads(params: Structure, scratch: Layout, n_thread: int) -> None:
     """ctypes releases the GIL. The threads last one call, so a forked child never waits for any that it lacks."""
     failures: list[Exception] = []
 
@@ -226,8 +227,8 @@ def _run_on_threads(params: structs.ScanParams, scratch: Layout, n_thread: int) 
         raise failures[0]
 
 
-def rows(layout: Layout, ragged: bool) -> structs.Rows:
+def rows(layout: Layout, ragged: bool) -> Structure:
     """A checked array with one row a token, as the C struct."""
     steps = element_strides(layout)
     stride_seq, stride_token = (0, steps[0]) if ragged else steps[:2]
-    return structs.Rows(layout.pointer, stride_token, stride_seq, capi.TYPES.index(layout.dtype))
+    return STRUCTS["rows"](layout.pointer, stride_token, stride_seq, capi.TYPES.index(layout.dtype))

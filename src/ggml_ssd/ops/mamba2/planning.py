@@ -1,10 +1,15 @@
 """Which path a scan would take on a device, and with how much scratch. Nothing here needs arrays or a GPU."""
 
+from ctypes import Structure
 from dataclasses import dataclass
 
 from ggml_ssd.interop import capi
 from ggml_ssd.interop.device import UNREAD_POINTER, Device, check_count
-from ggml_ssd.ops.mamba2 import structs
+from ggml_ssd.interop.header import STRUCTS, struct
+
+# The enums of the header: a name's position is its value.
+PATHS = ("auto", "fused", "gemm", "cpu", "fused-mma")
+PRECISIONS = ("fast", "strict")
 
 
 @dataclass(frozen=True)
@@ -35,18 +40,9 @@ class Shape:
         """The axes of one sequence's state."""
         return (self.n_head, self.head_dim, self.d_state)
 
-    def params(self) -> structs.ScanParams:
+    def params(self) -> Structure:
         """The C struct with these sizes and no tensors."""
-        return structs.ScanParams(
-            n_head=self.n_head,
-            head_dim=self.head_dim,
-            n_group=self.n_group,
-            d_state=self.d_state,
-            n_seq=self.n_seq,
-            n_token=self.n_token,
-            n_snapshot=self.n_snapshot,
-            cu_seqlens=UNREAD_POINTER if self.ragged else None,
-        )
+        return struct("scan_params", self, cu_seqlens=UNREAD_POINTER if self.ragged else None)
 
 
 @dataclass(frozen=True)
@@ -59,13 +55,20 @@ class Plan:
         return self.text
 
 
+def scan_options(path: str, precision: str) -> Structure:
+    for argument, value, names in (("path", path, PATHS), ("precision", precision, PRECISIONS)):
+        if value not in names:
+            raise capi.ArgumentError(f"{argument}: expected one of {', '.join(names)}, got {value!r}")
+    return STRUCTS["scan_options"](PATHS.index(path), PRECISIONS.index(precision))
+
+
 def plan(shape: Shape, device: Device, *, path: str = "auto", precision: str = "fast") -> Plan:
     """Plans a scan of `shape` on `device`, or raises UnsupportedError with the reason why `path` cannot run it."""
-    return plan_params(shape.params(), structs.options(path, precision), device)
+    return plan_params(shape.params(), scan_options(path, precision), device)
 
 
-def plan_params(params: structs.ScanParams, options: structs.ScanOptions, device: Device) -> Plan:
+def plan_params(params: Structure, options: Structure, device: Device) -> Plan:
     """The tensors' types and strides can change the kernel, but not the path or the scratch."""
-    chosen = structs.ScanPlan()
+    chosen = struct("plan")
     capi.library().ggml_ssd_scan_plan(params, options, device.facts(), chosen)
-    return Plan(structs.PATHS[chosen.path], chosen.scratch_bytes, chosen.text.decode())
+    return Plan(PATHS[chosen.path], chosen.scratch_bytes, chosen.text.decode())
