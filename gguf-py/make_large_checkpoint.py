@@ -15,7 +15,7 @@ from gguf import GGMLQuantizationType, quants
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ssd_gguf.convert.families.nemotron_h import NemotronH
+from ssd_gguf.convert.families.nemotron_h import NemotronH, config_of
 from ssd_gguf.convert.families.recipe import in_layer
 from ssd_gguf.convert.stored import READABLE_DTYPES
 from ssd_gguf.file_types import is_matrix, takes_scale
@@ -31,33 +31,6 @@ _MOE = PRESETS["nano-30b"].spec
 FP8_SPEC = replace(_MOE, layers=_MOE.layers[:33])
 N_SHARD = 4
 NAMES = {**NemotronH.names, EMBEDDING: "embeddings.weight"}
-
-
-def write_config(folder: Path, spec: ModelSpec = SPEC) -> None:
-    assert spec.attention
-    assert spec.ssm
-    config = {
-        "model_type": "nemotron_h",
-        "hybrid_override_pattern": spec.layers,
-        "vocab_size": spec.n_vocab,
-        "hidden_size": spec.n_embd,
-        "intermediate_size": spec.n_ff,
-        "mamba_num_heads": spec.ssm.n_head,
-        "mamba_head_dim": spec.ssm.head_dim,
-        "ssm_state_size": spec.ssm.d_state,
-        "n_groups": spec.ssm.n_group,
-        "num_attention_heads": spec.attention.n_head,
-        "num_key_value_heads": spec.attention.n_head_kv,
-        "head_dim": spec.attention.head_dim,
-    }
-    if experts := spec.experts:
-        config |= {
-            "n_routed_experts": experts.n_expert,
-            "num_experts_per_tok": experts.n_used,
-            "moe_intermediate_size": experts.n_ff,
-            "moe_shared_expert_intermediate_size": experts.n_ff_shared,
-        }
-    (folder / "config.json").write_text(json.dumps(config))
 
 
 def write_tokenizer(folder: Path, spec: ModelSpec = SPEC) -> None:
@@ -120,7 +93,7 @@ def main() -> None:
         folder.mkdir()
     except OSError as error:
         parser.error(f"cannot make {folder}: {error.strerror}")
-    write_config(folder, spec)
+    (folder / "config.json").write_text(json.dumps(config_of(spec)))
     write_tokenizer(folder, spec)
     tensors, weights = tensors_of(spec), RandomWeights(spec, seed=0, n_muted=0)
     for index in range(N_SHARD):

@@ -18,7 +18,6 @@ class FileType:
     code: int  # of general.file_type
     base: TensorType  # of most matrices
     output: Type  # of the output matrix, or of the embedding when the two are tied
-    boosted: Type | None = None  # of about half the attn_v and ffn_down matrices
     mix: mixes.Mix = ()
 
 
@@ -28,9 +27,9 @@ FILE_TYPES = {
     "bf16": FileType(LlamaFileType.MOSTLY_BF16, Type.BF16, Type.BF16),
     "q8_0": FileType(LlamaFileType.MOSTLY_Q8_0, Type.Q8_0, Type.Q8_0),
     "q6_k": FileType(LlamaFileType.MOSTLY_Q6_K, Type.Q6_K, Type.Q6_K),
-    "q5_k_m": FileType(LlamaFileType.MOSTLY_Q5_K_M, Type.Q5_K, Type.Q6_K, boosted=Type.Q6_K),
+    "q5_k_m": FileType(LlamaFileType.MOSTLY_Q5_K_M, Type.Q5_K, Type.Q6_K, mix=mixes.K_M),
     "q5_0": FileType(LlamaFileType.MOSTLY_Q5_0, Type.Q5_0, Type.Q6_K),
-    "q4_k_m": FileType(LlamaFileType.MOSTLY_Q4_K_M, Type.Q4_K, Type.Q6_K, boosted=Type.Q6_K),
+    "q4_k_m": FileType(LlamaFileType.MOSTLY_Q4_K_M, Type.Q4_K, Type.Q6_K, mix=mixes.K_M),
     "q4_0": FileType(LlamaFileType.MOSTLY_Q4_0, Type.Q4_0, Type.Q6_K),
     "f8_e4m3": FileType(42, NewerType.F8_E4M3, Type.BF16),
     "q5_1": FileType(LlamaFileType.MOSTLY_Q5_1, Type.Q5_1, Type.Q6_K),
@@ -97,8 +96,7 @@ def total_bytes(types: Mapping[Tensor, TensorType]) -> int:
 
 def assign_types(spec: ModelSpec, tensors: Sequence[Tensor], file_type: FileType) -> dict[Tensor, TensorType]:
     """The tensors of the file: these, and a scale for each FP8 or NVFP4 matrix."""
-    mix = mixes.boosting(file_type.boosted) if file_type.boosted else file_type.mix
-    special = mixes.overridden(spec, list(filter(is_matrix, tensors)), mix)
+    special = mixes.overridden(spec, list(filter(is_matrix, tensors)), file_type.mix)
     output = EMBEDDING if spec.tied_output else OUTPUT
 
     def choose(tensor: Tensor) -> TensorType:

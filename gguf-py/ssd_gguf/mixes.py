@@ -76,14 +76,6 @@ def _is_central(site: Site) -> bool:
     return site.n_layer // 8 <= site.depth < 7 * site.n_layer // 8
 
 
-def boosting(better: Type) -> Mix:
-    """Q4_K_M's and Q5_K_M's."""
-    return (
-        Override(_VALUES, better, lambda site: _is_sensitive(site.index, site.count)),
-        Override("ffn_down", better, lambda site: _is_sensitive(site.depth, site.n_layer)),
-    )
-
-
 def _below_three_bits(better: Type) -> Mix:
     return (
         Override("token_embd", better),
@@ -96,6 +88,10 @@ def _below_three_bits(better: Type) -> Mix:
 _SHARED_VALUES = Override(_VALUES, Type.Q4_K, _shares_values)
 
 MXFP4_MOE = (Override("_exps", Type.MXFP4),)
+K_M = (  # Q4_K_M's and Q5_K_M's: about half the attn_v and ffn_down matrices
+    Override(_VALUES, Type.Q6_K, lambda site: _is_sensitive(site.index, site.count)),
+    Override("ffn_down", Type.Q6_K, lambda site: _is_sensitive(site.depth, site.n_layer)),
+)
 Q2_K = (_SHARED_VALUES, *(Override(part, Type.Q3_K) for part in (_VALUES, "attn_output", "ffn_down")))
 Q3_K_M = (
     Override(_VALUES, Type.Q5_K, lambda site: site.index < 2),

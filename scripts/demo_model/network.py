@@ -1,57 +1,25 @@
 """A small Nemotron-H in plain PyTorch. Its parameters have the names that transformers gives them."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ssd_gguf.spec import Attention, Family, ModelSpec, Ssm
+
 CHUNK = 128  # every sequence's length is a multiple of it
 
-
-@dataclass(frozen=True)
-class Shape:
-    layers: str = "M-M*M-"
-    n_vocab: int = 1024
-    n_embd: int = 256
-    n_ff: int = 512
-    n_head: int = 8
-    head_dim: int = 80
-    d_state: int = 128
-    n_group: int = 2
-    d_conv: int = 4
-    n_head_q: int = 4
-    n_head_kv: int = 2
-    attention_dim: int = 64
-    eps: float = 1e-5
-
-    def transformers_config(self, n_ctx: int) -> dict[str, Any]:
-        return {
-            "architectures": ["NemotronHForCausalLM"],
-            "model_type": "nemotron_h",
-            "hybrid_override_pattern": self.layers,
-            "num_hidden_layers": len(self.layers),
-            "vocab_size": self.n_vocab,
-            "hidden_size": self.n_embd,
-            "intermediate_size": self.n_ff,
-            "mamba_num_heads": self.n_head,
-            "mamba_head_dim": self.head_dim,
-            "ssm_state_size": self.d_state,
-            "n_groups": self.n_group,
-            "conv_kernel": self.d_conv,
-            "num_attention_heads": self.n_head_q,
-            "num_key_value_heads": self.n_head_kv,
-            "head_dim": self.attention_dim,
-            "layer_norm_epsilon": self.eps,
-            "max_position_embeddings": n_ctx,
-            "tie_word_embeddings": True,
-            "bos_token_id": 0,
-            "eos_token_id": 1,
-            "pad_token_id": None,
-        }
+SPEC = ModelSpec(
+    Family.NEMOTRON_H,
+    "M-M*M-",
+    n_embd=256,
+    n_vocab=1024,
+    ssm=Ssm(n_head=8, head_dim=80, d_state=128, n_group=2),
+    attention=Attention(n_head=4, n_head_kv=2, head_dim=64),
+    n_ff=512,
+)
 
 
 def chunked_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -94,55 +62,53 @@ class Norm(nn.Module):
 
 
 class Mamba(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.shape = shape
-        self.d_inner, self.d_bc = shape.n_head * shape.head_dim, shape.n_group * shape.d_state
-        self.channels = self.d_inner + 2 * self.d_bc
-        self.in_proj = nn.Linear(shape.n_embd, self.d_inner + self.channels + shape.n_head, bias=False)
-        self.conv1d = nn.Conv1d(self.channels, self.channels, shape.d_conv, groups=self.channels)
+        self.ssm = ssm = spec.ssm
+        self.in_proj = nn.Linear(spec.n_embd, sum(ssm.projection_sizes), bias=False)
+        self.conv1d = nn.Conv1d(ssm.conv_channels, ssm.conv_channels, ssm.d_conv, groups=ssm.conv_channels)
         # The heads start with memories from about one token to about a thousand.
-        self.dt_bias = nn.Parameter(torch.logspace(-3, -1, shape.n_head).expm1().log())
-        self.A_log = nn.Parameter(torch.linspace(1, 12, shape.n_head).log())
-        self.D = nn.Parameter(torch.ones(shape.n_head))
-        self.norm = Norm(self.d_inner, shape.eps, shape.n_group)
-        self.out_proj = nn.Linear(self.d_inner, shape.n_embd, bias=False)
+        self.dt_bias = nn.Parameter(torch.logspace(-3, -1, ssm.n_head).expm1().log())
+        self.A_log = nn.Parameter(torch.linspace(1, 12, ssm.n_head).log())
+        self.D = nn.Parameter(torch.ones(ssm.n_head))
+        self.norm = Norm(ssm.d_inner, spec.norm_eps, ssm.n_group)
+        self.out_proj = nn.Linear(ssm.d_inner, spec.n_embd, bias=False)
 
     def forward(self, u: Tensor) -> Tensor:
-        z, xbc, dt = self.in_proj(u).split([self.d_inner, self.channels, self.shape.n_head], dim=-1)
-        x, b, c = F.silu(self._convolve(xbc)).split([self.d_inner, self.d_bc, self.d_bc], dim=-1)
-        x = x.unflatten(-1, (self.shape.n_head, -1))
-        b, c = (v.unflatten(-1, (self.shape.n_group, -1)) for v in (b, c))
+        z, xbc, dt = self.in_proj(u).split([self.ssm.d_inner, self.ssm.conv_channels, self.ssm.n_head], dim=-1)
+        x, b, c = F.silu(self._convolve(xbc)).split(self.ssm.projection_sizes[1:4], dim=-1)
+        x = x.unflatten(-1, (self.ssm.n_head, -1))
+        b, c = (v.unflatten(-1, (self.ssm.n_group, -1)) for v in (b, c))
         y = chunked_scan(x, F.softplus(dt.float() + self.dt_bias), -self.A_log.exp(), b, c)
         y = y + x * self.D.unsqueeze(-1).to(x.dtype)
         return self.out_proj(self.norm(y.flatten(-2) * F.silu(z)))
 
     def _convolve(self, x: Tensor) -> Tensor:
         """As a sum of shifted copies, which needs no transposition."""
-        padded = F.pad(x, (0, 0, self.shape.d_conv - 1, 0))
+        padded = F.pad(x, (0, 0, self.ssm.d_conv - 1, 0))
         total = self.conv1d.bias.to(x.dtype)
         for shift, taps in enumerate(self.conv1d.weight[:, 0].T.contiguous().to(x.dtype)):
             total = total + padded[:, shift : shift + x.shape[1]] * taps
         return total
 
 
-class Attention(nn.Module):
+class SelfAttention(nn.Module):
     """Grouped-query attention with no positional embedding."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.shape = shape
-        self.q_proj = nn.Linear(shape.n_embd, shape.n_head_q * shape.attention_dim, bias=False)
-        self.k_proj = nn.Linear(shape.n_embd, shape.n_head_kv * shape.attention_dim, bias=False)
-        self.v_proj = nn.Linear(shape.n_embd, shape.n_head_kv * shape.attention_dim, bias=False)
-        self.o_proj = nn.Linear(shape.n_head_q * shape.attention_dim, shape.n_embd, bias=False)
+        self.heads = heads = spec.attention
+        self.q_proj = nn.Linear(spec.n_embd, heads.n_head * heads.head_dim, bias=False)
+        self.k_proj = nn.Linear(spec.n_embd, heads.n_head_kv * heads.head_dim, bias=False)
+        self.v_proj = nn.Linear(spec.n_embd, heads.n_head_kv * heads.head_dim, bias=False)
+        self.o_proj = nn.Linear(heads.n_head * heads.head_dim, spec.n_embd, bias=False)
 
     def forward(self, u: Tensor) -> Tensor:
         q, k, v = (
-            projection(u).unflatten(-1, (-1, self.shape.attention_dim)).transpose(1, 2)
+            projection(u).unflatten(-1, (-1, self.heads.head_dim)).transpose(1, 2)
             for projection in (self.q_proj, self.k_proj, self.v_proj)
         )
-        k, v = (t.repeat_interleave(self.shape.n_head_q // self.shape.n_head_kv, dim=1) for t in (k, v))
+        k, v = (t.repeat_interleave(self.heads.n_head // self.heads.n_head_kv, dim=1) for t in (k, v))
         # Not cuDNN's, which compiles a kernel for each shape.
         with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
             y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
@@ -150,10 +116,10 @@ class Attention(nn.Module):
 
 
 class Mlp(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.up_proj = nn.Linear(shape.n_embd, shape.n_ff, bias=False)
-        self.down_proj = nn.Linear(shape.n_ff, shape.n_embd, bias=False)
+        self.up_proj = nn.Linear(spec.n_embd, spec.n_ff, bias=False)
+        self.down_proj = nn.Linear(spec.n_ff, spec.n_embd, bias=False)
 
     def forward(self, u: Tensor) -> Tensor:
         hidden = F.relu(self.up_proj(u))
@@ -163,15 +129,15 @@ class Mlp(nn.Module):
 class NemotronH(nn.Module):
     """The output matrix is the embedding."""
 
-    def __init__(self, shape: Shape, dropout: float) -> None:
+    def __init__(self, spec: ModelSpec, dropout: float) -> None:
         super().__init__()
-        mixers = {"M": Mamba, "*": Attention, "-": Mlp}
-        self.embeddings = nn.Embedding(shape.n_vocab, shape.n_embd)
+        mixers = {"M": Mamba, "*": SelfAttention, "-": Mlp}
+        self.embeddings = nn.Embedding(spec.n_vocab, spec.n_embd)
         self.layers = nn.ModuleList(
-            nn.ModuleDict({"norm": Norm(shape.n_embd, shape.eps), "mixer": mixers[kind](shape)})
-            for kind in shape.layers
+            nn.ModuleDict({"norm": Norm(spec.n_embd, spec.norm_eps), "mixer": mixers[kind](spec)})
+            for kind in spec.layers
         )
-        self.norm_f = Norm(shape.n_embd, shape.eps)
+        self.norm_f = Norm(spec.n_embd, spec.norm_eps)
         self.dropout = nn.Dropout(dropout)
         nn.init.normal_(self.embeddings.weight, std=0.05)
         for name, weight in self.named_parameters():

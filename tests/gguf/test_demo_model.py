@@ -48,9 +48,9 @@ def test_llama_cpp_runs_the_network_that_the_script_trains(stock, tmp_path, monk
     convert(folder, tmp_path / "model.gguf", "f32")
 
     monkeypatch.syspath_prepend(SCRIPTS)
-    from demo_model.network import NemotronH, Shape
+    from demo_model.network import SPEC, NemotronH
 
-    network = NemotronH(Shape(), dropout=0)
+    network = NemotronH(SPEC, dropout=0)
     weights = load_file(folder / "model.safetensors")
     network.load_state_dict({name.removeprefix("backbone."): weight for name, weight in weights.items()})
     tokens = stock.tokenize(tmp_path / "model.gguf", [TEXT])[0][:384]

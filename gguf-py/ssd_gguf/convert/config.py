@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ..errors import ModelError
 
 T = TypeVar("T")
+_Test = Callable[[Any], bool]
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -78,9 +79,7 @@ class Config:
         return float(self._get(keys, default, _is_positive, "a positive number"))
 
     def numbers(self, key: str, default: list[float]) -> list[float]:
-        def fits(value: Any) -> bool:
-            return isinstance(value, list) and len(value) == len(default) and all(map(_is_positive, value))
-
+        fits = _list_of(_is_positive, len(default))
         return self._get((key,), default, fits, f"a list of {len(default)} positive numbers")
 
     def ids(self, key: str, default: list[int] | None = None) -> list[int]:
@@ -89,35 +88,24 @@ class Config:
         return [int(each) for each in _as_list(value)]
 
     def id_lists(self, key: str) -> list[list[int]]:
-        def fits(value: Any) -> bool:
-            return isinstance(value, list) and all(map(_are_ids, value))
-
-        empty: list[Any] = []
-        return [list(map(int, _as_list(entry))) for entry in self._get((key,), empty, fits, "a list of lists of ids")]
+        entries: list[Any] = self._get((key,), [], _list_of(_are_ids), "a list of lists of ids")
+        return [list(map(int, _as_list(entry))) for entry in entries]
 
     def flag(self, *keys: str, default: bool) -> bool:
-        return self._get(keys, default, lambda value: isinstance(value, bool), "true or false")
+        return self._get(keys, default, _is_a(bool), "true or false")
 
     def text(self, *keys: str, default: str | None = None) -> str:
-        return self._get(keys, default, lambda value: isinstance(value, str), "a string")
+        return self._get(keys, default, _is_a(str), "a string")
 
     def texts(self, *keys: str, default: list[str] | None = None) -> list[str]:
-        def fits(value: Any) -> bool:
-            return isinstance(value, list) and all(isinstance(entry, str) for entry in value)
-
-        return self._get(keys, default, fits, "a list of strings")
+        return self._get(keys, default, _list_of(_is_a(str)), "a list of strings")
 
     def section(self, key: str) -> "Config":
-        empty: dict[str, Any] = {}
-        values = self._get((key,), empty, lambda value: isinstance(value, dict), "an object")
+        values: dict[str, Any] = self._get((key,), {}, _is_a(dict), "an object")
         return Config(values, f"{self._where}, in {key}", self._used)
 
     def sections(self, key: str) -> "list[Config]":
-        def fits(value: Any) -> bool:
-            return isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
-
-        empty: list[dict[str, Any]] = []
-        entries = self._get((key,), empty, fits, "a list of objects")
+        entries: list[dict[str, Any]] = self._get((key,), [], _list_of(_is_a(dict)), "a list of objects")
         return [Config(values, f"{self._where}, in {key}[{index}]", self._used) for index, values in enumerate(entries)]
 
     def keys_set(self) -> list[str]:
@@ -145,7 +133,7 @@ class Config:
                 raise self.error(f"{key} is {_show(self.raw(key))}, but only {_show(value)} can be converted")
             self._used[key] = value
 
-    def _get(self, keys: tuple[str, ...], default: T | None, is_valid: Callable[[Any], bool], expected: str) -> T:
+    def _get(self, keys: tuple[str, ...], default: T | None, is_valid: _Test, expected: str) -> T:
         present = [key for key in keys if key in self]
         if not present:
             if default is None:
@@ -159,6 +147,14 @@ class Config:
             if self.raw(key) != first:
                 raise self.error(f"{present[0]} is {_show(first)} but {key} is {_show(self.raw(key))}; remove one")
         return first
+
+
+def _is_a(kind: type) -> _Test:
+    return lambda value: isinstance(value, kind)
+
+
+def _list_of(test: _Test, length: int | None = None) -> _Test:
+    return lambda value: isinstance(value, list) and length in (None, len(value)) and all(map(test, value))
 
 
 def _is_number(value: Any) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,10 @@ _F16_MAX = float(np.finfo(np.float16).max)
 _LARGEST = {Type.F16: _F16_MAX, Type.Q8_0: 127 * _F16_MAX}  # a Q8_0 block's scale is an F16
 
 
-class Encoder:
+class Encoder(AbstractContextManager["Encoder"]):
     def __init__(self, runs: Mapping[Tensor, Sequence[Run]]) -> None:
         self._runs = runs
         self._pool = ThreadPoolExecutor(_N_THREAD)
-
-    def __enter__(self) -> "Encoder":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)

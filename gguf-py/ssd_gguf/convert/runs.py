@@ -3,7 +3,6 @@
 That one form covers splitting a fused matrix, stacking experts, reordering rows and folding in a multiplier.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .stored import StoredTensor
@@ -17,14 +16,10 @@ class Run:
     scale: float = 1.0
 
 
-def whole(source: StoredTensor, scale: float = 1.0) -> list[Run]:
-    return [Run(source, 0, source.size, scale)]
+def whole(*sources: StoredTensor) -> list[Run]:
+    return [Run(source, 0, source.size) for source in sources]
 
 
 def rows(source: StoredTensor, first: int, n_row: int, scale: float = 1.0) -> Run:
     """Rows are counted through all the leading axes."""
     return Run(source, first * source.shape[-1], n_row * source.shape[-1], scale)
-
-
-def joined(sources: Iterable[StoredTensor]) -> list[Run]:
-    return [Run(source, 0, source.size) for source in sources]

@@ -7,16 +7,11 @@ from gguf import GGML_QUANT_SIZES, quants
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from ..small_floats import E2M1_LEVELS, E4M3_LEVELS
+from ..small_floats import E2M1_LEVELS, to_e4m3
 from ..tensor_types import CODEBOOK_TYPES, NewerType, TensorType
 
 _K_QUANT_BITS = {Type.Q4_K: 4, Type.Q5_K: 5, Type.Q6_K: 6}
 _ONE_FACTOR_TYPES = (Type.Q2_K, Type.Q3_K, Type.IQ4_NL, Type.IQ4_XS, *CODEBOOK_TYPES)
-
-
-def _to_e4m3(values: NDArray[np.float32]) -> NDArray[np.uint8]:
-    nearest = np.searchsorted((E4M3_LEVELS[:-1] + E4M3_LEVELS[1:]) / 2, np.abs(values))
-    return (nearest + 128 * (values < 0)).astype(np.uint8)
 
 
 def random_blocks(rng: np.random.Generator, n_element: int, ggml_type: TensorType, std: float) -> NDArray[np.uint8]:
@@ -24,7 +19,7 @@ def random_blocks(rng: np.random.Generator, n_element: int, ggml_type: TensorTyp
     if isinstance(ggml_type, NewerType) or ggml_type not in (*_K_QUANT_BITS, *_ONE_FACTOR_TYPES, Type.NVFP4):
         values = rng.standard_normal(n_element, dtype=np.float32) * np.float32(std)
         return (
-            _to_e4m3(values) if isinstance(ggml_type, NewerType) else quants.quantize(values, ggml_type).view(np.uint8)
+            to_e4m3(values) if isinstance(ggml_type, NewerType) else quants.quantize(values, ggml_type).view(np.uint8)
         )
 
     # The gguf package cannot encode these. Random bytes are uniform quants, so only the scales need setting.
@@ -34,7 +29,7 @@ def random_blocks(rng: np.random.Generator, n_element: int, ggml_type: TensorTyp
         _set_k_quant_scales(rng, blocks, ggml_type, std)
     elif ggml_type is Type.NVFP4:  # a block starts with four E4M3 scales
         scales = _sizes(rng, len(blocks), 4) * std / np.sqrt((E2M1_LEVELS**2).mean())
-        blocks[:, :4] = _to_e4m3(scales.astype(np.float32))
+        blocks[:, :4] = to_e4m3(scales.astype(np.float32))
     else:
         factors = _sizes(rng, len(blocks), 1) * rng.choice([-1, 1], (len(blocks), 1))  # either sign centres them
         _set_factors(blocks, ggml_type, factors)

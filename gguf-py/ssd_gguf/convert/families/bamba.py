@@ -4,21 +4,12 @@ from dataclasses import replace
 from typing import ClassVar
 
 from ...spec import ATTENTION, MAMBA, Attention, Family, ModelSpec
-from .recipe import (
-    Recipe,
-    attention_names,
-    check_layers,
-    feed_forward_names,
-    read_attention,
-    read_layer_count,
-    read_prefixed_ssm,
-    read_rope_base,
-    ssm_names,
-)
+from .recipe import Recipe, attention_names, feed_forward_names, ssm_names
 
 
 class Bamba(Recipe):
     title = "Bamba"
+    default_n_ctx = 262144
     names: ClassVar = {
         "attn_norm.weight": "input_layernorm.weight",
         "ffn_norm.weight": "pre_ff_layernorm.weight",
@@ -31,32 +22,23 @@ class Bamba(Recipe):
     def read_spec(self) -> ModelSpec:
         config = self.config
         config.require(mamba_expand=2, mlp_bias=False)
-        n_embd = config.size("hidden_size")
-        return ModelSpec(
-            Family.GRANITE,
-            self._layers(),
-            n_embd,
-            config.size("vocab_size"),
-            read_prefixed_ssm(config, 2 * n_embd),
-            self._attention(),
-            n_ff=config.size("intermediate_size"),
-            norm_eps=config.number("rms_norm_eps", default=1e-5),
-            n_ctx=config.size("max_position_embeddings", default=262144),
-        )
+        layers, ssm = self._layers(), self.read_prefixed_ssm(2 * config.size("hidden_size"))
+        n_ff, norm_eps = config.size("intermediate_size"), config.number("rms_norm_eps", default=1e-5)
+        return self.read_hybrid(Family.GRANITE, layers, ssm, self._attention(), n_ff=n_ff, norm_eps=norm_eps)
 
     def _layers(self) -> str:
         config = self.config
-        indices = range(read_layer_count(config, "num_hidden_layers"))
+        indices = range(self.read_layer_count("num_hidden_layers"))
         listed = config.raw("attn_layer_indices") or []
         if not isinstance(listed, list) or any(index not in indices for index in listed):
             raise config.error(f"attn_layer_indices should be a list of layers, from 0 to {indices[-1]}")
         layers = "".join(ATTENTION if index in listed else MAMBA for index in indices)
-        check_layers(config, layers)
+        self.check_layers(layers)
         return layers
 
     def _attention(self) -> Attention:
         config = self.config
-        attention = read_attention(config, has_rope=False)
+        attention = self.read_attention(has_rope=False)
         stated = config.section("rope_parameters").over(config)
         by_factor = int(attention.head_dim * stated.number("partial_rotary_factor", default=0.5))
         n_rotated = config.size("attn_rotary_emb", default=by_factor)
@@ -66,4 +48,4 @@ class Bamba(Recipe):
             )
         if not 0 < n_rotated <= attention.head_dim:
             raise config.error(f"RoPE cannot cover {n_rotated} of a head's {attention.head_dim} dimensions")
-        return replace(attention, rope_base=read_rope_base(config), n_rotated=n_rotated)
+        return replace(attention, rope_base=self.read_rope_base(), n_rotated=n_rotated)

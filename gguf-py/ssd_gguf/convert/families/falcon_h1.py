@@ -12,29 +12,16 @@ from ...layout import EMBEDDING, Tensor
 from ...spec import PARALLEL, Family, ModelSpec
 from ..inventory import Inventory
 from ..runs import Run, rows
-from .recipe import (
-    Recipe,
-    attention_names,
-    feed_forward_names,
-    read_attention,
-    read_layer_count,
-    read_prefixed_ssm,
-    ssm_names,
-)
+from .bamba import Bamba
+from .recipe import Recipe
 
 _MULTIPLIED = ("embedding", "lm_head", "attention_in", "attention_out", "key", "ssm_in", "ssm_out")
 
 
 class FalconH1(Recipe):
     title = "Falcon-H1"
-    names: ClassVar = {
-        "attn_norm.weight": "input_layernorm.weight",
-        "ffn_norm": "pre_ff_layernorm.weight",
-        "output_norm.weight": "final_layernorm.weight",
-        **ssm_names("mamba"),
-        **attention_names("self_attn"),
-        **feed_forward_names("feed_forward"),
-    }
+    default_n_ctx = 8192
+    names: ClassVar = Bamba.names | {"ffn_norm": Bamba.names["ffn_norm.weight"]}
 
     def read_spec(self) -> ModelSpec:
         config = self.config
@@ -47,17 +34,10 @@ class FalconH1(Recipe):
         self._ssm_multipliers = config.numbers("ssm_multipliers", default=[1.0] * 5)  # of z, x, B, C and dt
         n_embd = config.size("hidden_size")
         d_inner = config.size("mamba_d_ssm", default=n_embd * config.size("mamba_expand", default=2))
-        return ModelSpec(
-            Family.FALCON_H1,
-            PARALLEL * read_layer_count(config, "num_hidden_layers"),
-            n_embd,
-            config.size("vocab_size"),
-            read_prefixed_ssm(config, d_inner, has_norm=has_norm),
-            read_attention(config, has_rope=True),
-            n_ff=config.size("intermediate_size"),
-            norm_eps=config.number("rms_norm_eps", default=1e-5),
-            n_ctx=config.size("max_position_embeddings", default=8192),
-        )
+        layers = PARALLEL * self.read_layer_count("num_hidden_layers")
+        ssm, attention = self.read_prefixed_ssm(d_inner, has_norm=has_norm), self.read_attention(has_rope=True)
+        n_ff, norm_eps = config.size("intermediate_size"), config.number("rms_norm_eps", default=1e-5)
+        return self.read_hybrid(Family.FALCON_H1, layers, ssm, attention, n_ff=n_ff, norm_eps=norm_eps)
 
     def runs(self, tensor: Tensor, inventory: Inventory, spec: ModelSpec) -> list[Run]:
         if tensor.role == "ssm_conv1d.weight" and self.source(tensor, inventory).shape[1:] == (tensor.shape[1], 1):

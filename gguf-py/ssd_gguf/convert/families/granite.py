@@ -1,26 +1,14 @@
 """Granite 4 hybrids: each layer is a Mamba-2 or attention mixer, then a gated MLP with or without experts."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar
 
 from ...layout import Tensor
 from ...spec import ATTENTION, MAMBA, Experts, Family, ModelSpec, Scales
 from ..inventory import Inventory
 from ..runs import Run, rows, whole
-from .recipe import (
-    Recipe,
-    attention_names,
-    check_experts,
-    check_layers,
-    feed_forward_names,
-    in_layer,
-    one_by_one,
-    read_attention,
-    read_layer_count,
-    read_layer_list,
-    read_prefixed_ssm,
-    ssm_names,
-)
+from .recipe import Recipe, attention_names, check_experts, feed_forward_names, in_layer, one_by_one, ssm_names
 
 # The second spelling is that of transformers 5's modules.
 _EXPERT_NAMES = {
@@ -38,6 +26,7 @@ _SPLIT_NAMES = feed_forward_names("mlp") | {
 
 class Granite(Recipe):
     title = "Granite 4 hybrid"
+    default_n_ctx = 2048
     names: ClassVar = {
         "attn_norm.weight": "input_layernorm.weight",
         "ffn_norm.weight": "post_attention_layernorm.weight",
@@ -52,10 +41,10 @@ class Granite(Recipe):
         config = self.config
         config.require(mamba_expand=2, normalization_function="rmsnorm")
         if "layer_types" in config or "layers_block_type" in config:
-            layers = read_layer_list(config, MAMBA + ATTENTION)
+            layers = self.read_layer_list(MAMBA + ATTENTION)
         else:
-            layers = MAMBA * read_layer_count(config, "num_hidden_layers")
-        check_layers(config, layers)
+            layers = MAMBA * self.read_layer_count("num_hidden_layers")
+        self.check_layers(layers)
         n_embd = config.size("hidden_size")
         experts = self._experts()
         scales = Scales(
@@ -66,19 +55,10 @@ class Granite(Recipe):
         )
         if (positions := config.text("position_embedding_type", default="nope")) not in ("nope", "rope"):
             raise config.error(f'position_embedding_type should be "nope" or "rope", not {positions!r}')
-        return ModelSpec(
-            Family.GRANITE,
-            layers,
-            n_embd,
-            config.size("vocab_size"),
-            read_prefixed_ssm(config, 2 * n_embd),
-            read_attention(config, has_rope=positions == "rope"),
-            n_ff=0 if experts else config.size("shared_intermediate_size"),
-            experts=experts,
-            scales=scales,
-            norm_eps=config.number("rms_norm_eps", default=1e-6),
-            n_ctx=config.size("max_position_embeddings", default=2048),
-        )
+        ssm, attention = self.read_prefixed_ssm(2 * n_embd), self.read_attention(has_rope=positions == "rope")
+        n_ff = 0 if experts else config.size("shared_intermediate_size")
+        spec = self.read_hybrid(Family.GRANITE, layers, ssm, attention, n_ff=n_ff, experts=experts, scales=scales)
+        return replace(spec, norm_eps=config.number("rms_norm_eps", default=1e-6))
 
     def runs(self, tensor: Tensor, inventory: Inventory, spec: ModelSpec) -> list[Run]:
         if tensor.role in _SPLIT_NAMES and in_layer(tensor, _SPLIT_NAMES[tensor.role]) in inventory:

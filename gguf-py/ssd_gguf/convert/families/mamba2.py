@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ...spec import MAMBA, Family, ModelSpec, Ssm
-from .recipe import Recipe, read_layer_count, ssm_names
+from .recipe import Recipe, ssm_names
 
 
 class Mamba2(Recipe):
@@ -20,7 +20,7 @@ class Mamba2(Recipe):
         else:
             ssm = self._original_ssm(n_embd)
             n_vocab += -n_vocab % config.size("pad_vocab_size_multiple", default=8)
-        layers = MAMBA * read_layer_count(config, "num_hidden_layers", "n_layer", "n_layers")
+        layers = MAMBA * self.read_layer_count("num_hidden_layers", "n_layer", "n_layers")
         norm_eps = config.number("layer_norm_epsilon", "norm_eps", default=1e-5)
         return ModelSpec(Family.MAMBA2, layers, n_embd, n_vocab, ssm, norm_eps=norm_eps)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...errors import ModelError
 from ...layout import Tensor
@@ -11,19 +11,7 @@ from ..config import Config
 from ..inventory import Inventory
 from ..runs import Run, whole
 from ..stored import transposed
-from .recipe import (
-    Recipe,
-    attention_names,
-    check_experts,
-    check_layer_count,
-    check_layers,
-    in_layer,
-    layer_letters,
-    one_by_one,
-    read_attention,
-    read_layer_list,
-    ssm_names,
-)
+from .recipe import Recipe, attention_names, check_experts, in_layer, one_by_one, ssm_names
 
 _KINDS = MAMBA + ATTENTION + MLP + EXPERTS
 # A stack of experts as transformers and MLX name it, and as NeMo AutoModel does, which transposes each matrix.
@@ -42,6 +30,7 @@ _DRAFT_NAMES = {
 
 class NemotronH(Recipe):
     title = "Nemotron-H"
+    default_n_ctx = 4096
     names: ClassVar = {
         "attn_norm.weight": "norm.weight",
         "output_norm.weight": "norm_f.weight",
@@ -72,17 +61,9 @@ class NemotronH(Recipe):
             d_conv=config.size("conv_kernel", "mamba_d_conv", default=4),
         )
         eps_keys = ("layer_norm_epsilon",) if "layer_norm_epsilon" in config else ("rms_norm_eps", "norm_eps")
-        spec = ModelSpec(
-            Family.NEMOTRON_H,
-            layers,
-            config.size("hidden_size"),
-            config.size("vocab_size"),
-            ssm,
-            read_attention(config, has_rope=False),
-            n_ff=config.size("intermediate_size") if MLP in layers else 0,
-            norm_eps=config.number(*eps_keys, default=1e-5),
-            n_ctx=config.size("max_position_embeddings", default=4096),
-        )
+        attention, norm_eps = self.read_attention(has_rope=False), config.number(*eps_keys, default=1e-5)
+        n_ff = config.size("intermediate_size") if MLP in layers else 0
+        spec = self.read_hybrid(Family.NEMOTRON_H, layers, ssm, attention, n_ff=n_ff, norm_eps=norm_eps)
         blocks = [block.over(config) for block in config.sections("block_configs")] or [config] * len(layers)
         # A re-saved dense model has expert keys too.
         by_layer = [_read_experts(part) if kind == EXPERTS else None for kind, part in zip(layers, blocks, strict=True)]
@@ -96,14 +77,14 @@ class NemotronH(Recipe):
             raise ModelError("the config's num_nextn_predict_layers does not ask for one")
         blocks = config.sections("mtp_block_configs")
         names = [block.text("block_type") for block in blocks] or config.texts("mtp_layers_block_type", default=[])
-        layers = layer_letters(config, names, _KINDS) or config.text("mtp_hybrid_override_pattern", default="*E")
+        layers = self.layer_letters(names, _KINDS) or config.text("mtp_hybrid_override_pattern", default="*E")
         if layers != ATTENTION + EXPERTS:
             raise ModelError(f"its layers are {layers}, and llama.cpp runs only {ATTENTION + EXPERTS}")
         own = _read_experts(blocks[1].over(config)) if blocks else spec.experts
         by_layer = spec.layer_experts or [spec.experts if kind == EXPERTS else None for kind in spec.layers]
         if own.n_expert != spec.experts.n_expert or (by_layer[0] and by_layer[0].n_used != own.n_used):
             raise ModelError("llama.cpp cannot give it a number of experts of its own")
-        check_layer_count(config, len(spec.layers) + 1)
+        self.check_layer_count(len(spec.layers) + 1)
         return self._with_experts(replace(spec, layers=spec.layers + DRAFT), [*by_layer, own])
 
     def runs(self, tensor: Tensor, inventory: Inventory, spec: ModelSpec) -> list[Run]:
@@ -139,9 +120,9 @@ class NemotronH(Recipe):
         config = self.config
         has_list = "layers_block_type" in config or "layer_types" in config
         if blocks := config.sections("block_configs"):
-            listed: str | None = layer_letters(config, [block.text("block_type") for block in blocks], _KINDS)
+            listed: str | None = self.layer_letters([block.text("block_type") for block in blocks], _KINDS)
         else:
-            listed = read_layer_list(config, _KINDS) if has_list else None
+            listed = self.read_layer_list(_KINDS) if has_list else None
         layers = config.text("hybrid_override_pattern", default=listed)
         if unknown := [letter for letter in layers if letter not in _KINDS]:
             raise config.error(f"hybrid_override_pattern has {unknown[0]!r}; expected only {' '.join(_KINDS)}")
@@ -150,8 +131,37 @@ class NemotronH(Recipe):
             raise config.error(f"hybrid_override_pattern is {layers} but {key} gives {listed}; remove one")
         if MLP in layers and EXPERTS in layers:
             raise config.error("llama.cpp cannot run a Nemotron-H that has both MLP and expert layers")
-        check_layers(config, layers)
+        self.check_layers(layers)
         return layers
+
+
+def config_of(spec: ModelSpec) -> dict[str, Any]:
+    """The layers and sizes under transformers' keys, for the scripts that write a checkpoint."""
+    assert spec.attention
+    assert spec.ssm
+    config = {
+        "model_type": "nemotron_h",
+        "hybrid_override_pattern": spec.layers,
+        "vocab_size": spec.n_vocab,
+        "hidden_size": spec.n_embd,
+        "intermediate_size": spec.n_ff,
+        "mamba_num_heads": spec.ssm.n_head,
+        "mamba_head_dim": spec.ssm.head_dim,
+        "ssm_state_size": spec.ssm.d_state,
+        "n_groups": spec.ssm.n_group,
+        "conv_kernel": spec.ssm.d_conv,
+        "num_attention_heads": spec.attention.n_head,
+        "num_key_value_heads": spec.attention.n_head_kv,
+        "head_dim": spec.attention.head_dim,
+    }
+    if experts := spec.experts:
+        config |= {
+            "n_routed_experts": experts.n_expert,
+            "num_experts_per_tok": experts.n_used,
+            "moe_intermediate_size": experts.n_ff,
+            "moe_shared_expert_intermediate_size": experts.n_ff_shared,
+        }
+    return config
 
 
 def _read_experts(config: Config) -> Experts:

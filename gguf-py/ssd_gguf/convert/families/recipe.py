@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...errors import ModelError
 from ...layout import EMBEDDING, OUTPUT, Tensor
@@ -11,7 +11,7 @@ from ..config import Config
 from ..inventory import EMBEDDING_NAMES, OUTPUT_NAME, Inventory
 from ..quantization_config import Quantization
 from ..report import Report
-from ..runs import Run, joined, rows, whole
+from ..runs import Run, rows, whole
 from ..stored import StoredTensor
 from ..unread_settings import check_unread
 from .limits import check_aborts, check_ignored_settings, check_sizes
@@ -30,6 +30,7 @@ _LAYER_KINDS = {
 class Recipe(ABC):
     title: ClassVar[str]
     names: ClassVar[Mapping[str, str]]  # the checkpoint's name for each role, after "layers.N."
+    default_n_ctx: ClassVar[int]  # of a family with attention
     is_wrapped = False  # whether the checkpoint holds other models too
     quantization = Quantization()
 
@@ -83,6 +84,75 @@ class Recipe(ABC):
         """The names that a checkpoint may have for the tensor."""
         return (in_layer(tensor, self.names[tensor.role]),)
 
+    def read_hybrid(self, family: Family, layers: str, ssm: Ssm, attention: Attention, **parts: Any) -> ModelSpec:
+        """With the settings that every family with attention has. `parts` are further fields of the spec."""
+        config = self.config
+        n_embd, n_vocab = config.size("hidden_size"), config.size("vocab_size")
+        n_ctx = config.size("max_position_embeddings", default=self.default_n_ctx)
+        return ModelSpec(family, layers, n_embd, n_vocab, ssm, attention, n_ctx=n_ctx, **parts)
+
+    def read_layer_count(self, *keys: str) -> int:
+        return self.check_layer_count(self.config.size(*keys))
+
+    def read_layer_list(self, kinds: str) -> str:
+        """The letters for `layers_block_type`, which may name only the given kinds."""
+        return self.layer_letters(self.config.texts("layers_block_type", "layer_types"), kinds)
+
+    def layer_letters(self, names: list[str], kinds: str) -> str:
+        allowed = [name for name, kind in _LAYER_KINDS.items() if kind in kinds]
+        if unknown := [name for name in names if name not in allowed]:
+            raise self.config.error(f"unknown layer type {unknown[0]!r}; expected one of {', '.join(allowed)}")
+        return "".join(_LAYER_KINDS[name] for name in names)
+
+    def check_layers(self, layers: str) -> None:
+        config = self.config
+        if MAMBA not in layers:
+            raise config.error("the model has no Mamba-2 layer; llama.cpp's own converter handles such models")
+        if (count := config.size("num_hidden_layers", default=len(layers))) != len(layers):
+            raise config.error(f"num_hidden_layers is {count}, but {len(layers)} layers are listed")
+        self.check_layer_count(len(layers))
+
+    def read_attention(self, *, has_rope: bool) -> Attention:
+        config = self.config
+        config.require(attention_bias=False)
+        n_head = config.size("num_attention_heads")
+        n_head_kv = config.size("num_key_value_heads", default=n_head)
+        if n_head % n_head_kv:
+            raise config.error(f"num_key_value_heads ({n_head_kv}) does not divide num_attention_heads ({n_head})")
+        head_dim = config.size("head_dim", "attention_head_dim", default=config.size("hidden_size") // n_head)
+        if not has_rope:
+            return Attention(n_head, n_head_kv, head_dim)
+        for part in (config, config.section("rope_parameters"), config.section("rope_scaling")):
+            part.require(partial_rotary_factor=1)
+        return Attention(n_head, n_head_kv, head_dim, self.read_rope_base())
+
+    def read_prefixed_ssm(self, d_inner: int, *, has_norm: bool = True) -> Ssm:
+        """The mamba_* keys of Granite and Falcon-H1."""
+        config = self.config
+        config.require(mamba_proj_bias=False, hidden_act="silu")
+        n_head = config.size("mamba_n_heads")
+        head_dim = d_inner // n_head
+        if config.raw("mamba_d_head") != "auto":
+            head_dim = config.size("mamba_d_head", default=head_dim)
+        if n_head * head_dim != d_inner:
+            raise config.error(
+                f"mamba_n_heads x mamba_d_head is {n_head} x {head_dim}, but the inner size is {d_inner}"
+            )
+        d_state, n_group = config.size("mamba_d_state"), config.size("mamba_n_groups", default=1)
+        return Ssm(n_head, head_dim, d_state, n_group, config.size("mamba_d_conv", default=4), has_norm)
+
+    def check_layer_count(self, n_layer: int) -> int:
+        if n_layer > _MAX_LAYERS:
+            raise self.config.error(f"llama.cpp runs at most {_MAX_LAYERS} layers, not {n_layer}")
+        return n_layer
+
+    def read_rope_base(self) -> float:
+        config = self.config
+        for key in ("rope_parameters", "rope_scaling"):
+            config.section(key).require(rope_type="default", type="default")
+        stated = config.section("rope_parameters").over(config.section("rope_scaling")).over(config)
+        return stated.number("rope_theta", default=1e4)
+
 
 def in_layer(tensor: Tensor, name: str) -> str:
     return name if tensor.layer is None else f"layers.{tensor.layer}.{name}"
@@ -93,7 +163,7 @@ def one_by_one(tensor: Tensor, inventory: Inventory, module: str) -> list[Run]:
     matrix = tensor.role.removeprefix("ffn_").replace("_exps", "_proj")
     if f"{module}.0.{matrix}" not in inventory:
         return []
-    return joined(inventory.take(f"{module}.{index}.{matrix}", tensor.shape[1:]) for index in range(tensor.shape[0]))
+    return whole(*(inventory.take(f"{module}.{index}.{matrix}", tensor.shape[1:]) for index in range(tensor.shape[0])))
 
 
 def ssm_names(module: str) -> dict[str, str]:
@@ -117,76 +187,12 @@ def feed_forward_names(module: str) -> dict[str, str]:
     return {f"ffn_{part}.weight": f"{module}.{part}_proj.weight" for part in ("gate", "up", "down")}
 
 
-def read_layer_count(config: Config, *keys: str) -> int:
-    return check_layer_count(config, config.size(*keys))
-
-
-def read_layer_list(config: Config, kinds: str) -> str:
-    """The letters for `layers_block_type`, which may name only the given kinds."""
-    return layer_letters(config, config.texts("layers_block_type", "layer_types"), kinds)
-
-
-def layer_letters(config: Config, names: list[str], kinds: str) -> str:
-    allowed = [name for name, kind in _LAYER_KINDS.items() if kind in kinds]
-    if unknown := [name for name in names if name not in allowed]:
-        raise config.error(f"unknown layer type {unknown[0]!r}; expected one of {', '.join(allowed)}")
-    return "".join(_LAYER_KINDS[name] for name in names)
-
-
-def check_layers(config: Config, layers: str) -> None:
-    if MAMBA not in layers:
-        raise config.error("the model has no Mamba-2 layer; llama.cpp's own converter handles such models")
-    if (count := config.size("num_hidden_layers", default=len(layers))) != len(layers):
-        raise config.error(f"num_hidden_layers is {count}, but {len(layers)} layers are listed")
-    check_layer_count(config, len(layers))
-
-
-def read_attention(config: Config, *, has_rope: bool) -> Attention:
-    config.require(attention_bias=False)
-    n_head = config.size("num_attention_heads")
-    n_head_kv = config.size("num_key_value_heads", default=n_head)
-    if n_head % n_head_kv:
-        raise config.error(f"num_key_value_heads ({n_head_kv}) does not divide num_attention_heads ({n_head})")
-    head_dim = config.size("head_dim", "attention_head_dim", default=config.size("hidden_size") // n_head)
-    if not has_rope:
-        return Attention(n_head, n_head_kv, head_dim)
-    for part in (config, config.section("rope_parameters"), config.section("rope_scaling")):
-        part.require(partial_rotary_factor=1)
-    return Attention(n_head, n_head_kv, head_dim, read_rope_base(config))
-
-
-def read_prefixed_ssm(config: Config, d_inner: int, *, has_norm: bool = True) -> Ssm:
-    """The mamba_* keys of Granite and Falcon-H1."""
-    config.require(mamba_proj_bias=False, hidden_act="silu")
-    n_head = config.size("mamba_n_heads")
-    head_dim = d_inner // n_head
-    if config.raw("mamba_d_head") != "auto":
-        head_dim = config.size("mamba_d_head", default=head_dim)
-    if n_head * head_dim != d_inner:
-        raise config.error(f"mamba_n_heads x mamba_d_head is {n_head} x {head_dim}, but the inner size is {d_inner}")
-    d_state, n_group = config.size("mamba_d_state"), config.size("mamba_n_groups", default=1)
-    return Ssm(n_head, head_dim, d_state, n_group, config.size("mamba_d_conv", default=4), has_norm)
-
-
 def check_experts(config: Config, experts: Experts) -> Experts:
     if experts.n_used > experts.n_expert:
         raise config.error(f"num_experts_per_tok is {experts.n_used}, but there are {experts.n_expert} experts")
     if experts.n_expert % experts.n_group or experts.n_expert < 2 * experts.n_group:
         raise config.error(f"{experts.n_expert} experts do not make {experts.n_group} groups of two or more")
     return experts
-
-
-def check_layer_count(config: Config, n_layer: int) -> int:
-    if n_layer > _MAX_LAYERS:
-        raise config.error(f"llama.cpp runs at most {_MAX_LAYERS} layers, not {n_layer}")
-    return n_layer
-
-
-def read_rope_base(config: Config) -> float:
-    for key in ("rope_parameters", "rope_scaling"):
-        config.section(key).require(rope_type="default", type="default")
-    stated = config.section("rope_parameters").over(config.section("rope_scaling")).over(config)
-    return stated.number("rope_theta", default=1e4)
 
 
 def _interleaved(source: StoredTensor, attention: Attention) -> list[Run]:

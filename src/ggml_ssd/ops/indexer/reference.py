@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ggml_ssd.ops.indexer.planning import HEAD_DIM, PAGE_KEYS, SELECTED_PAGES, IndexShape, count_pages
 from ggml_ssd.spec.workload import Arguments
+from ssd_gguf.small_floats import E4M3, to_e4m3
 
 SCORE_TOLERANCE = 2e-4  # absolute for a score within 1 of zero, and relative beyond
 SELECTION_TOLERANCE = 1.5 / 65534  # of the range of a row's scores
@@ -19,25 +20,13 @@ _FLOAT_MAX = float(np.finfo(np.float32).max)
 _PAGES_AT_ONCE = 16  # bounds the memory of the products
 
 
-def _e4m3_values() -> NDArray[np.float64]:
-    exponent, mantissa = np.divmod(np.arange(127), 8)
-    positive = np.append(np.ldexp(mantissa + 8.0 * (exponent > 0), np.maximum(exponent, 1) - 10), np.nan)
-    return np.concatenate([positive, -positive])
-
-
-_E4M3 = _e4m3_values()
-
-
 def encode(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """The nearest values in "float16", or their codes in "float8_e4m3fn", which NumPy lacks, as uint8."""
-    if dtype == "float16":
-        return values.astype(np.float16)
-    nearest = np.searchsorted((_E4M3[:126] + _E4M3[1:127]) / 2, np.abs(values))
-    return np.where(np.isnan(values), 127, nearest + 128 * (values < 0)).astype(np.uint8)
+    return values.astype(np.float16) if dtype == "float16" else to_e4m3(values)
 
 
 def decode(stored: NDArray[Any]) -> NDArray[np.float64]:
-    return _E4M3[stored] if stored.dtype == np.uint8 else stored.astype(np.float64)
+    return (E4M3[stored] if stored.dtype == np.uint8 else stored).astype(np.float64)
 
 
 @dataclass(frozen=True)
