@@ -2,10 +2,10 @@
 
 import re
 import shutil
-import subprocess
 import sys
 
 from ggml_ssd import library
+from ggml_ssd.hosts.host import run_captured
 
 CPU_ONLY_WARNING = (
     "this machine has a GPU, but the backend was built for the CPU alone: put nvcc on PATH and install ggml-ssd again"
@@ -16,9 +16,7 @@ def _query(field: str) -> str:
     """A line for each GPU."""
     if not (program := shutil.which("nvidia-smi")):
         return ""
-    command = [program, f"--query-gpu={field}", "--format=csv,noheader"]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    return done.stdout
+    return run_captured([program, f"--query-gpu={field}", "--format=csv,noheader"]).stdout
 
 
 def compute_capabilities() -> list[int]:

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,18 +109,23 @@ class Host:
     def run(self, name: str, *arguments: object, environment: Mapping[str, str]) -> str:
         """Runs a tool to its end, with no input, and returns its stdout. A failure is reported with its cause."""
         n_kill = oom_killer.kill_count()
-        tool = subprocess.run(
-            [*self.command(name), *map(str, arguments)],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
+        tool = run_captured([*self.command(name), *arguments], environment)
         if tool.returncode:
             for_memory = tool.returncode == -signal.SIGKILL and oom_killer.kill_count() > n_kill
             raise ToolError(name, tool.returncode, tool.stderr, killed_for_memory=for_memory)
         return tool.stdout
+
+
+def run_captured(command: Iterable[object], env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+    """Runs a program to its end, with no input, and keeps its output as text."""
+    return subprocess.run(
+        list(map(str, command)),
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
 
 
 def is_tool_name(name: str) -> bool:

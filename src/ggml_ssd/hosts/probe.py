@@ -7,14 +7,13 @@ import ctypes
 import json
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from ggml_ssd import library
 from ggml_ssd.errors import UserError
-from ggml_ssd.hosts.host import BASE_LIBRARY, STATIC_REMEDY, Host, describe_exit
+from ggml_ssd.hosts.host import BASE_LIBRARY, STATIC_REMEDY, Host, describe_exit, run_captured
 
 
 def probe(host: Host) -> dict[str, Any]:
@@ -30,8 +29,7 @@ def probe(host: Host) -> dict[str, Any]:
     }
     for name in ("GGML_SSD_STATS", "GGML_SSD_LOG", "GGML_BACKEND_PATH"):
         environment.pop(name, None)
-    command = [sys.executable, "-m", __name__, str(ggml), str(host.bin_dir)]
-    child = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", errors="replace")
+    child = run_captured([sys.executable, "-m", __name__, ggml, host.bin_dir], environment)
     if child.returncode:
         reason = child.stderr.strip().rpartition("\n")[2] or describe_exit(child.returncode)
         raise UserError(f"the libraries in {host.lib_dir} do not load: {reason}")

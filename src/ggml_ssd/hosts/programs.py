@@ -1,11 +1,10 @@
 """Compiles a C program against a host's own libllama, for the tests and the tools."""
 
 import os
-import subprocess
 from pathlib import Path
 
 from ggml_ssd.errors import UserError
-from ggml_ssd.hosts.host import Host, ToolError
+from ggml_ssd.hosts.host import Host, ToolError, run_captured
 
 # Macros, each defined if llama.h has that word.
 _FEATURES = {
@@ -36,7 +35,7 @@ def compile_program(host: Host, source: Path, folder: Path) -> Path:
     ]
     libraries = filter(None, map(host.library, ("libllama.so", "libggml.so", "libggml-base.so")))
     compiler = os.environ.get("CC", "cc")
-    done = subprocess.run([compiler, source, *libraries, *flags, "-o", program], capture_output=True, text=True)
+    done = run_captured([compiler, source, *libraries, *flags, "-o", program])
     if done.returncode:
         raise ToolError(compiler, done.returncode, done.stderr)
     return program

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import cache, gpus
 from ggml_ssd.hosts.build_log import run_step
+from ggml_ssd.hosts.host import run_captured
 
 TOOLS = (
     "llama-cli",
@@ -105,8 +105,7 @@ def _add_cuda(options: dict[str, str], environment: dict[str, str], extras_dir: 
     if _has_headers(nvcc, "cublas_v2.h", "nvml.h"):
         return
 
-    banner = subprocess.run([nvcc, "--version"], capture_output=True, encoding="utf-8", errors="replace").stdout
-    if not (release := re.search(r"release (\d+\.\d+)", banner)):
+    if not (release := re.search(r"release (\d+\.\d+)", run_captured([nvcc, "--version"]).stdout)):
         raise UserError(f"`{nvcc} --version` names no CUDA release")
     command = _pip_install(extras_dir, f"cuda-toolkit[cublas,nvml]=={release[1]}.*")
     run_step("fetching cuBLAS", command, environment, log_file)
@@ -122,4 +121,4 @@ def _has_headers(nvcc: str, *headers: str) -> bool:
     with tempfile.TemporaryDirectory() as directory:
         source = Path(directory, "headers.cu")
         source.write_text("".join(f"#include <{header}>\n" for header in headers))
-        return subprocess.run([nvcc, "-E", source], capture_output=True).returncode == 0
+        return run_captured([nvcc, "-E", source]).returncode == 0

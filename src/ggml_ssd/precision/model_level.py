@@ -3,7 +3,6 @@
 import math
 import operator
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field, replace
@@ -12,7 +11,7 @@ from pathlib import Path
 from ggml_ssd import library
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host
-from ggml_ssd.hosts.host import failure_cause
+from ggml_ssd.hosts.host import failure_cause, run_captured
 from ggml_ssd.precision import predictions
 from ggml_ssd.precision.limits import Limits
 from ggml_ssd.signals import exit_on_termination
@@ -101,15 +100,7 @@ def _perplexity(
         environment = host.backend_environment(stats_file)
         environment |= {name: value for name, value in settings.items() if value != DEFAULT}
     command = [*host.command("llama-perplexity"), "-m", run.model or model, *arguments]
-    command += ["-ub", run.ubatch, "--kl-divergence-base", saved]
-    tool = subprocess.run(
-        list(map(str, command)),
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    tool = run_captured([*command, "-ub", run.ubatch, "--kl-divergence-base", saved], environment)
     if tool.returncode or not saved.exists():
         raise UserError(f"llama-perplexity failed: {failure_cause(tool.stderr, tool.returncode)}")
     # The tool can exit before its log is written, so its own complaint about a short text may be lost.
