@@ -21,10 +21,6 @@ class WeightType:
         return self.block_length > 1
 
     @property
-    def is_scalar_quantized(self) -> bool:
-        return self.is_quantized and not self.has_codebook
-
-    @property
     def is_scaled(self) -> bool:
         """Whether models multiply its products by a scale."""
         return self in (F8_E4M3, NVFP4)
@@ -38,7 +34,7 @@ class WeightType:
     def paths(self) -> tuple[str, ...]:
         if self == F8_E4M3:
             return FP8_PATHS
-        return PATHS if self.is_scalar_quantized else ("cublas", *FP8_PATHS)
+        return PATHS if self.is_quantized and not self.has_codebook else ("cublas", *FP8_PATHS)
 
 
 F32 = WeightType("f32", 0, 1)  # only for GGML_SSD_EXPERTS=on

@@ -12,7 +12,7 @@ from ggml_ssd.console import parse_shape
 from ggml_ssd.errors import require
 from ggml_ssd.spec.benchmark import HOST, STOCK, Column, Option, Row
 from ggml_ssd.spec.jobs import AMPERE, Card, Case, Job, in_host
-from ggml_ssd.spec.trials import STOCK_TOLERANCE, Build, Rank, Trial, is_common, tolerance_of
+from ggml_ssd.spec.trials import STOCK_TOLERANCE, Build, Rank, Trial
 from ggml_ssd.spec.workload import Workload
 from ggml_ssd.weight_types import WeightType
 
@@ -92,4 +92,7 @@ class Spec(ABC):
         return Trial(self.rule, builds, sizes, ranks[common], case, self.forced, self.has_few_tokens, tolerance)
 
     def trial_of_type(self, kind: WeightType, builds: Sequence[Build], sizes: Sequence[int], part: str = "") -> Trial:
-        return self.trial(builds, sizes, kind.name + part, is_common(kind), tolerance_of(kind))
+        """The common types are those of a Q4_K_M or Q8_0 file."""
+        # On Blackwell, stock rounds the activations of FP4 weights to 4 bits.
+        tolerance = 20 * STOCK_TOLERANCE if kind.name.endswith("fp4") else STOCK_TOLERANCE
+        return self.trial(builds, sizes, kind.name + part, kind.name in ("q4_K", "q5_0", "q6_K", "q8_0"), tolerance)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ggml_ssd.spec.workload import Work
-from ggml_ssd.weight_types import WeightType
 
 # An NMSE. Stock rounds the activations of a quantized product to 8 bits, which gives it up to 1e-3 in a routed block.
 STOCK_TOLERANCE = 1e-2
@@ -38,13 +37,3 @@ class Trial:
     settings: Mapping[str, str] = field(default_factory=dict)  # with which the rule takes the work
     has_most: bool = False  # otherwise a gain at the largest size is taken to hold beyond it
     tolerance: float = STOCK_TOLERANCE
-
-
-def is_common(kind: WeightType) -> bool:
-    """Those of a Q4_K_M or Q8_0 file are."""
-    return kind.name in ("q4_K", "q5_0", "q6_K", "q8_0")
-
-
-def tolerance_of(kind: WeightType) -> float:
-    """On Blackwell, stock rounds the activations of FP4 weights to 4 bits."""
-    return 20 * STOCK_TOLERANCE if kind.name.endswith("fp4") else STOCK_TOLERANCE

@@ -75,7 +75,7 @@ def mamba_chunk_scan_combined(
         UnsupportedError: if a CUDA graph is capturing, and seq_idx comes without cu_seqlens.
         LibraryError: if CUDA or cuBLAS is missing or fails.
     """
-    _check_tensors(x, dt, A, B, C, D, z, dt_bias, initial_states, seq_idx)
+    _check_tensors(x, dt, A, B, C, D=D, z=z, dt_bias=dt_bias, initial_states=initial_states, seq_idx=seq_idx)
     low, high = _read_limit(dt_limit, dt_softplus)
     if state_dtype is not None and state_dtype not in _FLOATS:
         raise ArgumentError(f"state_dtype: expected float32, float16 or bfloat16, got {state_dtype}")
@@ -124,18 +124,7 @@ def _check(
         raise ArgumentError(f"{name}: expected shape [{expected}], got {list(tensor.shape)}")
 
 
-def _check_tensors(
-    x: Tensor,
-    dt: Tensor,
-    A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    D: Tensor | None,
-    z: Tensor | None,
-    dt_bias: Tensor | None,
-    initial_states: Tensor | None,
-    seq_idx: Tensor | None,
-) -> None:
+def _check_tensors(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, **optional: Tensor | None) -> None:
     """x and B give the sizes, and the others must agree with them: PyTorch would broadcast some that do not."""
     _check("x", x, x, {"batch": None, "n_token": None, "n_head": None, "head_dim": None})
     batch, n_token, n_head, head_dim = x.shape
@@ -148,16 +137,16 @@ def _check_tensors(
     _check("A", A, x, heads)
     _check("B", B, x, {**tokens, "n_group": None, "d_state": None})
     _check("C", C, x, {**tokens, "n_group": B.shape[2], "d_state": B.shape[3]})
-    if D is not None:
-        _check("D", D, x, heads if isinstance(D, Tensor) and D.ndim == 1 else channels)
-    if z is not None:
-        _check("z", z, x, {**tokens, **channels})
-    if dt_bias is not None:
-        _check("dt_bias", dt_bias, x, heads)
-    if initial_states is not None:
-        _check("initial_states", initial_states, x, {"batch": batch, **channels, "d_state": B.shape[3]})
-    if seq_idx is not None:
-        _check("seq_idx", seq_idx, x, tokens, _INTEGERS)
+    axes = {
+        "D": heads if isinstance(optional["D"], Tensor) and optional["D"].ndim == 1 else channels,
+        "z": {**tokens, **channels},
+        "dt_bias": heads,
+        "initial_states": {"batch": batch, **channels, "d_state": B.shape[3]},
+        "seq_idx": tokens,
+    }
+    for name, tensor in optional.items():
+        if tensor is not None:
+            _check(name, tensor, x, axes[name], _INTEGERS if name == "seq_idx" else _FLOATS)
 
 
 def _read_limit(dt_limit: Sequence[float], dt_softplus: bool) -> tuple[float, float]:

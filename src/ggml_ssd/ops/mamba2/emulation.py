@@ -5,11 +5,12 @@ It shows what a format costs without a kernel for it. The operands rounded are t
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.ops.mamba2.bounds import LOG2_DECAY_FLOOR
+from ggml_ssd.ops.mamba2.bounds import FAST, LOG2_DECAY_FLOOR, STRICT, operand_bound
 from ggml_ssd.ops.mamba2.problems import Problem
 from ggml_ssd.ops.mamba2.reference import Outputs
 from ggml_ssd.precision.roundings import MANTISSA_BITS, round_mantissa
@@ -35,6 +36,7 @@ class Format:
 
     round: Callable[[Doubles], Doubles]
     scaled: bool = False  # each row is first brought into F16's range by a power of two
+    bound: float = FAST  # of the NMSE that it gives
 
     def scale(self, rows: Doubles) -> Doubles:
         if not self.scaled:
@@ -48,10 +50,10 @@ class Format:
 
 FORMATS = {
     "f16": Format(_f16, scaled=True),
-    "f16-unscaled": Format(_f16),
-    "bf16": Format(lambda values: round_mantissa(values, MANTISSA_BITS["bfloat16"])),
-    "tf32": Format(lambda values: round_mantissa(values, MANTISSA_BITS["tf32"])),
-    "f16-split": Format(_two_f16, scaled=True),
+    "f16-unscaled": Format(_f16),  # its bound holds only while the operands stay in range
+    "tf32": Format(partial(round_mantissa, bits=MANTISSA_BITS["tf32"]), bound=operand_bound("tf32")),
+    "bf16": Format(partial(round_mantissa, bits=MANTISSA_BITS["bfloat16"]), bound=operand_bound("bfloat16")),
+    "f16-split": Format(_two_f16, scaled=True, bound=STRICT),
 }
 
 

@@ -21,14 +21,6 @@ from ggml_ssd.ops.mamba2.reference import Outputs, reference
 from ggml_ssd.precision.compare import nmse
 from ggml_ssd.sweep.table import Table
 
-_EMULATED_BOUNDS = {
-    "f16": bounds.FAST,
-    "f16-unscaled": bounds.FAST,  # which holds only while the operands stay in range
-    "tf32": bounds.operand_bound("tf32"),
-    "bf16": bounds.operand_bound("bfloat16"),
-    "f16-split": bounds.STRICT,
-}
-
 
 @dataclass(frozen=True)
 class Subject:
@@ -90,8 +82,8 @@ class Study:
             self.subjects.append(Subject("stock", "stock", bounds.FAST, partial(_run_stock, backend)))
         except UserError as error:
             self.dropped["stock"] = str(error)
-        for name, bound in _EMULATED_BOUNDS.items():
-            self.subjects.append(Subject(name, "emulated", bound, partial(emulate, form=FORMATS[name])))
+        for name, form in FORMATS.items():
+            self.subjects.append(Subject(name, "emulated", form.bound, partial(emulate, form=form)))
 
     def _add_ours(self, name: str, framework: Framework, path: str, precision: str) -> None:
         run = partial(_run_ours, framework, path, precision)

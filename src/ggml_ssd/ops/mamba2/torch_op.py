@@ -106,20 +106,8 @@ def _scan_sequences(
 
 
 @chunk_scan.register_fake
-def _describe_outputs(
-    x: Tensor,
-    dt: Tensor,
-    A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    D: Tensor | None,
-    z: Tensor | None,
-    dt_bias: Tensor | None,
-    initial_states: Tensor | None,
-    seq_idx: Tensor | None,
-    cu_seqlens: Tensor | None,
-    *_: object,
-) -> tuple[Tensor, Tensor, Tensor]:
+def _describe_outputs(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
+    *_, cu_seqlens, _dt_softplus, _dt_min, _dt_max = others
     _refuse_forward_mode()
 
     def states(count: int) -> Tensor:
