@@ -69,9 +69,9 @@ _NEVER_QUANTIZED = ("indexer.q_proj.weight", "indexer.k_proj.weight")
 _NEVER_SCALED = (EMBEDDING, "ffn_latent_down.weight", "ffn_latent_up.weight", "ssm_x.weight", "ssm_dt.weight")
 
 
-def find_file_type(name: str, allowed: Sequence[str] = tuple(FILE_TYPES)) -> FileType:
-    if name.lower() not in allowed:
-        raise ModelError(f"unknown type {name!r}; choose one of {', '.join(allowed)}")
+def find_file_type(name: str) -> FileType:
+    if name.lower() not in FILE_TYPES:
+        raise ModelError(f"unknown type {name!r}; choose one of {', '.join(FILE_TYPES)}")
     return FILE_TYPES[name.lower()]
 
 
