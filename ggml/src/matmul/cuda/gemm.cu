@@ -26,7 +26,6 @@ template <class Format, int TOKENS> class Loop {
     static constexpr int WEIGHTS_OFFSET = N_PANEL * PANEL_BYTES, WEIGHT_BYTES = row_place(BLOCK_ROWS, UNITS);
     static constexpr int N_WEIGHT_STAGE = lesser((SHARED_BYTES - BARRIER_BYTES - WEIGHTS_OFFSET) / WEIGHT_BYTES, 6);
     static constexpr int BARRIERS_OFFSET = WEIGHTS_OFFSET + N_WEIGHT_STAGE * WEIGHT_BYTES;
-    static constexpr int RUNNING = 3; // products that may be unfinished while the next is decoded
 
   public:
     static constexpr int BYTES = BARRIERS_OFFSET + BARRIER_BYTES;
@@ -111,7 +110,8 @@ template <class Format, int TOKENS> class Loop {
     SSD_DEVICE void consume(float (&sums)[TOKENS / 2], const Run & run, int own_row) {
         constexpr int PRODUCTS = STEP_PRODUCTS / 2; // of a panel
         const uint32_t row_bytes = uint32_t(slab.weights.row_bytes);
-        uint32_t last_empty = 0; // the barrier that frees the last panel
+        constexpr int RUNNING = 3; // products that may be unfinished while the next is decoded
+        uint32_t last_empty = 0;   // the barrier that frees the last panel
         Engine::pin(sums);
         for (int step = run.begin; step < run.end; ++step) {
             weights.await_full();
