@@ -10,7 +10,7 @@
 //
 // ggml_ssd_limit_allocations() makes `new` fail.
 
-#include "ops/mamba2/scan/proof.h"
+#include "ops/mamba2/proofs.h"
 
 #include <atomic>
 #include <cstdlib>

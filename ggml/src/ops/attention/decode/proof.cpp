@@ -1,4 +1,4 @@
-#include "ops/attention/decode/proof.h"
+#include "ops/attention/proofs.h"
 
 #include "ops/attention/decode/kernels.h"
 #include "ops/attention/sample.h"

@@ -4,8 +4,8 @@
 #include "graph/tuned.h"
 #include "ops/attention/decode/gain.h"
 #include "ops/attention/decode/kernels.h"
-#include "ops/attention/decode/proof.h"
 #include "ops/attention/node.h"
+#include "ops/attention/proofs.h"
 #include "runtime/settings.h"
 
 namespace ssd::attention {

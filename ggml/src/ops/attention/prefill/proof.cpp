@@ -1,4 +1,4 @@
-#include "ops/attention/prefill/proof.h"
+#include "ops/attention/proofs.h"
 
 #include "ops/attention/prefill/kernels.h"
 #include "ops/attention/sample.h"

@@ -4,7 +4,7 @@
 #include "graph/tuned.h"
 #include "ops/attention/node.h"
 #include "ops/attention/prefill/kernels.h"
-#include "ops/attention/prefill/proof.h"
+#include "ops/attention/proofs.h"
 #include "runtime/settings.h"
 
 namespace ssd::prefill_attention {

@@ -1,4 +1,4 @@
-#include "ops/linear/projection/proof.h"
+#include "ops/linear/proofs.h"
 
 #include "graph/samples/products.h"
 #include "matmul/kernels.h"

@@ -3,7 +3,7 @@
 #include "graph/tuned.h"
 #include "ops/linear/group.h"
 #include "ops/linear/projection/crossovers.h"
-#include "ops/linear/projection/proof.h"
+#include "ops/linear/proofs.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
 

@@ -4,7 +4,7 @@
 #include "ops/linear/projection/rule.h"
 #include "graph/tuned.h"
 #include "ops/linear/group.h"
-#include "ops/linear/skinny/proof.h"
+#include "ops/linear/proofs.h"
 #include "runtime/settings.h"
 
 namespace ssd::skinny {
@@ -92,11 +92,17 @@ template <matmul::Path PATH> struct Kind {
 using MmaKind = Kind<matmul::Path::SPLIT_K>;
 using MatvecKind = Kind<matmul::Path::MATVEC>;
 
+bool folds_all(const Nodes & nodes, int position, const Take & take) {
+    const std::vector<NodeAfter> after = nodes_after(nodes, take.steps.back().position, MatvecKind::FOLDABLE);
+    return (take.claim.span().first < position || !function_before(nodes, position)) &&
+           (after.empty() || take.claim.has(after.back().position));
+}
+
 // A matvec cannot fold in a function whose input the result lies over. A second launch costs less than the host's.
 Verdict take_one_token(const Survey & survey, int position) {
     std::optional<Verdict> matvec = attempt([&] { return take_group<MatvecKind>(survey, position); });
     const Take * const take = matvec ? std::get_if<Take>(&*matvec) : nullptr;
-    if (take && (take->claim.span().first < position || !function_before(survey.nodes, position))) {
+    if (take && folds_all(survey.nodes, position, *take)) {
         return std::move(*matvec);
     }
     Verdict mma = take_group<MmaKind>(survey, position);

@@ -1,4 +1,4 @@
-#include "ops/mamba2/mixer/proof.h"
+#include "ops/mamba2/proofs.h"
 
 #include "recurrent/kernels.h"
 

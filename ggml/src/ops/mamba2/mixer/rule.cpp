@@ -7,7 +7,7 @@
 
 #include "graph/tuned.h"
 #include "ops/mamba2/mixer/pattern.h"
-#include "ops/mamba2/mixer/proof.h"
+#include "ops/mamba2/proofs.h"
 #include "ops/mamba2/scan/cpu/scan.h"
 #include "ops/mamba2/scan/rule.h"
 #include "recurrent/kernels.h"

@@ -1,4 +1,4 @@
-#include "ops/mamba2/scan/proof.h"
+#include "ops/mamba2/proofs.h"
 
 #include "ops/mamba2/scan/cpu/scan.h"
 #include "ops/mamba2/scan/history.h"

@@ -1,10 +1,10 @@
 #include "ops/mamba2/scan/rule.h"
 
 #include "graph/tuned.h"
+#include "ops/mamba2/proofs.h"
 #include "ops/mamba2/scan/cpu/scan.h"
 #include "ops/mamba2/scan/kernels.h"
 #include "ops/mamba2/scan/layouts.h"
-#include "ops/mamba2/scan/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::scan {

@@ -1,4 +1,4 @@
-#include "ops/mamba2/short_mixer/proof.h"
+#include "ops/mamba2/proofs.h"
 
 #include "ops/mamba2/scan/sample.h"
 #include "ops/mamba2/short_mixer/kernels.h"

@@ -4,9 +4,9 @@
 #include "ops/mamba2/scan/rule.h"
 #include "graph/tuned.h"
 #include "ops/mamba2/mixer/rule.h"
+#include "ops/mamba2/proofs.h"
 #include "ops/mamba2/short_mixer/gathers.h"
 #include "ops/mamba2/short_mixer/kernels.h"
-#include "ops/mamba2/short_mixer/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::short_mixer {

@@ -1,4 +1,4 @@
-#include "ops/moe/experts/proof.h"
+#include "ops/moe/proofs.h"
 
 #include "matmul/kernels.h"
 #include "ops/moe/sample.h"

@@ -6,8 +6,8 @@
 
 #include "graph/tuned.h"
 #include "matmul/kernels.h"
-#include "ops/moe/experts/proof.h"
 #include "ops/moe/pattern.h"
+#include "ops/moe/proofs.h"
 #include "runtime/settings.h"
 
 namespace ssd::experts {

@@ -1,4 +1,4 @@
-#include "ops/moe/router/proof.h"
+#include "ops/moe/proofs.h"
 
 #include "graph/samples/products.h"
 #include "ops/moe/router/kernels.h"

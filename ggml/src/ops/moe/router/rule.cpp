@@ -5,9 +5,9 @@
 #include "graph/patterns/neighbours.h"
 #include "graph/tuned.h"
 #include "ops/moe/experts/rule.h"
+#include "ops/moe/proofs.h"
 #include "ops/moe/router/kernels.h"
 #include "ops/moe/router/pattern.h"
-#include "ops/moe/router/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::router {

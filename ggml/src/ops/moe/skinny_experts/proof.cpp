@@ -1,4 +1,4 @@
-#include "ops/moe/skinny_experts/proof.h"
+#include "ops/moe/proofs.h"
 
 #include "ops/moe/sample.h"
 #include "ops/moe/skinny_experts/kernels.h"

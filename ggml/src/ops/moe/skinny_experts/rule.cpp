@@ -4,8 +4,8 @@
 #include "ops/moe/experts/rule.h"
 #include "graph/tuned.h"
 #include "ops/moe/pattern.h"
+#include "ops/moe/proofs.h"
 #include "ops/moe/skinny_experts/kernels.h"
-#include "ops/moe/skinny_experts/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::skinny_experts {

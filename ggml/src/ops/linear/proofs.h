@@ -1,4 +1,4 @@
-// The proofs of a projection's kernels. Each throws a Mismatch where its kernel is wrong.
+// The proofs of dense products. Each throws a Mismatch where its kernels are wrong.
 
 #pragma once
 
@@ -6,10 +6,12 @@
 #include "matmul/plan.h"
 
 namespace ssd::projection {
-
 void prove(graph::Target & target, const matmul::Problem & problem, const matmul::Plan & plan);
 
 // Of two products on wgmma with a squared ReLU between them, where the first writes the operands of the second.
 void prove_handover(graph::Target & target, const matmul::Problem & giver);
-
 } // namespace ssd::projection
+
+namespace ssd::skinny {
+void prove(graph::Target & target, const matmul::Problem & problem, const matmul::Plan & plan);
+} // namespace ssd::skinny
