@@ -92,18 +92,25 @@ void Prover::prove_layout(const Tensor & w, const Compute & compute) {
         std::cref(subject), WRONG_LAYOUT, std::cref(run));
 }
 
-// The token's values are -1, 0 and 1, which no rounding of the host's changes by much. Of experts, it takes the last.
-void Prover::multiply_on_host(Rig & rig, const Tensor & w, const Compute & compute) const {
-    constexpr int CHECKED_ROWS = 16, ALIGNMENT = 64;
+// The token's values are -1, 0 and 1, which no rounding of the host's changes by much. The host reads quantized rows in
+// groups, even past the last row, so it gets whole groups of a matrix, or an expert that has another behind it.
+void Prover::multiply_on_host(Rig & rig, Tensor w, const Compute & compute) const {
+    constexpr int CHECKED_ROWS = 16, ROW_GROUP = 8, ALIGNMENT = 64;
+    const bool has_experts = w.ne[2] > 1;
+    if (!has_experts && w.ne[1] > ROW_GROUP && abi.words.type_traits(w.type)->block_length > 1) {
+        w.data += w.ne[1] % ROW_GROUP * w.nb[1];
+        w.ne[1] -= w.ne[1] % ROW_GROUP;
+        w.nb[2] = w.nb[3] = w.ne[1] * w.nb[1];
+    }
     const int n_column = narrow(w.ne[0]), n_row = narrow(w.ne[1]);
-    const int32_t expert = narrow(w.ne[2] - 1);
+    const int32_t expert = has_experts ? narrow(w.ne[2] - 2) : 0;
     const int at_result = ALIGNMENT + round_up(n_column, ALIGNMENT);
     const SmallTensors memory(abi, device, at_result + n_row);
-    Tensor weights = w, id = memory.leaf(0, 1), token = memory.leaf(ALIGNMENT, n_column);
+    Tensor id = memory.leaf(0, 1), token = memory.leaf(ALIGNMENT, n_column);
     Tensor product = memory.leaf(at_result, n_row);
     id.type = I32;
-    memory.connect(product, expert ? abi.words.number_of("MUL_MAT_ID") : abi.words.mul_mat, weights, token);
-    product.src[2] = expert ? &id : nullptr;
+    memory.connect(product, has_experts ? abi.words.number_of("MUL_MAT_ID") : abi.words.mul_mat, w, token);
+    product.src[2] = has_experts ? &id : nullptr;
     require(abi.ggml.backend_dev_supports_op(device, &product), "the host cannot multiply its weights by one token");
 
     std::vector<float> values = rig.random(n_column, -1.5, 1.5);
@@ -123,7 +130,8 @@ void Prover::multiply_on_host(Rig & rig, const Tensor & w, const Compute & compu
     for (int64_t i = 0; i < CHECKED_ROWS; ++i) {
         const int64_t row = i * (n_row - 1) / (CHECKED_ROWS - 1);
         const std::vector<char> bytes = rig.read(w.data + expert * w.nb[2] + row * w.nb[1], w.nb[1]);
-        if (std::abs(results[row]) < 1e30f) { // a row that is no number to the host shows nothing of its layout
+        // A row that is no number shows nothing of the layout. The host reads some types' NaN as zero.
+        if (results[row] != 0 && std::abs(results[row]) < 1e30f) {
             found.push_back(results[row]);
             exact.push_back(dot(rig.dequantized(w.type, bytes.data(), n_column).data(), values.data(), n_column));
         }

@@ -30,7 +30,7 @@ class Prover {
     using Key = std::array<int64_t, 8>;
 
     void settle(const Key & key, const std::function<std::string()> & subject, const char * reason, const Run & run);
-    void multiply_on_host(Rig & rig, const Tensor & weights, const Compute & compute) const;
+    void multiply_on_host(Rig & rig, Tensor weights, const Compute & compute) const;
 
     const Abi & abi;
     const Device device;
