@@ -221,7 +221,10 @@ class Consumer : Block {
                 row += pass_rows * row_bytes;
                 partial += pass_rows * l.partial_pitch;
             }
-            ptx::proxy_fence_shared(); // an arrival alone does not order this warp's loads before TMA's next write
+            // Where TMA fills the stage again, an arrival alone does not order this warp's loads before that.
+            if (first + (l.n_stage - 1) * l.stage_rows < n_row) {
+                ptx::proxy_fence_shared();
+            }
             ring.release<1>();
         }
     }
