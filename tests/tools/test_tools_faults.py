@@ -9,7 +9,7 @@ TWO_UBATCHES = ("-c", 256, "-b", 256, "--chunks", 2)  # so that a line printed f
 
 def _check_fault(runner, faulty_library, fault, measured):
     variables = {"GGML_SSD_LIBRARY": faulty_library, "GGML_SSD_FAULT": fault, "GGML_SSD_PROJECTION": "auto"}
-    outcome = runner.perplexity(*TWO_UBATCHES, **variables)
+    outcome = runner.perplexity(*TWO_UBATCHES, GGML_SSD_TUNE=0, **variables)  # tuning would have a line of its own
     measured(f"stock {runner.stock_perplexity(*TWO_UBATCHES)}, ours {outcome.perplexity}, {outcome.backend_lines}")
     assert outcome.n_taken == 0
     assert outcome.perplexity == runner.stock_perplexity(*TWO_UBATCHES)
