@@ -1,0 +1,10 @@
+"""The tolerances of the chunked delta rule, as an NMSE. docs/internals/delta-net.md derives them."""
+
+from ggml_ssd.precision.roundings import MANTISSA_BITS, round_up, rounding
+
+# Operands rounded on the way to the state: the state and k in the recall, and W. The residual has two terms.
+STATE_ROUNDINGS = 3
+# An output reads that state through two more, the state and q. The chunk's own tokens reach it through fewer.
+OUT_ROUNDINGS = STATE_ROUNDINGS + 2
+
+CHUNKED = round_up(OUT_ROUNDINGS * rounding(MANTISSA_BITS["float16"]))
