@@ -1,5 +1,5 @@
-// The C API of ggml-ssd: the Mamba-2 scan, decode attention and the page indexer on raw pointers, their plans, and the
-// backend's counters.
+// The C API of ggml-ssd: the Mamba-2 scan, decode attention, the page indexer and the gated delta rule on raw pointers,
+// their plans, and the backend's counters.
 //
 // Every function is thread-safe and none aborts. One that fails returns a status other than GGML_SSD_OK and leaves the
 // cause in ggml_ssd_last_error(). Zero-initialise each struct before filling it in: zero is every field's default.
@@ -292,6 +292,73 @@ GGML_SSD_API ggml_ssd_status ggml_ssd_plan_index(const ggml_ssd_index_params * p
 // Queues it as ggml_ssd_scan_cuda() does a scan. A plan serves any call that its scratch is large enough for.
 GGML_SSD_API ggml_ssd_status ggml_ssd_index_cuda(const ggml_ssd_index_params * params, const ggml_ssd_index_plan * plan,
                                                  void * scratch, int64_t scratch_bytes, int ordinal, void * stream);
+
+// For each sequence and head h, with the state S[value channel][key channel], for each token t:
+//
+//     S = S diag(exp(g[t, h]))     S = S + beta[t, h] (v[t, h] - S k) k^T     out[t, h] = scale S q
+//
+// q and k are those of h's key head. g is at most zero, and beta |k|^2 from 0 to 2, or else the rule itself diverges.
+// q, k, v and out are all F32 or all BF16, with heads that are aligned to 16 bytes. The rest is F32. Outputs overlap
+// nothing, but state_out may lie in state_in.
+typedef struct ggml_ssd_delta_params {
+    int32_t n_seq;
+    int32_t n_token; // of each sequence
+    int32_t n_key_head;
+    int32_t n_head;
+    int32_t n_slot;         // rows of state_in, and of a mixer's history
+    int32_t n_snapshot;     // K; 0 means 1
+    int32_t grouped;        // h's key head is h / (n_head / n_key_head), and not h % n_key_head as in ggml
+    int32_t gates_channels; // g has a value for each key channel, as in KDA, and is aligned as k is
+    int32_t normalises_qk;  // each head x of q and k stands for x / sqrt(sum(x^2) + qk_epsilon)
+    float qk_epsilon;
+    float scale; // usually 1 / sqrt(128)
+
+    ggml_ssd_heads q, k; // [n_seq][n_token][n_key_head][128]
+    ggml_ssd_heads v;    // [n_seq][n_token][n_head][128]
+    ggml_ssd_heads g;    // [n_seq][n_token][n_head][1 or 128]
+    ggml_ssd_heads beta; // [n_seq][n_token][n_head][1]
+    ggml_ssd_heads out;  // as v, written
+
+    // [n_slot][n_head][128][128], aligned to 16 bytes. NULL starts every sequence from zero.
+    const float * state_in;
+    // [n_seq], each sequence's slot. NULL means 0, 1, 2... An id that is no slot starts from zero.
+    const int32_t * ids;
+    // [K][n_seq][n_head][128][128], aligned to 16 bytes. Snapshot i is the state before a sequence's last i tokens.
+    // Those from n_token on are not written.
+    float * state_out;
+} ggml_ssd_delta_params;
+
+// What a layer adds around the rule, all in F32. q, k and v stand for the SiLU of their causal convolution, beta for
+// its sigmoid, and g for softplus(g + dt_bias) A. Each head y of the output becomes y / sqrt(mean(y^2) + norm_epsilon)
+// norm_weights silu(z). The channels are those of q, then of k, then of v. Sequences have at least 3 tokens.
+typedef struct ggml_ssd_delta_mixer {
+    const float * conv_weights; // [n_channel][4], aligned to 16 bytes
+    const float * history;      // [n_slot][n_channel][3], the tokens before the first; NULL stands for zeros
+    float * next_history;       // [n_seq][n_channel][3], written; it may lie in `history`
+    const float * A;            // [n_head]
+    const float * dt_bias;      // [n_head][1 or 128], as g
+    const float * norm_weights; // [128], aligned to 16 bytes
+    ggml_ssd_heads z;           // as v
+    float norm_epsilon;
+    int32_t gate_is_sigmoid; // sigmoid(z) takes the place of silu(z)
+} ggml_ssd_delta_mixer;
+
+typedef struct ggml_ssd_delta_plan {
+    int32_t n_warp; // sets of 16 value channels in a block
+    int64_t scratch_bytes;
+    char text[256];
+} ggml_ssd_delta_plan;
+
+// A pure function that reads no tensor. Any pointer to one may be NULL, but `ids` counts if it is set. `mixer` may be
+// NULL, here and below. An `n_warp` of 1, 2 or 4 asks for mma.sync with that many; 0 leaves the choice to the plan.
+GGML_SSD_API ggml_ssd_status ggml_ssd_plan_delta(const ggml_ssd_delta_params * params,
+                                                 const ggml_ssd_delta_mixer * mixer, int n_warp,
+                                                 const ggml_ssd_device * device, ggml_ssd_delta_plan * plan);
+
+// Queues it as ggml_ssd_scan_cuda() does a scan.
+GGML_SSD_API ggml_ssd_status ggml_ssd_delta_cuda(const ggml_ssd_delta_params * params,
+                                                 const ggml_ssd_delta_mixer * mixer, int n_warp, void * scratch,
+                                                 int64_t scratch_bytes, int ordinal, void * stream);
 
 // JSON texts, valid until this thread's next call of the same function; docs/internals/formats.md has their fields.
 GGML_SSD_API const char * ggml_ssd_stats(void);    // the counters that GGML_SSD_STATS writes

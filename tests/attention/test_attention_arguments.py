@@ -117,8 +117,8 @@ def c_call(target, scratch_bytes=1 << 16, ordinal=0, **fields):
     memory = [target.upload(zeros(1 << 16)) for _ in range(3)]
     inputs, out, scratch = (target.framework.layout(each).pointer for each in memory)
     params = AttentionShape(4, 1, 8).params()
-    params.q = params.k = params.v = structs.Heads(inputs, 128, 128, 0, capi.TYPES.index("float16"))
-    params.out = structs.Heads(out, 128, 0, 0, capi.TYPES.index("float32"))
+    params.q = params.k = params.v = capi.Heads(inputs, 128, 128, 0, capi.TYPES.index("float16"))
+    params.out = capi.Heads(out, 128, 0, 0, capi.TYPES.index("float32"))
     for path, value in fields.items():
         owner, _, name = path.rpartition("__")
         setattr(getattr(params, owner) if owner else params, name, value)

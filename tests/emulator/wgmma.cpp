@@ -1,4 +1,5 @@
-// wgmma, with the descriptors and the layouts that the PTX manual gives for 16-bit operands and the 128-byte swizzle.
+// wgmma, with the descriptors and the layouts that the PTX manual gives for 16-bit operands, with the 128-byte swizzle
+// or none.
 
 #include "cuda_runtime.h"
 
@@ -25,6 +26,10 @@ std::map<unsigned, Started> started; // by thread
 uint16_t operand(uint64_t descriptor, bool is_transposed, int mn, int k) {
     const auto field = [&](int shift) { return uint32_t(descriptor >> shift & 0x3fff) << 4; };
     const uint32_t start = field(0), leading = field(16), stride = field(32);
+    if (descriptor >> 46 == 0) {
+        const char * const row = shared_piece(start + mn % 8 * 16 + mn / 8 * stride + k / 8 * leading);
+        return reinterpret_cast<const uint16_t *>(row)[k % 8];
+    }
     return swizzled(start + (is_transposed ? mn % 64 * 2 + mn / 64 * leading + k % 8 * 128 + k / 8 * stride
                                            : mn % 8 * 128 + mn / 8 * stride + k * 2));
 }
@@ -32,7 +37,8 @@ uint16_t operand(uint64_t descriptor, bool is_transposed, int mn, int k) {
 // For a warp's 16 rows.
 void multiply(WarpgroupProduct * const * lanes) {
     const WarpgroupProduct & p = *lanes[0];
-    expect(p.b_descriptor >> 46 == 1 << 16 && (p.a || p.a_descriptor >> 46 == 1 << 16),
+    const bool is_plain = p.b_descriptor >> 46 == 0 && !p.is_transposed;
+    expect((is_plain || p.b_descriptor >> 46 == 1 << 16) && (p.a || p.a_descriptor >> 46 == 1 << 16),
            "no such descriptor is emulated");
     const auto decode = p.is_bf16 ? BF16::decode : F16::decode;
     float right[K][MOST_COLUMNS];

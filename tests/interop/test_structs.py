@@ -9,6 +9,7 @@ import pytest
 
 from ggml_ssd.interop import capi
 from ggml_ssd.ops.attention import structs as attention
+from ggml_ssd.ops.delta_net import structs as delta_net
 from ggml_ssd.ops.indexer import structs as indexer
 from ggml_ssd.ops.mamba2 import structs as scan
 
@@ -20,7 +21,7 @@ STRUCTS = {
     "scan_options": scan.ScanOptions,
     "scan_gate": scan.ScanGate,
     "plan": scan.ScanPlan,
-    "heads": attention.Heads,
+    "heads": capi.Heads,
     "mask": attention.Mask,
     "attention_params": attention.AttentionParams,
     "attention_costs": attention.AttentionCosts,
@@ -28,6 +29,9 @@ STRUCTS = {
     "attention_plan": attention.AttentionPlan,
     "index_params": indexer.IndexParams,
     "index_plan": indexer.IndexPlan,
+    "delta_params": delta_net.DeltaParams,
+    "delta_mixer": delta_net.DeltaMixer,
+    "delta_plan": delta_net.DeltaPlan,
 }
 NUMBERS = {ctypes.c_int32: "int32_t", ctypes.c_int64: "int64_t", ctypes.c_float: "float", ctypes.c_double: "double"}
 

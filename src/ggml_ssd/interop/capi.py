@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_void_p
 from typing import Any
 
 from ggml_ssd.errors import UserError
@@ -27,6 +27,14 @@ class LibraryError(UserError):
 
 class DeviceFacts(ctypes.Structure):
     _fields_ = (("compute_capability", c_int32), ("n_processor", c_int32), ("shared_bytes", c_int64))
+
+
+class Heads(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *((name, c_int64) for name in ("stride_head", "stride_token", "stride_seq")),
+        ("type", c_int32),
+    )
 
 
 def _raise_on_failure(status: Any, _function: object, _arguments: object) -> Any:

@@ -4,7 +4,7 @@
 //
 //     S = S diag(exp(g))     S = S + beta (v - S k) k^T     out = scale S q
 //
-// Everything is F32. Shapes are written outermost first, and strides count elements.
+// All is F32 unless said otherwise. Shapes are written outermost first, and strides count elements.
 
 #pragma once
 
@@ -86,6 +86,9 @@ struct Problem {
     const float * A;       // [n_head]; where it is set, g stands for softplus(g + dt_bias) A
     const float * dt_bias; // [n_head], or with gates_channels [n_head][HEAD_DIM]; set with A
     GatedNorm norm;
+
+    // For the chunked kernels with no mixer: q, k, v and out are BF16, and their strides count pairs.
+    bool is_bf16;
 
     SSD_ANYWHERE bool convolves() const { return v.conv.weights != nullptr; }
     SSD_ANYWHERE int heads_per_key() const { return n_head / n_key_head; }

@@ -161,9 +161,9 @@ def decode_attention(
     return AttentionResult(result.array, chosen, space.array, values)
 
 
-def _heads(layout: Layout) -> structs.Heads:
+def _heads(layout: Layout) -> capi.Heads:
     stride_seq, stride_token, stride_head, _ = element_strides(layout)
-    return structs.Heads(layout.pointer, stride_head, stride_token, stride_seq, capi.TYPES.index(layout.dtype))
+    return capi.Heads(layout.pointer, stride_head, stride_token, stride_seq, capi.TYPES.index(layout.dtype))
 
 
 def _read_cache(

@@ -3,15 +3,7 @@
 import ctypes
 from ctypes import POINTER, c_char, c_double, c_float, c_int, c_int32, c_int64, c_void_p
 
-from ggml_ssd.interop.capi import DeviceFacts, declare
-
-
-class Heads(ctypes.Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        *((name, c_int64) for name in ("stride_head", "stride_token", "stride_seq")),
-        ("type", c_int32),
-    )
+from ggml_ssd.interop.capi import DeviceFacts, Heads, declare
 
 
 class Mask(ctypes.Structure):

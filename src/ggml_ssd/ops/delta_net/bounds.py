@@ -2,9 +2,14 @@
 
 from ggml_ssd.precision.roundings import MANTISSA_BITS, round_up, rounding
 
-# Operands rounded on the way to the state: the state and k in the recall, and W. The residual has two terms.
+# Operands rounded on the way to the state: the state and k in the recall, and the residual. W has two terms.
 STATE_ROUNDINGS = 3
 # An output reads that state through two more, the state and q. The chunk's own tokens reach it through fewer.
 OUT_ROUNDINGS = STATE_ROUNDINGS + 2
 
 CHUNKED = round_up(OUT_ROUNDINGS * rounding(MANTISSA_BITS["float16"]))
+
+
+def reflecting(n_token: int) -> float:
+    """For beta |k|^2 = 2 with no decay. Each token then reflects the state, and no error ever shrinks."""
+    return round_up(n_token * 2**2 * rounding(MANTISSA_BITS["float16"]))

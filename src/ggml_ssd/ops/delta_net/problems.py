@@ -64,7 +64,7 @@ class Problem:
     def key_heads(self) -> NDArray[np.intp]:
         """The one that each value head reads."""
         n_key_head, heads = self.k.shape[2], np.arange(self.v.shape[2])
-        return heads % n_key_head if self.mapping == "tiled" else heads // (len(heads) // n_key_head)
+        return np.asarray(heads % n_key_head if self.mapping == "tiled" else heads // (len(heads) // n_key_head))
 
     def first_rows(self, cache: Floats) -> Floats:
         """Each sequence's row of the states or the histories."""

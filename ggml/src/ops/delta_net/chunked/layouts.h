@@ -36,12 +36,15 @@ struct Chunks {
 SSD_ANYWHERE constexpr int position_of(int token) { return token % 8 / 2 * 8 + token / 8 * 2 + token % 2; }
 SSD_ANYWHERE constexpr int token_at(int position) { return position_of(position); }
 
-// F16 values [position][HEAD_DIM]. A row's pieces of 16 bytes are swizzled, so that eight rows share no bank.
+// F16 values [panel][position][64 channels]. A line's pieces of 16 bytes are swizzled as wgmma reads them, so that
+// eight lines share no bank.
 struct alignas(16) TokenMatrix {
+    static constexpr int LINE_BYTES = 128, PANEL_BYTES = CHUNK * LINE_BYTES;
+
     char bytes[CHUNK * HEAD_DIM * 2];
 
-    SSD_ANYWHERE static constexpr int offset(int position, int channel) {
-        return position * HEAD_DIM * 2 + (channel * 2 ^ position % 8 * 16);
+    SSD_ANYWHERE static constexpr int offset(unsigned position, unsigned channel) {
+        return channel / 64 * PANEL_BYTES + position * LINE_BYTES + (channel % 64 * 2 ^ position % 8 * 16);
     }
 };
 
@@ -50,14 +53,19 @@ struct KeyOperands {
     TokenMatrix k, q;
 };
 
-// Of one chunk and value head. gamma is the decay from the chunk's start to a token, with the token's own.
+// Of one chunk and value head. gamma is the decay from the chunk's start to a token, with the token's own. Where each
+// channel has a gate, each value head has its own KeyOperands, and gamma is in their rows and not in these factors.
 struct alignas(128) HeadOperands {
-    TokenMatrix W;                        // what a token's residual adds to the state at the chunk's end
-    uint32_t M[CHUNK / 8][CHUNK][4];      // and to each output: F16 [source / 8][target][source % 8], by position
+    TokenMatrix W[2]; // what a token's residual adds to the state at the chunk's end, as a high and a low term
+    // What it adds to each output. F16 [source / 16][target / 8][source / 8 % 2][target % 8][source % 8], by position.
+    uint32_t M[2][CHUNK / 8][2][8][4];
     float of_v[CHUNK], of_recall[CHUNK];  // kappa beta, and kappa^2 beta gamma
     float of_new[CHUNK], of_carry[CHUNK]; // rho, and rho gamma
-    float decay;                          // the last gamma
+    float decays[HEAD_DIM];               // the last gamma of each key channel, where they differ
+    float decay;                          // the last gamma, or the largest of them
 };
+
+SSD_ANYWHERE int n_key_operand(const Problem & p) { return p.gates_channels ? p.n_head : p.n_key_head; }
 
 // A warp's channels of v, from CONV_HISTORY tokens before the chunk. Rows that are eight apart share no bank.
 struct alignas(16) ValueRows {
@@ -69,11 +77,11 @@ struct alignas(16) ValueRows {
 };
 
 // Shared memory holds the barriers and then the stages. A stage has both operands, and then each warp's rows.
-constexpr int BARRIER_BYTES = 128;
+constexpr int SWIZZLE_BYTES = 8 * TokenMatrix::LINE_BYTES, BARRIER_BYTES = SWIZZLE_BYTES;
 constexpr int OPERAND_BYTES = sizeof(KeyOperands) + sizeof(HeadOperands);
 
 SSD_ANYWHERE constexpr int stage_bytes(int n_warp) {
-    return round_up(OPERAND_BYTES + n_warp * int(sizeof(ValueRows)), 128);
+    return round_up(OPERAND_BYTES + n_warp * int(sizeof(ValueRows)), SWIZZLE_BYTES);
 }
 
 } // namespace ssd::delta_net::chunked

@@ -9,7 +9,7 @@
 namespace ssd::delta_net::chunked {
 namespace {
 
-constexpr int64_t OPERAND_BUDGET = 52 << 20; // 2048 tokens of 48 value heads are one segment
+constexpr int64_t OPERAND_BUDGET = 72 << 20; // 2048 tokens of 48 value heads, or of KDA's 32, are one segment
 
 void check_sizes(const Problem & p, int n_warp) {
     const std::pair<const char *, int> sizes[] = {{"n_seq", p.n_seq},           {"n_token", p.n_token},
@@ -31,11 +31,13 @@ void check_sizes(const Problem & p, int n_warp) {
 void require_kernel(const Problem & p, const Card & card) {
     require(card.has_async_copies(), "the chunked delta rule needs Ampere or later");
     require(p.head_dim == HEAD_DIM, "the chunked delta rule needs heads of 128");
-    require(!p.gates_channels, "the chunked delta rule needs one gate for each head, not for each channel");
     require(int64_t(p.n_seq) * p.n_token <= INT_MAX / HEAD_WARPS / p.n_head, "the batch has too many tokens");
+    require(!p.is_bf16 || !(p.convolves() || p.norm.weights || p.gates_channels),
+            "a mixer, or a gate for each channel, needs F32");
     bool is_plain = p.out.is_aligned_to_quads() && p.norm.z.is_aligned_to_quads() && p.norm.out.is_aligned_to_quads() &&
                     is_aligned(p.norm.weights, 16) && is_aligned(p.state_in, 16) && is_aligned(p.state_out, 16) &&
                     p.stride_snapshot % 4 == 0;
+    is_plain = is_plain && (!p.gates_channels || (p.g.is_aligned_to_quads() && is_aligned(p.dt_bias, 16)));
     for (const Input * input : {&p.q, &p.k, &p.v}) {
         is_plain = is_plain && input->is_aligned_to_quads() && is_aligned(input->conv.weights, 16);
         require(!input->conv.weights == !p.convolves(), "q, k and v must all have a convolution, or none of them");
@@ -62,7 +64,8 @@ Plan plan(const Problem & p, const Card & card, int n_warp) {
     require_kernel(p, card);
 
     Plan plan{};
-    plan.n_warp = n_warp ? n_warp : choose_warps(p, card);
+    plan.wgmma = !n_warp && card.has_wgmma();
+    plan.n_warp = n_warp ? n_warp : plan.wgmma ? MOST_WARPS : choose_warps(p, card);
     plan.n_stage = int(lesser<int64_t>(MOST_STAGES, (card.shared_bytes - BARRIER_BYTES) / stage_bytes(plan.n_warp)));
     require(plan.n_stage >= 2, "the card has too little shared memory");
     plan.shared_bytes = BARRIER_BYTES + plan.n_stage * stage_bytes(plan.n_warp);
@@ -70,7 +73,7 @@ Plan plan(const Problem & p, const Card & card, int n_warp) {
     plan.dependent_launch = card.has_dependent_launch();
 
     const int64_t n_all_head = int64_t(p.n_seq) * p.n_head, head_bytes = HEAD_DIM * sizeof(float);
-    const int64_t key_bytes = int64_t(p.n_seq) * p.n_key_head * sizeof(KeyOperands);
+    const int64_t key_bytes = int64_t(p.n_seq) * n_key_operand(p) * sizeof(KeyOperands);
     const int64_t value_bytes = n_all_head * sizeof(HeadOperands);
     const int n_chunk = Chunks(p).count();
     plan.n_segment = ceil_div(n_chunk, int(greater<int64_t>(1, OPERAND_BUDGET / (key_bytes + value_bytes))));
@@ -87,9 +90,10 @@ Plan plan(const Problem & p, const Card & card, int n_warp) {
 }
 
 std::string describe(const Problem & p, const Plan & plan) {
-    return format("chunked: %d chunks in %d segments, %d blocks of %d channels, %d stages by %s", Chunks(p).count(),
-                  plan.n_segment, p.n_seq * p.n_head * (HEAD_WARPS / plan.n_warp), plan.n_warp * WARP_CHANNELS,
-                  plan.n_stage, plan.bulk_copy ? "TMA" : "cp.async");
+    return format("chunked: %d chunks in %d segments, %d blocks of %d channels on %s, %d stages by %s",
+                  Chunks(p).count(), plan.n_segment, p.n_seq * p.n_head * (HEAD_WARPS / plan.n_warp),
+                  plan.n_warp * WARP_CHANNELS, plan.wgmma ? "wgmma" : "mma.sync", plan.n_stage,
+                  plan.bulk_copy ? "TMA" : "cp.async");
 }
 
 } // namespace ssd::delta_net::chunked

@@ -13,6 +13,7 @@ struct Plan {
     int n_warp;  // sets of 16 value channels in a block
     int n_stage; // chunks in shared memory
     int shared_bytes;
+    bool wgmma;     // and not mma.sync
     bool bulk_copy; // operands arrive by TMA, not cp.async
     bool dependent_launch;
     int segment_chunks; // the most chunks of each sequence that scratch holds at once
@@ -27,7 +28,7 @@ struct Plan {
 };
 
 // Throws an Error that is INVALID for a wrong size, and UNSUPPORTED with the reason where there is no kernel.
-// `n_warp` is 1, 2 or 4, or 0 to have it chosen.
+// An `n_warp` of 1, 2 or 4 asks for mma.sync with that many, and 0 leaves the choice to the plan.
 Plan plan(const Problem & problem, const Card & card, int n_warp = 0);
 
 std::string describe(const Problem & problem, const Plan & plan);

@@ -57,4 +57,6 @@ inline void stream_bulk(uint32_t to, const void * from, int bytes, uint32_t barr
     start_bulk_copy(to, from, bytes, barrier, emulator::own_rank());
 }
 
+constexpr auto copy_bulk = stream_bulk;
+
 } // namespace ssd::ptx

@@ -1,0 +1,184 @@
+// Prepares the operands of a chunk, for one gate in each head. A block of four warps takes one key head:
+//
+// 1. Each warp reads 16 tokens of q or k, and splits them into two F16 terms.
+// 2. Each multiplies 16 rows of k k^T or q k^T, which all the key head's value heads share.
+// 3. For each value head, a warp applies the decays and solves for M, and two solve for W. See solve.cuh.
+//
+// The decay from s to t is the product of the tokens' own decays, so it has neither a difference of running sums nor a
+// growing exponential.
+
+#include "arch/ptx/barrier.cuh"
+#include "arch/ptx/copy.cuh"
+#include "ops/delta_net/chunked/cuda/operands.cuh"
+#include "ops/delta_net/chunked/cuda/solve.cuh"
+
+namespace ssd::delta_net::chunked {
+namespace {
+
+constexpr int BATCH = 3; // value heads at once
+
+struct System {
+    Square A;
+    float to_end[CHUNK]; // each token's decay
+};
+
+struct Shared {
+    TokenMatrix k[2]; // high and low terms
+    union {
+        TokenMatrix q[2];
+        System systems[BATCH];
+    };
+    Square kk, qk;
+    float kappa[CHUNK], rho[CHUNK];
+};
+
+static_assert(sizeof(Shared) <= 48 * 1024 && BATCH <= PREPARE_WARPS && PREPARE_WARPS == 2 * TOKEN_TILES);
+
+SSD_DEVICE void split_run(const Job & job, const Place & at, Shared & shared) {
+    const bool is_q = at.role >= TOKEN_TILES;
+    KeyOperands & keys = job.keys(at.seq, at.head, at.chunk);
+    TokenMatrix * const terms = is_q ? shared.q : shared.k;
+    TokenMatrix & operand = is_q ? keys.q : keys.k;
+    const int first = at.role % TOKEN_TILES * RUN;
+    read_run(job, is_q ? job.q : job.k, at, at.head, first, is_q ? shared.rho : shared.kappa,
+             [&](int token, const Quad & x) {
+                 const Split a(x[0], x[1]), b(x[2], x[3]);
+                 word_at<uint2>(operand, token, 4 * lane()) = {a.high, b.high};
+                 word_at<uint2>(terms[0], token, 4 * lane()) = {a.high, b.high};
+                 word_at<uint2>(terms[1], token, 4 * lane()) = {a.low, b.low};
+             });
+}
+
+// Tensor cores truncate their sums, so the small products have their own.
+SSD_DEVICE void multiply_rows(int role, Shared & shared) {
+    constexpr int LOW = sizeof(TokenMatrix);
+    const bool is_q = role >= TOKEN_TILES;
+    const int row_tile = role % TOKEN_TILES;
+    const uint32_t left = ptx::shared_address(is_q ? shared.q : shared.k), right = ptx::shared_address(shared.k);
+    Tile large[TOKEN_TILES] = {}, small[TOKEN_TILES] = {};
+    SSD_UNROLL
+    for (int k = 0; k < KEY_TILES; ++k) {
+        uint32_t a[2][4], b[2][4];
+        ptx::load_matrices(a[0], left + tile_offset<Second::TOKENS>(row_tile, k));
+        ptx::load_matrices(a[1], left + tile_offset<Second::TOKENS>(row_tile, k) + LOW);
+        SSD_UNROLL
+        for (int i = 0; i < TOKEN_TILES; ++i) {
+            ptx::load_matrices(b[0], right + tile_offset<Second::CHANNELS>(i, k));
+            ptx::load_matrices(b[1], right + tile_offset<Second::CHANNELS>(i, k) + LOW);
+            add_product(small[i], a[1], b[0]);
+            add_product(large[i], a[0], b[0]);
+            add_product(small[i], a[0], b[1]);
+        }
+    }
+    SSD_UNROLL
+    for (int n = 0; n < 2 * TOKEN_TILES; ++n) {
+        const int r = n / TOKEN_TILES, i = n % TOKEN_TILES;
+        float * const row = (is_q ? shared.qk : shared.kk).rows[token_at(row_tile * TILE + 8 * r + lane_row())];
+        make_quad([&](int j) { return large[i](r, j) + small[i](r, j); }).store(row + lane() % 4 * 8 + 4 * i);
+    }
+}
+
+// Of lane t's token.
+struct Gates {
+    float g, beta;
+};
+
+SSD_DEVICE Gates read_gates(const Job & job, const Place & at, int index) {
+    if (index >= job.heads_per_key() || at.role >= BATCH || lane() >= at.span.n_token) {
+        return {};
+    }
+    const int head = job.value_head_of(at.head, index);
+    const float g = *job.g.at(at.seq, at.span.first + lane(), head), beta = read_beta(job, at, head, lane());
+    return {job.A ? log_decay(g, job.dt_bias[head], job.A[head]) : g, beta};
+}
+
+SSD_DEVICE void prefetch_gates(const Job & job, const Place & at, int head) {
+    const int token = at.span.first + lesser(lane(), at.span.n_token - 1);
+    ptx::prefetch(job.g.at(at.seq, token, head));
+    ptx::prefetch(job.beta.at(at.seq, token, head));
+}
+
+// Lane t builds row t of A and of P.
+SSD_DEVICE void apply_decays(const Job & job, const Gates & gates, const Shared & shared, System & system,
+                             float (&P)[CHUNK][1], HeadOperands & to) {
+    const float own_decay = expf(gates.g), kappa = shared.kappa[lane()], of_row = kappa * gates.beta * kappa;
+    float decay = 0;
+    SSD_UNROLL
+    for (int first = CHUNK - 4; first >= 0; first -= 4) {
+        const Quad kk = Quad::at(shared.kk.rows[lane()] + first), qk = Quad::at(shared.qk.rows[lane()] + first);
+        Quad decays;
+        SSD_UNROLL
+        for (int j = 3; j >= 0; --j) {
+            decays.v[j] = lane() == first + j ? 1 : decay;
+            decay = decays[j] * __shfl_sync(ALL_LANES, own_decay, first + j);
+            P[first + j][0] = decays[j] * qk[j];
+        }
+        make_quad([&](int j) { return of_row * kk[j] * decays[j]; }).store(system.A.rows[lane()] + first);
+        if (lane() == CHUNK - 1) {
+            decays.store(system.to_end + first);
+        }
+    }
+    store_factors(kappa, shared.rho[lane()] * job.scale, gates.beta, decay, to);
+    // The state meets this one again and again, so it is rounded once.
+    if (const float whole = expf(warp_sum(gates.g)); lane() == 0) {
+        to.decay = whole;
+    }
+}
+
+SSD_DEVICE void solve_channels(Shared & shared, const System & system, int channel, HeadOperands & to) {
+    float x[CHUNK][2];
+    SSD_UNROLL
+    for (int t = 0; t < CHUNK; ++t) {
+        const float2 high = Split::widen(word_at<uint32_t>(shared.k[0], t, channel));
+        const float2 low = Split::widen(word_at<uint32_t>(shared.k[1], t, channel));
+        x[t][0] = (high.x + low.x) * system.to_end[t];
+        x[t][1] = (high.y + low.y) * system.to_end[t];
+    }
+    solve_W(x, system.A, channel, to);
+}
+
+__global__ void __launch_bounds__(PREPARE_THREADS, 4) head_gates_kernel(const __grid_constant__ Job job) {
+    if constexpr (HAS_ASYNC_COPIES) {
+        ptx::release_next_launch();
+        Shared & shared = *reinterpret_cast<Shared *>(dynamic_shared());
+        const Place at(job, job.n_key_head);
+        const int n_head = job.heads_per_key();
+        const auto operands = [&](int index) -> HeadOperands & {
+            return job.operands(at.seq, job.value_head_of(at.head, index), at.chunk);
+        };
+        prefetch_gates(job, at, job.value_head_of(at.head, lesser(at.role, n_head - 1)));
+        split_run(job, at, shared);
+        __syncthreads();
+        multiply_rows(at.role, shared);
+        for (int first = 0; first < n_head; first += BATCH) {
+            const int n_system = lesser(int(BATCH), n_head - first);
+            const Gates gates = read_gates(job, at, first + at.role);
+            __syncthreads();
+            float P[CHUNK][1];
+            if (at.role < n_system) {
+                apply_decays(job, gates, shared, shared.systems[at.role], P, operands(first + at.role));
+            }
+            __syncthreads();
+            if (at.role < n_system) {
+                solve_M(P, shared.systems[at.role].A, operands(first + at.role));
+            }
+            for (int half = PREPARE_WARPS - 1 - at.role; half < 2 * n_system; half += PREPARE_WARPS) {
+                solve_channels(shared, shared.systems[half / 2], half % 2 * 2 * WARP + 2 * lane(),
+                               operands(first + half / 2));
+            }
+        }
+        for (int index = 0; index < n_head && at.chunk == 0; ++index) {
+            gather_caches(job, at.seq, job.value_head_of(at.head, index));
+        }
+    }
+}
+
+} // namespace
+
+void prepare_head_gates(const Job & job, cudaStream_t stream) {
+    Grid grid{dim3(job.n_chunk * job.n_seq * job.n_key_head), PREPARE_THREADS, int(sizeof(Shared)), stream};
+    grid.shares_sms = true;
+    grid.run(head_gates_kernel, job);
+}
+
+} // namespace ssd::delta_net::chunked

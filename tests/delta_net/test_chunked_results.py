@@ -1,0 +1,118 @@
+"""The chunked delta rule against float64."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from chunked_harness import check, head_major, judge, run
+
+from ggml_ssd.interop.frameworks import numpy_dtype
+from ggml_ssd.ops.delta_net import bounds
+from ggml_ssd.ops.delta_net.hard_inputs import HARD_INPUTS, few_directions
+from ggml_ssd.ops.delta_net.problems import Shape, draw, draw_mixer, unit_length
+from ggml_ssd.ops.delta_net.reference import reference
+from ggml_ssd.precision.compare import nmse
+from ggml_ssd.precision.roundings import worst_rounding
+
+both_gates = pytest.mark.parametrize("kda", [False, True], ids=["head-gates", "channel-gates"])
+
+
+@both_gates
+@pytest.mark.parametrize("n_token", [1, 31, 32, 33, 170])
+def test_lengths(target, n_token, kda):
+    check(target, draw(Shape(1, 1, n_token, gates_channels=kda)))
+
+
+@pytest.mark.parametrize("mapping", ["tiled", "grouped"])
+@pytest.mark.parametrize("shape", [Shape(2, 6, 35), Shape(2, 8, 9), Shape(2, 4, 9, gates_channels=True)], ids=str)
+def test_heads(target, shape, mapping):
+    check(target, replace(draw(shape), mapping=mapping))
+
+
+@both_gates
+def test_strides_and_slots(target, kda):
+    problem = replace(draw(Shape(1, 2, 35, 4, kda), n_slot=4), ids=np.array([2, -1, 3, 2], np.int32), scale=0.3)
+    check(target, problem, strides=head_major)
+
+
+@pytest.mark.parametrize("n_token", [1, 3, 4, 5, 35, 200])
+def test_snapshots(target, n_token):
+    check(target, replace(draw(Shape(1, 1, n_token, 2)), n_snapshot=4))
+
+
+@both_gates
+@pytest.mark.parametrize(("n_token", "n_snapshot"), [(3, 3), (4, 3), (70, 1), (66, 4)])
+def test_mixer(target, n_token, n_snapshot, kda, measured):
+    problem = draw_mixer(Shape(1, 2, n_token, 2, kda), n_slot=3)
+    measured(check(target, replace(problem, ids=np.array([2, -1], np.int32), n_snapshot=n_snapshot)))
+
+
+def test_mixer_with_several_heads_and_strides(target):
+    check(target, draw_mixer(Shape(2, 6, 40)), strides=head_major)
+
+
+def test_every_width_of_block_gives_the_same_bits(target):
+    problem = draw_mixer(Shape(1, 1, 170))
+    first, *others = (run(target, problem, n_warp=n_warp)[0] for n_warp in (1, 2, 4, 4))
+    judge(first, reference(problem))
+    for other in others:
+        assert all(map(np.array_equal, first, other))
+
+
+@both_gates
+def test_a_card_with_no_tma_and_99_kb(small_card, kda):
+    problem = draw_mixer(Shape(1, 1, 130, gates_channels=kda))
+    outputs, plan = run(small_card, problem, n_warp=4)
+    assert "2 stages by cp.async" in plan
+    judge(outputs, reference(problem))
+
+
+def test_bf16(target):
+    problem = draw(Shape(1, 2, 70))
+    problem = replace(problem, **{name: getattr(problem, name).astype(numpy_dtype("bfloat16")) for name in "qkv"})
+    exact = reference(replace(problem, v=problem.v.astype(np.float32)))
+    outputs, _ = run(target, problem, head_major)
+    judge(outputs, exact, bounds.CHUNKED + worst_rounding("bfloat16"))
+    assert nmse(outputs.states, exact.states) <= bounds.CHUNKED
+
+
+@pytest.mark.parametrize("name", HARD_INPUTS)
+def test_hard_inputs(target, name, measured):
+    problem, bound, judged = HARD_INPUTS[name]()
+    measured(judge(judged(run(target, problem)[0]), judged(reference(problem)), bound))
+
+
+def test_no_error_builds_up(gpu_target, measured):
+    measured(check(gpu_target, few_directions(32768).problem))
+
+
+@both_gates
+@pytest.mark.parametrize("g", [-20, -0.05, "one-key"])
+def test_the_inputs_of_test_backend_ops(target, g, kda, measured):
+    """It judges the output and the state as one array, against 1e-7."""
+    problem, rng = draw(Shape(2, 2, 129, gates_channels=kda)), np.random.default_rng(3)
+
+    def uniform(name, low, high):
+        return rng.uniform(low, high, getattr(problem, name).shape).astype(np.float32)
+
+    values = {name: unit_length(uniform(name, -1, 1)) for name in "qk"}
+    values |= {"v": uniform("v", -0.3, 5), "state": uniform("state", -1, 1)}
+    if g == "one-key":
+        values |= {"g": uniform("g", -1e-4, -1e-4), "beta": uniform("beta", 0.9, 0.9)}
+        values["k"][:] = np.arange(128) == 0
+    else:
+        values["g"] = uniform("g", g, -1e-4)
+    problem = replace(problem, **values)
+    error = nmse(
+        *(np.r_[each.out.ravel(), each.states.ravel()] for each in (run(target, problem)[0], reference(problem)))
+    )
+    measured(f"{error:.1e}")
+    assert error <= 1e-7
+
+
+@pytest.mark.parametrize("shape", [Shape(16, 32, 2048), Shape(16, 48, 1100, 2), Shape(32, 32, 2100, 1, True)], ids=str)
+def test_full_size_mixers_repeat(gpu_target, shape, measured):
+    problem = replace(draw_mixer(shape), n_snapshot=2)
+    first, second = (run(gpu_target, problem)[0] for _ in range(2))
+    measured(judge(first, reference(problem)))
+    assert all(map(np.array_equal, first, second))
