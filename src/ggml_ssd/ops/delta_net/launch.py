@@ -1,5 +1,6 @@
 """The chunked delta rule: from a framework's CUDA arrays to the C API, on the current stream."""
 
+from ctypes import Structure
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from ggml_ssd.interop.arguments import Arguments, Axes, check_aligned, element_s
 from ggml_ssd.interop.capi import ArgumentError
 from ggml_ssd.interop.device import Device, check_count
 from ggml_ssd.interop.frameworks import Array, Layout
-from ggml_ssd.ops.delta_net import structs
+from ggml_ssd.interop.header import STRUCTS
 from ggml_ssd.ops.delta_net.problems import CONV_WIDTH, HEAD_DIM, Mapping
 
 _F32 = ("float32",)
@@ -64,7 +65,7 @@ def delta_rule(
     check_count("n_warp", n_warp, least=0)
     if mapping not in ("tiled", "grouped"):
         raise ArgumentError(f"mapping: expected tiled or grouped, got {mapping!r}")
-    params = structs.DeltaParams(n_snapshot=n_snapshot, grouped=mapping == "grouped", scale=scale)
+    params = STRUCTS["delta_params"](n_snapshot=n_snapshot, grouped=mapping == "grouped", scale=scale)
     params.normalises_qk, params.qk_epsilon = qk_epsilon is not None, qk_epsilon or 0
     value_axes, dtypes = _read_rows(arguments, params, q, k, v, g, beta)
     written = arguments.write("out", out, value_axes, dtypes, _N_STRIDED)
@@ -80,7 +81,7 @@ def delta_rule(
     params.state_out = last.pointer
     mixer, history = (None, None) if layer is None else _read_layer(arguments, params, layer, value_axes)
 
-    plan = structs.DeltaPlan()
+    plan = STRUCTS["delta_plan"]()
     capi.library().ggml_ssd_plan_delta(params, mixer, n_warp, Device.cuda(ordinal).facts(), plan)
     space = arguments.scratch(scratch, plan.scratch_bytes)
     arguments.check_overlaps()
@@ -89,15 +90,15 @@ def delta_rule(
     return DeltaResult(written.array, last.array, history, plan.text.decode(), space.array)
 
 
-def _heads(name: str, layout: Layout) -> capi.Heads:
+def _heads(name: str, layout: Layout) -> Structure:
     if layout.shape[_N_STRIDED:] == (HEAD_DIM,):
         check_aligned(name, layout, 16)
     of_seq, of_token, of_head = element_strides(layout)[:_N_STRIDED]
-    return capi.Heads(layout.pointer, of_head, of_token, of_seq, capi.TYPES.index(layout.dtype))
+    return STRUCTS["heads"](layout.pointer, of_head, of_token, of_seq, capi.TYPES.index(layout.dtype))
 
 
 def _read_rows(
-    arguments: Arguments, params: structs.DeltaParams, q: Array, k: Array, v: Array, g: Array, beta: Array
+    arguments: Arguments, params: Structure, q: Array, k: Array, v: Array, g: Array, beta: Array
 ) -> tuple[Axes, tuple[str, ...]]:
     """Returns the axes and the type of v."""
 
@@ -123,9 +124,7 @@ def _read_rows(
     return heads | {"dim": HEAD_DIM}, dtypes
 
 
-def _read_layer(
-    arguments: Arguments, params: structs.DeltaParams, layer: Layer, value_axes: Axes
-) -> tuple[structs.DeltaMixer, Array]:
+def _read_layer(arguments: Arguments, params: Structure, layer: Layer, value_axes: Axes) -> tuple[Structure, Array]:
     channels: Axes = {"n_channel": (2 * params.n_key_head + params.n_head) * HEAD_DIM}
     history_axes = channels | {"n_past": CONV_WIDTH - 1}
     slots: Axes = {"n_slot": params.n_slot if params.state_in else None}
@@ -139,7 +138,7 @@ def _read_layer(
     layouts = {name: arguments.read(name, getattr(layer, name), axes, _F32) for name, axes in all_axes.items()}
     params.n_slot = layouts["history"].shape[0]
     written = arguments.write("next_history", layer.next_history, {"n_seq": params.n_seq, **history_axes}, _F32)
-    mixer = structs.DeltaMixer(
+    mixer = STRUCTS["delta_mixer"](
         **{name: layout.pointer for name, layout in layouts.items()},
         next_history=written.pointer,
         z=_heads("z", arguments.read("z", layer.z, value_axes, _F32, _N_STRIDED)),
