@@ -299,7 +299,7 @@ GGML_SSD_API ggml_ssd_status ggml_ssd_index_cuda(const ggml_ssd_index_params * p
 //
 // q and k are those of h's key head. g is at most zero, and beta |k|^2 from 0 to 2, or else the rule itself diverges.
 // q, k, v and out are all F32 or all BF16, with heads that are aligned to 16 bytes. The rest is F32. Outputs overlap
-// nothing, but state_out may lie in state_in.
+// nothing, but state_out may be state_in, and with ids may lie anywhere in it.
 typedef struct ggml_ssd_delta_params {
     int32_t n_seq;
     int32_t n_token; // of each sequence

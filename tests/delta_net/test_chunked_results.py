@@ -4,17 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from chunked_harness import check, head_major, judge, run
+from chunked_harness import LAYER, ROWS, check, head_major, judge, run
 
+from ggml_ssd.interop.arguments import Arguments
 from ggml_ssd.interop.frameworks import numpy_dtype
 from ggml_ssd.ops.delta_net import bounds
 from ggml_ssd.ops.delta_net.hard_inputs import HARD_INPUTS, few_directions
+from ggml_ssd.ops.delta_net.launch import Layer, delta_rule
 from ggml_ssd.ops.delta_net.problems import Shape, draw, draw_mixer, unit_length
-from ggml_ssd.ops.delta_net.reference import reference
+from ggml_ssd.ops.delta_net.reference import Outputs, reference
 from ggml_ssd.precision.compare import nmse
 from ggml_ssd.precision.roundings import worst_rounding
 
 both_gates = pytest.mark.parametrize("kda", [False, True], ids=["head-gates", "channel-gates"])
+both_engines = pytest.mark.parametrize("n_warp", [0, 2], ids=["chosen", "mma.sync"])
 
 
 @both_gates
@@ -30,9 +33,10 @@ def test_heads(target, shape, mapping):
 
 
 @both_gates
-def test_strides_and_slots(target, kda):
+@both_engines
+def test_strides_and_slots(target, kda, n_warp):
     problem = replace(draw(Shape(1, 2, 35, 4, kda), n_slot=4), ids=np.array([2, -1, 3, 2], np.int32), scale=0.3)
-    check(target, problem, strides=head_major)
+    check(target, problem, strides=head_major, n_warp=n_warp)
 
 
 @pytest.mark.parametrize("n_token", [1, 3, 4, 5, 35, 200])
@@ -67,11 +71,12 @@ def test_a_card_with_no_tma_and_99_kb(small_card, kda):
     judge(outputs, reference(problem))
 
 
-def test_bf16(target):
+@both_engines
+def test_bf16(target, n_warp):
     problem = draw(Shape(1, 2, 70))
     problem = replace(problem, **{name: getattr(problem, name).astype(numpy_dtype("bfloat16")) for name in "qkv"})
     exact = reference(replace(problem, v=problem.v.astype(np.float32)))
-    outputs, _ = run(target, problem, head_major)
+    outputs, _ = run(target, problem, head_major, n_warp=n_warp)
     judge(outputs, exact, bounds.CHUNKED + worst_rounding("bfloat16"))
     assert nmse(outputs.states, exact.states) <= bounds.CHUNKED
 
@@ -82,8 +87,22 @@ def test_hard_inputs(target, name, measured):
     measured(judge(judged(run(target, problem)[0]), judged(reference(problem)), bound))
 
 
-def test_no_error_builds_up(gpu_target, measured):
-    measured(check(gpu_target, few_directions(32768).problem))
+def test_no_error_builds_up_over_segments(target, measured):
+    problem = replace(few_directions(70000).problem, state=None, n_snapshot=2)
+    outputs, plan = run(target, problem)
+    assert "in 2 segments" in plan
+    measured(judge(outputs, reference(problem)))
+
+
+def test_caches_in_place_with_crossed_sequences(target, monkeypatch):
+    """The C API allows it. Each sequence starts from the slot that the other writes."""
+    monkeypatch.setattr(Arguments, "check_overlaps", lambda self: None)
+    problem = replace(draw_mixer(Shape(1, 2, 40, 2)), ids=np.array([1, 0], np.int32))
+    arrays = {name: target.upload(getattr(problem, name)) for name in (*ROWS, "state", "ids")}
+    layer = Layer(*(target.upload(getattr(problem.mixer, name)) for name in LAYER))
+    layer = layer._replace(next_history=layer.history)
+    result = delta_rule(**arrays, states=arrays["state"][None], layer=layer, qk_epsilon=1e-6)
+    judge(Outputs(*map(target.download, (result.out, result.states, result.history))), reference(problem))
 
 
 @both_gates
@@ -110,7 +129,7 @@ def test_the_inputs_of_test_backend_ops(target, g, kda, measured):
     assert error <= 1e-7
 
 
-@pytest.mark.parametrize("shape", [Shape(16, 32, 2048), Shape(16, 48, 1100, 2), Shape(32, 32, 2100, 1, True)], ids=str)
+@pytest.mark.parametrize("shape", [Shape(16, 32, 2048), Shape(16, 48, 1100, 2), Shape(32, 32, 2200, 1, True)], ids=str)
 def test_full_size_mixers_repeat(gpu_target, shape, measured):
     problem = replace(draw_mixer(shape), n_snapshot=2)
     first, second = (run(gpu_target, problem)[0] for _ in range(2))

@@ -8,7 +8,7 @@ from ggml_ssd import library_path
 
 
 def test_python_examples(capsys):
-    others = ("transformers", "decode_attention", "index_pages")  # each has a test of its own
+    others = ("transformers", "decode_attention", "index_pages", "delta_rule")  # each has a test of its own
     for example in examples("python"):
         if not any(name in example for name in others):
             exec(example, {})

@@ -110,6 +110,15 @@ __device__ __forceinline__ void wgmma_transposed(float (&d)[64], const uint32_t 
     SSD_WGMMA(128, "f16", "{%64,%65,%66,%67}, %68, 1, 1, 1, 1", SSD_LEFT, "l"(b));
 }
 
+// The first of a series, which overwrites d.
+__device__ __forceinline__ void wgmma_first(float (&d)[16], const uint32_t (&a)[4], uint64_t b) {
+    SSD_WGMMA(32, "f16", "{%16,%17,%18,%19}, %20, 0, 1, 1, 0", SSD_LEFT, "l"(b));
+}
+
+__device__ __forceinline__ void wgmma_first_transposed(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
+    SSD_WGMMA(128, "f16", "{%64,%65,%66,%67}, %68, 0, 1, 1, 1", SSD_LEFT, "l"(b));
+}
+
 // Keeps the compiler from moving reads or writes of these registers across this point.
 template <int N> __device__ __forceinline__ void pin(float (&d)[N]) {
 #pragma unroll

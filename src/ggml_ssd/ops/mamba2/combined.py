@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from ggml_ssd.interop.capi import ArgumentError
+from ggml_ssd.interop.torch_inference import FLOATS, INTEGERS, check_tensor
 from ggml_ssd.ops.mamba2.torch_op import apply_gate, chunk_scan, gates_in_f32, suits_gate
-
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_INTEGERS = (torch.int32, torch.int64)
 
 
 def mamba_chunk_scan_combined(
@@ -77,7 +75,7 @@ def mamba_chunk_scan_combined(
     """
     _check_tensors(x, dt, A, B, C, D=D, z=z, dt_bias=dt_bias, initial_states=initial_states, seq_idx=seq_idx)
     low, high = _read_limit(dt_limit, dt_softplus)
-    if state_dtype is not None and state_dtype not in _FLOATS:
+    if state_dtype is not None and state_dtype not in FLOATS:
         raise ArgumentError(f"state_dtype: expected float32, float16 or bfloat16, got {state_dtype}")
     if return_varlen_states:
         if cu_seqlens is None:
@@ -87,7 +85,7 @@ def mamba_chunk_scan_combined(
     elif seq_idx is None or x.shape[0] != 1:
         cu_seqlens = None
     if cu_seqlens is not None:
-        _check("cu_seqlens", cu_seqlens, x, {"n_seq + 1": None}, _INTEGERS)
+        check_tensor("cu_seqlens", cu_seqlens, ("x", x), {"n_seq + 1": None}, INTEGERS)
         if cu_seqlens.shape[0] < 2:
             raise ArgumentError(f"cu_seqlens: expected at least 2 entries, got {cu_seqlens.shape[0]}")
 
@@ -107,36 +105,19 @@ def mamba_chunk_scan_combined(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _check(
-    name: str, tensor: object, x: Tensor, axes: dict[str, int | None], dtypes: tuple[torch.dtype, ...] = _FLOATS
-) -> None:
-    """It reads no address and no value, so that torch.compile can trace it."""
-    if not isinstance(tensor, Tensor):
-        raise ArgumentError(f"{name}: expected a PyTorch tensor, got {type(tensor).__name__}")
-    if tensor.device != x.device:
-        raise ArgumentError(f"{name}: is on {tensor.device}, but x is on {x.device}")
-    if tensor.dtype not in dtypes:
-        raise ArgumentError(f"{name}: expected {' or '.join([str(each) for each in dtypes])}, got {tensor.dtype}")
-    if tensor.ndim != len(axes) or any(
-        size is not None and size != tensor.shape[axis] for axis, size in enumerate(axes.values())
-    ):
-        expected = ", ".join([axis if size is None else f"{axis}={size}" for axis, size in axes.items()])
-        raise ArgumentError(f"{name}: expected shape [{expected}], got {list(tensor.shape)}")
-
-
 def _check_tensors(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, **optional: Tensor | None) -> None:
     """x and B give the sizes, and the others must agree with them: PyTorch would broadcast some that do not."""
-    _check("x", x, x, {"batch": None, "n_token": None, "n_head": None, "head_dim": None})
+    check_tensor("x", x, ("x", x), {"batch": None, "n_token": None, "n_head": None, "head_dim": None})
     batch, n_token, n_head, head_dim = x.shape
     if batch == 0:
         raise ArgumentError("x: the batch is empty")
     tokens: dict[str, int | None] = {"batch": batch, "n_token": n_token}
     heads: dict[str, int | None] = {"n_head": n_head}
     channels = {**heads, "head_dim": head_dim}
-    _check("dt", dt, x, {**tokens, **heads})
-    _check("A", A, x, heads)
-    _check("B", B, x, {**tokens, "n_group": None, "d_state": None})
-    _check("C", C, x, {**tokens, "n_group": B.shape[2], "d_state": B.shape[3]})
+    check_tensor("dt", dt, ("x", x), {**tokens, **heads})
+    check_tensor("A", A, ("x", x), heads)
+    check_tensor("B", B, ("x", x), {**tokens, "n_group": None, "d_state": None})
+    check_tensor("C", C, ("x", x), {**tokens, "n_group": B.shape[2], "d_state": B.shape[3]})
     axes = {
         "D": heads if isinstance(optional["D"], Tensor) and optional["D"].ndim == 1 else channels,
         "z": {**tokens, **channels},
@@ -146,7 +127,7 @@ def _check_tensors(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, **opt
     }
     for name, tensor in optional.items():
         if tensor is not None:
-            _check(name, tensor, x, axes[name], _INTEGERS if name == "seq_idx" else _FLOATS)
+            check_tensor(name, tensor, ("x", x), axes[name], INTEGERS if name == "seq_idx" else FLOATS)
 
 
 def _read_limit(dt_limit: Sequence[float], dt_softplus: bool) -> tuple[float, float]:

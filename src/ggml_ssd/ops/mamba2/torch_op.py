@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ggml_ssd.interop.capi import UnsupportedError
+from ggml_ssd.interop.torch_inference import refuse_backward, refuse_forward_mode
 from ggml_ssd.ops.mamba2 import packing
 from ggml_ssd.ops.mamba2.launch import Gate, scan
 from ggml_ssd.ops.mamba2.problems import inverse_softplus
 
+_NAME = "ggml_ssd.mamba_chunk_scan_combined"
 _GATED_D_STATE = 128
 
 
@@ -35,7 +36,7 @@ def chunk_scan(
     dt_max: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """y, each row's last state, and the last state of each sequence in cu_seqlens (none without it)."""
-    _refuse_forward_mode()
+    refuse_forward_mode(_NAME)
     rows = {"x": x, "dt": dt, "B": B, "C": C}
     run = functools.partial(_scan_sequences, A, initial_states, seq_idx, cu_seqlens)
     if suits_gate(x, B, C, D, z):
@@ -48,12 +49,6 @@ def chunk_scan(
     steps = _before_softplus(dt, dt_bias, dt_softplus, dt_min, dt_max)
     y, final, varlen = run(rows | {"dt": steps}, None, torch.float32 if gates_in_f32(x, D, z) else x.dtype)
     return apply_gate(y, x, D, z).to(x.dtype), final, varlen
-
-
-def _refuse_forward_mode() -> None:
-    """PyTorch gives a custom op's outputs a tangent of zero, and shows the op none of its inputs' tangents."""
-    if forward_ad._current_level >= 0:
-        raise UnsupportedError("ggml_ssd.mamba_chunk_scan_combined has no forward derivative; it is for inference only")
 
 
 def gates_in_f32(x: Tensor, D: Tensor | None, z: Tensor | None) -> bool:
@@ -108,7 +103,7 @@ def _scan_sequences(
 @chunk_scan.register_fake
 def _describe_outputs(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
     *_, cu_seqlens, _dt_softplus, _dt_min, _dt_max = others
-    _refuse_forward_mode()
+    refuse_forward_mode(_NAME)
 
     def states(count: int) -> Tensor:
         return x.new_empty((count, *x.shape[2:], B.shape[3]), dtype=torch.float32)
@@ -143,24 +138,4 @@ def _before_softplus(dt: Tensor, dt_bias: Tensor | None, dt_softplus: bool, low:
     return dt.float().clamp(low, high)
 
 
-# torch.compile traces the backward pass of any call that could have one. As an op, it fails only when it is run.
-@torch.library.custom_op("ggml_ssd::refuse_backward", mutates_args=())
-def _refuse_backward(d_y: Tensor, d_final: Tensor, d_varlen: Tensor) -> Tensor:
-    raise UnsupportedError("ggml_ssd.mamba_chunk_scan_combined has no backward pass; it is for inference only")
-
-
-@_refuse_backward.register_fake
-def _describe_refusal(d_y: Tensor, d_final: Tensor, d_varlen: Tensor) -> Tensor:
-    return d_y.new_empty(())
-
-
-def _keep_shapes(ctx: Any, inputs: tuple[object, ...], output: object) -> None:
-    ctx.shapes = [each.shape if isinstance(each, Tensor) and each.requires_grad else None for each in inputs]
-
-
-def _backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-    refusal = _refuse_backward(*gradients)
-    return tuple(None if shape is None else refusal.expand(shape) for shape in ctx.shapes)
-
-
-chunk_scan.register_autograd(_backward, setup_context=_keep_shapes)
+refuse_backward(chunk_scan, _NAME)

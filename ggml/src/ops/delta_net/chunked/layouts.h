@@ -79,9 +79,6 @@ struct alignas(16) ValueRows {
 // Shared memory holds the barriers and then the stages. A stage has both operands, and then each warp's rows.
 constexpr int SWIZZLE_BYTES = 8 * TokenMatrix::LINE_BYTES, BARRIER_BYTES = SWIZZLE_BYTES;
 constexpr int OPERAND_BYTES = sizeof(KeyOperands) + sizeof(HeadOperands);
-
-SSD_ANYWHERE constexpr int stage_bytes(int n_warp) {
-    return round_up(OPERAND_BYTES + n_warp * int(sizeof(ValueRows)), SWIZZLE_BYTES);
-}
+constexpr int STAGE_BYTES = round_up(OPERAND_BYTES + MOST_WARPS * int(sizeof(ValueRows)), SWIZZLE_BYTES);
 
 } // namespace ssd::delta_net::chunked

@@ -4,12 +4,14 @@
 #include "runtime/error.h"
 #include "runtime/scratch.h"
 
+#include <algorithm>
 #include <climits>
 
 namespace ssd::delta_net::chunked {
 namespace {
 
-constexpr int64_t OPERAND_BUDGET = 72 << 20; // 2048 tokens of 48 value heads, or of KDA's 32, are one segment
+// Operands get what the rest of scratch leaves of its budget, within limits. The most is 2048 tokens of 48 value heads.
+constexpr int64_t SCRATCH_BUDGET = 104 << 20, LEAST_FOR_OPERANDS = 24 << 20, MOST_FOR_OPERANDS = 74 << 20;
 
 void check_sizes(const Problem & p, int n_warp) {
     const std::pair<const char *, int> sizes[] = {{"n_seq", p.n_seq},           {"n_token", p.n_token},
@@ -66,25 +68,26 @@ Plan plan(const Problem & p, const Card & card, int n_warp) {
     Plan plan{};
     plan.wgmma = !n_warp && card.has_wgmma();
     plan.n_warp = n_warp ? n_warp : plan.wgmma ? MOST_WARPS : choose_warps(p, card);
-    plan.n_stage = int(lesser<int64_t>(MOST_STAGES, (card.shared_bytes - BARRIER_BYTES) / stage_bytes(plan.n_warp)));
+    plan.n_stage = int(lesser<int64_t>(MOST_STAGES, (card.shared_bytes - BARRIER_BYTES) / STAGE_BYTES));
     require(plan.n_stage >= 2, "the card has too little shared memory");
-    plan.shared_bytes = BARRIER_BYTES + plan.n_stage * stage_bytes(plan.n_warp);
+    plan.shared_bytes = BARRIER_BYTES + plan.n_stage * STAGE_BYTES;
     plan.bulk_copy = card.has_tma();
     plan.dependent_launch = card.has_dependent_launch();
 
     const int64_t n_all_head = int64_t(p.n_seq) * p.n_head, head_bytes = HEAD_DIM * sizeof(float);
-    const int64_t key_bytes = int64_t(p.n_seq) * n_key_operand(p) * sizeof(KeyOperands);
-    const int64_t value_bytes = n_all_head * sizeof(HeadOperands);
-    const int n_chunk = Chunks(p).count();
-    plan.n_segment = ceil_div(n_chunk, int(greater<int64_t>(1, OPERAND_BUDGET / (key_bytes + value_bytes))));
-    plan.segment_chunks = ceil_div(n_chunk, plan.n_segment);
-
     ScratchCursor cursor;
-    plan.key_operands = cursor.take(plan.segment_chunks * key_bytes);
-    plan.head_operands = cursor.take(plan.segment_chunks * value_bytes);
     plan.value_history = p.convolves() ? cursor.take(n_all_head * CONV_HISTORY * head_bytes) : -1;
     plan.first_states = p.n_seq > 1 && p.ids ? cursor.take(n_all_head * HEAD_DIM * head_bytes) : -1;
     plan.output = p.norm.weights && !p.out.data ? cursor.take(n_all_head * p.n_token * head_bytes) : -1;
+
+    const int64_t budget = std::clamp(SCRATCH_BUDGET - cursor.size(), LEAST_FOR_OPERANDS, MOST_FOR_OPERANDS);
+    const int64_t key_bytes = int64_t(p.n_seq) * n_key_operand(p) * sizeof(KeyOperands);
+    const int64_t value_bytes = n_all_head * sizeof(HeadOperands);
+    const int n_chunk = Chunks(p).count();
+    plan.n_segment = ceil_div(n_chunk, int(greater<int64_t>(1, budget / (key_bytes + value_bytes))));
+    plan.segment_chunks = ceil_div(n_chunk, plan.n_segment);
+    plan.key_operands = cursor.take(plan.segment_chunks * key_bytes);
+    plan.head_operands = cursor.take(plan.segment_chunks * value_bytes);
     plan.scratch_bytes = cursor.size() + SCRATCH_ALIGNMENT;
     return plan;
 }

@@ -44,6 +44,14 @@ template <bool BF16, int N> void wgmma_add(float (&d)[N], const uint32_t (&a)[4]
     emulator::start_product({d, 2 * N, true, false, a, 0, b, BF16, {{a[0], a[1], a[2], a[3]}}});
 }
 
+template <int N> void wgmma_first(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
+    emulator::start_product({d, 2 * N, false, false, a, 0, b});
+}
+
+template <int N> void wgmma_first_transposed(float (&d)[N], const uint32_t (&a)[4], uint64_t b) {
+    emulator::start_product({d, 2 * N, false, true, a, 0, b});
+}
+
 template <class Registers> void pin(Registers &) {}
 inline void wgmma_fence() {}
 inline void wgmma_commit() { emulator::commit_products(); }

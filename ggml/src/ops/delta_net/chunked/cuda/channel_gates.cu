@@ -46,7 +46,8 @@ SSD_DEVICE void read_gates(const Job & job, const Place & at, Shared & shared) {
     }
     sum.store(shared.sums_of_g[at.role] + channel);
     if (at.role == 0) {
-        shared.beta[lane()] = read_beta(job, at, at.head, lane());
+        shared.beta[lane()] =
+            lane() < at.span.n_token ? activate_beta(job, *job.beta.at(at.seq, at.span.first + lane(), at.head)) : 0;
     }
 }
 
@@ -137,9 +138,9 @@ __global__ void __launch_bounds__(PREPARE_THREADS, 3) channel_gates_kernel(const
         const Place at(job, job.n_head);
         HeadOperands & to = job.operands(at.seq, at.head, at.chunk);
         const bool is_q = at.role >= 2;
-        read_run(job, is_q ? job.q : job.k, at, job.key_head_of(at.head), at.role % 2 * RUN,
-                 is_q ? shared.rho : shared.kappa,
-                 [&](int token, const Quad & x) { x.store((is_q ? shared.q : shared.k)[token] + 4 * lane()); });
+        const int first = at.role % 2 * RUN;
+        read_run(job, is_q ? job.q : job.k, at, job.key_head_of(at.head), first, is_q ? shared.rho : shared.kappa,
+                 [&](int t, const Quad & x) { x.store((is_q ? shared.q : shared.k)[first + t] + 4 * lane()); });
         read_gates(job, at, shared);
         __syncthreads();
         decay_rows(at.role, shared, job.keys(at.seq, at.head, at.chunk));

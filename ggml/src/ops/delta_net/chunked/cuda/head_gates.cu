@@ -1,21 +1,21 @@
-// Prepares the operands of a chunk, for one gate in each head. A block of four warps takes one key head:
+// Prepares the operands of a chunk, for one gate in each head. A block of four warps takes one key head, and
+// up to three of its value heads:
 //
 // 1. Each warp reads 16 tokens of q or k, and splits them into two F16 terms.
-// 2. Each multiplies 16 rows of k k^T or q k^T, which all the key head's value heads share.
+// 2. Each multiplies 16 rows of k k^T or q k^T, which the value heads share.
 // 3. For each value head, a warp applies the decays and solves for M, and two solve for W. See solve.cuh.
 //
 // The decay from s to t is the product of the tokens' own decays, so it has neither a difference of running sums nor a
 // growing exponential.
 
 #include "arch/ptx/barrier.cuh"
-#include "arch/ptx/copy.cuh"
 #include "ops/delta_net/chunked/cuda/operands.cuh"
 #include "ops/delta_net/chunked/cuda/solve.cuh"
 
 namespace ssd::delta_net::chunked {
 namespace {
 
-constexpr int BATCH = 3; // value heads at once
+constexpr int BATCH = 3; // value heads of a block
 
 struct System {
     Square A;
@@ -34,18 +34,21 @@ struct Shared {
 
 static_assert(sizeof(Shared) <= 48 * 1024 && BATCH <= PREPARE_WARPS && PREPARE_WARPS == 2 * TOKEN_TILES);
 
-SSD_DEVICE void split_run(const Job & job, const Place & at, Shared & shared) {
+SSD_ANYWHERE int n_batch(const Job & job) { return ceil_div(job.heads_per_key(), BATCH); }
+
+// Where several blocks share a key head, they store the same operands.
+SSD_DEVICE void split_run(const Job & job, const Place & at, int key_head, Shared & shared) {
     const bool is_q = at.role >= TOKEN_TILES;
-    KeyOperands & keys = job.keys(at.seq, at.head, at.chunk);
+    KeyOperands & keys = job.keys(at.seq, key_head, at.chunk);
     TokenMatrix * const terms = is_q ? shared.q : shared.k;
     TokenMatrix & operand = is_q ? keys.q : keys.k;
     const int first = at.role % TOKEN_TILES * RUN;
-    read_run(job, is_q ? job.q : job.k, at, at.head, first, is_q ? shared.rho : shared.kappa,
-             [&](int token, const Quad & x) {
+    read_run(job, is_q ? job.q : job.k, at, key_head, first, is_q ? shared.rho : shared.kappa,
+             [&](int t, const Quad & x) {
                  const Split a(x[0], x[1]), b(x[2], x[3]);
-                 word_at<uint2>(operand, token, 4 * lane()) = {a.high, b.high};
-                 word_at<uint2>(terms[0], token, 4 * lane()) = {a.high, b.high};
-                 word_at<uint2>(terms[1], token, 4 * lane()) = {a.low, b.low};
+                 word_at<uint2>(operand, first, 4 * lane(), t) = {a.high, b.high};
+                 word_at<uint2>(terms[0], first, 4 * lane(), t) = {a.high, b.high};
+                 word_at<uint2>(terms[1], first, 4 * lane(), t) = {a.low, b.low};
              });
 }
 
@@ -83,19 +86,18 @@ struct Gates {
     float g, beta;
 };
 
-SSD_DEVICE Gates read_gates(const Job & job, const Place & at, int index) {
-    if (index >= job.heads_per_key() || at.role >= BATCH || lane() >= at.span.n_token) {
-        return {};
-    }
-    const int head = job.value_head_of(at.head, index);
-    const float g = *job.g.at(at.seq, at.span.first + lane(), head), beta = read_beta(job, at, head, lane());
-    return {job.A ? log_decay(g, job.dt_bias[head], job.A[head]) : g, beta};
+// As they lie in memory. Past the chunk's end they are zero.
+SSD_DEVICE Gates read_gates(const Job & job, const Place & at, int head) {
+    const int token = at.span.first + lane();
+    return lane() < at.span.n_token ? Gates{*job.g.at(at.seq, token, head), *job.beta.at(at.seq, token, head)}
+                                    : Gates{};
 }
 
-SSD_DEVICE void prefetch_gates(const Job & job, const Place & at, int head) {
-    const int token = at.span.first + lesser(lane(), at.span.n_token - 1);
-    ptx::prefetch(job.g.at(at.seq, token, head));
-    ptx::prefetch(job.beta.at(at.seq, token, head));
+SSD_DEVICE Gates activate(const Job & job, const Place & at, int head, const Gates & raw) {
+    if (lane() >= at.span.n_token) {
+        return {};
+    }
+    return {job.A ? log_decay(raw.g, job.dt_bias[head], job.A[head]) : raw.g, activate_beta(job, raw.beta)};
 }
 
 // Lane t builds row t of A and of P.
@@ -129,8 +131,8 @@ SSD_DEVICE void solve_channels(Shared & shared, const System & system, int chann
     float x[CHUNK][2];
     SSD_UNROLL
     for (int t = 0; t < CHUNK; ++t) {
-        const float2 high = Split::widen(word_at<uint32_t>(shared.k[0], t, channel));
-        const float2 low = Split::widen(word_at<uint32_t>(shared.k[1], t, channel));
+        const float2 high = Split::widen(word_at<uint32_t>(shared.k[0], 0, channel, t));
+        const float2 low = Split::widen(word_at<uint32_t>(shared.k[1], 0, channel, t));
         x[t][0] = (high.x + low.x) * system.to_end[t];
         x[t][1] = (high.y + low.y) * system.to_end[t];
     }
@@ -141,34 +143,32 @@ __global__ void __launch_bounds__(PREPARE_THREADS, 4) head_gates_kernel(const __
     if constexpr (HAS_ASYNC_COPIES) {
         ptx::release_next_launch();
         Shared & shared = *reinterpret_cast<Shared *>(dynamic_shared());
-        const Place at(job, job.n_key_head);
-        const int n_head = job.heads_per_key();
-        const auto operands = [&](int index) -> HeadOperands & {
-            return job.operands(at.seq, job.value_head_of(at.head, index), at.chunk);
-        };
-        prefetch_gates(job, at, job.value_head_of(at.head, lesser(at.role, n_head - 1)));
-        split_run(job, at, shared);
+        const Place at(job, job.n_key_head * n_batch(job));
+        const int key_head = at.head % job.n_key_head, first = at.head / job.n_key_head * BATCH;
+        const int n_head = lesser(int(BATCH), job.heads_per_key() - first);
+        const auto head = [&](int index) { return job.value_head_of(key_head, first + index); };
+        const bool has_head = at.role < n_head;
+
+        const Gates raw = has_head ? read_gates(job, at, head(at.role)) : Gates{};
+        split_run(job, at, key_head, shared);
         __syncthreads();
         multiply_rows(at.role, shared);
-        for (int first = 0; first < n_head; first += BATCH) {
-            const int n_system = lesser(int(BATCH), n_head - first);
-            const Gates gates = read_gates(job, at, first + at.role);
-            __syncthreads();
-            float P[CHUNK][1];
-            if (at.role < n_system) {
-                apply_decays(job, gates, shared, shared.systems[at.role], P, operands(first + at.role));
-            }
-            __syncthreads();
-            if (at.role < n_system) {
-                solve_M(P, shared.systems[at.role].A, operands(first + at.role));
-            }
-            for (int half = PREPARE_WARPS - 1 - at.role; half < 2 * n_system; half += PREPARE_WARPS) {
-                solve_channels(shared, shared.systems[half / 2], half % 2 * 2 * WARP + 2 * lane(),
-                               operands(first + half / 2));
-            }
+        const Gates gates = has_head ? activate(job, at, head(at.role), raw) : Gates{};
+        __syncthreads();
+        float P[CHUNK][1];
+        if (has_head) {
+            apply_decays(job, gates, shared, shared.systems[at.role], P, job.operands(at.seq, head(at.role), at.chunk));
+        }
+        __syncthreads();
+        if (has_head) {
+            solve_M(P, shared.systems[at.role].A, job.operands(at.seq, head(at.role), at.chunk));
+        }
+        for (int half = PREPARE_WARPS - 1 - at.role; half < 2 * n_head; half += PREPARE_WARPS) {
+            solve_channels(shared, shared.systems[half / 2], half % 2 * 2 * WARP + 2 * lane(),
+                           job.operands(at.seq, head(half / 2), at.chunk));
         }
         for (int index = 0; index < n_head && at.chunk == 0; ++index) {
-            gather_caches(job, at.seq, job.value_head_of(at.head, index));
+            gather_caches(job, at.seq, head(index));
         }
     }
 }
@@ -176,7 +176,8 @@ __global__ void __launch_bounds__(PREPARE_THREADS, 4) head_gates_kernel(const __
 } // namespace
 
 void prepare_head_gates(const Job & job, cudaStream_t stream) {
-    Grid grid{dim3(job.n_chunk * job.n_seq * job.n_key_head), PREPARE_THREADS, int(sizeof(Shared)), stream};
+    Grid grid{dim3(job.n_chunk * job.n_seq * job.n_key_head * n_batch(job)), PREPARE_THREADS, int(sizeof(Shared)),
+              stream};
     grid.shares_sms = true;
     grid.run(head_gates_kernel, job);
 }

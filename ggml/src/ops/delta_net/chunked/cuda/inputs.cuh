@@ -28,20 +28,21 @@ struct Place {
     int role; // the warp's. Roles differ in work, so they rotate over an SM's schedulers
 };
 
-// Calls take(token of the chunk, this lane's four channels) for RUN tokens. The channels are scaled by a power of two
+// Calls take(t, this lane's four channels) for RUN tokens first + t. The channels are scaled by a power of two
 // to a length under BC_RANGE, and times units[token] they are the token's. Tokens past the chunk's end are finite.
 template <class Take>
 SSD_DEVICE void read_run(const Job & job, const Input & input, const Place & at, int key_head, int first, float * units,
                          Take take) {
     const int channel = key_head * HEAD_DIM + 4 * lane(), start = at.span.first + first;
-    const float * const from = input.at(at.seq, start, key_head);
+    const float * from = input.at(at.seq, start, key_head);
+    const int n_token = at.span.n_token - first;
     Quad rows[CONV_HISTORY + RUN];
     if (job.is_bf16) {
         uint2 words[RUN];
+        from += 2 * lane();
         SSD_UNROLL
-        for (int t = 0; t < RUN; ++t) {
-            const bool is_read = first + t < at.span.n_token;
-            words[t] = is_read ? reinterpret_cast<const uint2 *>(from + t * input.stride_token)[lane()] : uint2{};
+        for (int t = 0; t < RUN; ++t, from += input.stride_token) {
+            words[t] = t < n_token ? *reinterpret_cast<const uint2 *>(from) : uint2{};
         }
         SSD_UNROLL
         for (int t = 0; t < RUN; ++t) {
@@ -49,10 +50,11 @@ SSD_DEVICE void read_run(const Job & job, const Input & input, const Place & at,
             rows[CONV_HISTORY + t] = {{a.x, a.y, b.x, b.y}};
         }
     } else {
+        from += 4 * lane() - CONV_HISTORY * input.stride_token;
         SSD_UNROLL
-        for (int t = -CONV_HISTORY; t < RUN; ++t) {
-            const bool is_read = first + t < at.span.n_token && (t >= 0 || (job.convolves() && start + t >= 0));
-            rows[CONV_HISTORY + t] = is_read ? Quad::at(from + t * input.stride_token + 4 * lane()) : Quad{};
+        for (int t = -CONV_HISTORY; t < RUN; ++t, from += input.stride_token) {
+            const bool is_read = t < n_token && (t >= 0 || (job.convolves() && start + t >= 0));
+            rows[CONV_HISTORY + t] = is_read ? Quad::at(from) : Quad{};
         }
     }
     if (!job.is_bf16 && job.convolves()) {
@@ -93,15 +95,16 @@ SSD_DEVICE void read_run(const Job & job, const Input & input, const Place & at,
         }
     }
     const float sum = squares[0] + __shfl_xor_sync(ALL_LANES, squares[0], 1);
-    const Scale scale(sqrtf(sum + 0x1p-120f)); // the squares of a tiny row vanish
-    const float unit = scale.value() / BC_RANGE / (job.normalises_qk ? sqrtf(sum + job.qk_epsilon) : 1);
+    const float floored = sum + 0x1p-120f; // the squares of a tiny row vanish
+    const Scale scale(floored * rsqrtf(floored));
+    const float unit = scale.value() / BC_RANGE * (job.normalises_qk ? rsqrtf(sum + job.qk_epsilon) : 1);
     SSD_UNROLL
     for (int t = 0; t < RUN; ++t) {
         const float factor = __shfl_sync(ALL_LANES, scale.inverse() * BC_RANGE, 2 * t);
-        take(first + t, make_quad([&](int j) { return rows[CONV_HISTORY + t][j] * factor; }));
+        take(t, make_quad([&](int j) { return rows[CONV_HISTORY + t][j] * factor; }));
     }
     if (lane() % 2 == 0) {
-        units[first + lane() / 2] = first + lane() / 2 < at.span.n_token ? unit : 0;
+        units[first + lane() / 2] = lane() / 2 < n_token ? unit : 0;
     }
 }
 
@@ -110,13 +113,8 @@ SSD_DEVICE float log_decay(float g, float dt_bias, float A) {
     return (x > 20 ? x : log1pf(expf(x))) * A;
 }
 
-// Zero past the chunk's end, so that such a token changes nothing.
-SSD_DEVICE float read_beta(const Job & job, const Place & at, int head, int token) {
-    if (token >= at.span.n_token) {
-        return 0;
-    }
-    const float beta = *job.beta.at(at.seq, at.span.first + token, head);
-    return job.beta_is_logit ? 1 / (1 + expf(-beta)) : beta;
+SSD_DEVICE float activate_beta(const Job & job, float beta) {
+    return job.beta_is_logit ? ptx::reciprocal(1 + expf(-beta)) : beta;
 }
 
 // Copies what the recurrence needs from the caches, before its launch writes to them.

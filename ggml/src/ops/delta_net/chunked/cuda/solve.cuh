@@ -33,14 +33,17 @@ struct Split {
     uint32_t high, low;
 };
 
-template <class Word> SSD_DEVICE Word & word_at(TokenMatrix & matrix, int token, int channel) {
-    return *reinterpret_cast<Word *>(matrix.bytes + TokenMatrix::offset(position_of(token), channel));
+// Of the token first + t, where t is a constant that has no bit in common with `first`.
+template <class Word> SSD_DEVICE Word & word_at(TokenMatrix & matrix, unsigned first, int channel, int t = 0) {
+    const unsigned own = TokenMatrix::offset(position_of(first), channel), position = position_of(t);
+    return *reinterpret_cast<Word *>(matrix.bytes + (own ^ position % 8 * 16) + position * TokenMatrix::LINE_BYTES);
 }
 
-// It reads A below its diagonal alone.
-template <int N> SSD_DEVICE void back_substitute(float (&x)[CHUNK][N], const Square & A) {
+// Calls solved(t) as soon as row t is. It reads A below its diagonal alone.
+template <int N, class Solved> SSD_DEVICE void back_substitute(float (&x)[CHUNK][N], const Square & A, Solved solved) {
     SSD_UNROLL
-    for (int t = CHUNK - 1; t > 0; --t) {
+    for (int t = CHUNK - 1; t >= 0; --t) {
+        solved(t);
         SSD_UNROLL
         for (int first = CHUNK - 4; first >= 0; first -= 4) {
             if (first < t) {
@@ -58,18 +61,16 @@ template <int N> SSD_DEVICE void back_substitute(float (&x)[CHUNK][N], const Squ
 
 // For two adjacent channels.
 SSD_DEVICE void solve_W(float (&x)[CHUNK][2], const Square & A, int channel, HeadOperands & to) {
-    back_substitute(x, A);
-    SSD_UNROLL
-    for (int t = CHUNK - 1; t >= 0; --t) {
+    back_substitute(x, A, [&](int t) {
         const Split terms(x[t][0], x[t][1]);
-        word_at<uint32_t>(to.W[0], t, channel) = terms.high;
-        word_at<uint32_t>(to.W[1], t, channel) = terms.low;
-    }
+        word_at<uint32_t>(to.W[0], 0, channel, t) = terms.high;
+        word_at<uint32_t>(to.W[1], 0, channel, t) = terms.low;
+    });
 }
 
 // Lane t has row t of P.
 SSD_DEVICE void solve_M(float (&x)[CHUNK][1], const Square & A, HeadOperands & to) {
-    back_substitute(x, A);
+    back_substitute(x, A, [](int) {});
     const int target = position_of(lane());
     SSD_UNROLL
     for (int piece = 0; piece < CHUNK / 8; ++piece) {
