@@ -16,7 +16,7 @@ RULES = sorted(NAMES.get(path.parent.name, path.parent.name) for path in FILES i
 # The core reaches the ops through graph/rules.cpp alone, which declares their rules and includes nothing of theirs.
 MAY_INCLUDE = {
     "host": {"graph", "runtime"},
-    "graph": {"matmul", "weights", "runtime"},
+    "graph": {"matmul", "recurrent", "weights", "runtime"},
     "ops": {"graph", "matmul", "recurrent", "weights", "arch", "runtime"},
     "matmul": {"weights", "arch", "runtime"},
     "recurrent": {"arch", "runtime"},

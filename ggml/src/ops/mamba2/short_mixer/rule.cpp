@@ -2,9 +2,10 @@
 // a decode can replay.
 
 #include "ops/mamba2/scan/rule.h"
+#include "graph/patterns/gathers.h"
 #include "graph/tuned.h"
+#include "ops/mamba2/mixer/pattern.h"
 #include "ops/mamba2/mixer/rule.h"
-#include "ops/mamba2/short_mixer/gathers.h"
 #include "ops/mamba2/short_mixer/kernels.h"
 #include "ops/mamba2/short_mixer/proof.h"
 #include "runtime/settings.h"
@@ -12,7 +13,7 @@
 namespace ssd::short_mixer {
 namespace {
 
-using namespace graph;
+using namespace patterns;
 
 std::string_view setting() {
     static const auto read = read_choice("GGML_SSD_SHORT_MIXER", {"auto", "on", "off"});
@@ -43,8 +44,8 @@ class Planner {
   public:
     Planner(const Survey & survey, int position)
         : survey(survey), nodes(survey.nodes), m(nodes, position), at_scan(position),
-          histories(gather_of_histories(nodes, m, position)), states(gather_of_states(nodes, m, position)),
-          fills(find_fills()) {}
+          histories(gather_of(nodes, m, *m.window->src[0], position)),
+          states(gather_after(nodes, m, m.problem.state_in, position)), fills(find_fills()) {}
 
     // Only a lone mixer is left open. Its result may lie in the memory of any of four members.
     static Offer offer(std::shared_ptr<const Planner> self) {
@@ -137,11 +138,6 @@ class Planner {
         throw Mismatch(reason);
     }
 
-    static void elide(Claim & claim, const Gather & gather) {
-        claim.add_intermediate(gather.position);
-        claim.left_to_host.insert(claim.left_to_host.end(), gather.empty_readers.begin(), gather.empty_readers.end());
-    }
-
     // Calls visit(input, the node that reads it) for all that the kernels read.
     template <class Visit> void for_inputs(const Schedule & s, Visit visit) const {
         if (s.gathers_histories) {
@@ -169,14 +165,8 @@ class Planner {
                 bases.push_back(&nodes.base(input));
             }
         });
-        const auto is_read = [&](const Tensor * t) { return std::find(bases.begin(), bases.end(), t) != bases.end(); };
-        for (int i = 0; i < s.position; ++i) {
-            if (nodes[i].view_src && is_read(nodes[i].view_src) && &nodes[i] != m.history_store &&
-                !is_taken_fill(s, i) && nodes.does_work(nodes[i])) {
-                return false;
-            }
-        }
-        return std::all_of(bases.begin(), bases.end(), [&](const Tensor * t) { return t->op == nodes.words.none; });
+        return are_settled(nodes, bases, s.position,
+                           [&](int i) { return &nodes[i] == m.history_store || is_taken_fill(s, i); });
     }
 
     struct Caches {
@@ -205,10 +195,10 @@ class Planner {
             is_result ? claim.add_result(m.position_of(member)) : claim.add_intermediate(m.position_of(member));
         }
         if (s.gathers_histories) {
-            elide(claim, *histories);
+            histories->elide_in(claim);
         }
         if (states && !states->is_needed) {
-            elide(claim, *states);
+            states->elide_in(claim);
         }
 
         const Caches caches = claim_inputs(claim, s);
