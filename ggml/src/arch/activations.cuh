@@ -7,7 +7,9 @@
 
 namespace ssd::cuda {
 
-SSD_DEVICE float silu(float x) { return x * ptx::reciprocal(1 + ptx::exp2(x * -float(M_LOG2E))); }
+SSD_DEVICE float sigmoid(float x) { return ptx::reciprocal(1 + ptx::exp2(x * -float(M_LOG2E))); }
+SSD_DEVICE float silu(float x) { return x * sigmoid(x); }
+SSD_DEVICE float exact_softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 SSD_DEVICE float squared_relu(float x) { return x > 0 ? x * x : 0; }
 
 SSD_DEVICE float add_squares(float sum, const Quad & v) {

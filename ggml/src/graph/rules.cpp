@@ -12,6 +12,8 @@
     X(mixer)             \
     X(short_mixer)       \
     X(scan)              \
+    X(short_delta_net)   \
+    X(delta_net)         \
     X(router)            \
     X(skinny)            \
     X(projection)        \
@@ -37,6 +39,10 @@ SSD_RULES(SSD_DECLARE)
     }
 SSD_PASSES(SSD_DECLARE_PASS)
 
+namespace ssd::delta_net {
+void arrange_mixers(graph::Graph &, const graph::Nodes &, graph::Target &);
+}
+
 namespace ssd::graph {
 namespace {
 
@@ -51,6 +57,9 @@ const char * missing_op(const Rule & rule, const Vocabulary & words) {
 RulesByOp rules_by_op(const Vocabulary & words) {
     RulesByOp rules(words.ops.size());
     for (const Rule * rule : RULES) {
+        if (words.number_of(*rule->ops.begin()) < 0) {
+            continue; // the host is older than the models that it serves
+        }
         if (const char * missing = missing_op(*rule, words)) {
             warn("the host has no op %s, so the rule %s is off", missing, rule->name);
         } else {
@@ -106,6 +115,8 @@ Selection select(const Nodes & nodes, Target & target) {
     SSD_PASSES(SSD_RUN_PASS)
     return selection;
 }
+
+void arrange(Graph & graph, const Nodes & nodes, Target & target) { delta_net::arrange_mixers(graph, nodes, target); }
 
 std::vector<std::string> active_rules(const Vocabulary & words, bool has_gpu) {
     std::vector<std::string> names;

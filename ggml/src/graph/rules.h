@@ -9,6 +9,10 @@ namespace ssd::graph {
 // The rules match nodes and neighbours are fused. What does not pay is then given back, and the ops' passes run.
 Selection select(const Nodes & nodes, Target & target);
 
+// Before the host gives the nodes their memory, the ops may reorder them. The host keeps one allocation for graphs that
+// differ only in their sizes, so the order must depend on no batch's size.
+void arrange(Graph & graph, const Nodes & nodes, Target & target);
+
 // Those of all rules. The first call reads them.
 json::Members rule_settings();
 

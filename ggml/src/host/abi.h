@@ -107,6 +107,7 @@ struct Abi {
     Slot<Backend(Device, const char *)> device_init;
     Slot<void(Backend)> backend_free;
     Slot<int(Backend, Graph *)> backend_compute;
+    Slot<void(Backend, Event *)> backend_wait;
     Slot<size_t(BufferType, const Tensor *)> buffer_type_size;
 };
 

@@ -213,10 +213,32 @@ void Executor::require_scratch(int64_t bytes, int64_t kept) {
 void Executor::install(std::unique_ptr<Executor> executor) {
     const Stock stock = executor->stock;
     executor->stock_free = stock.abi.backend_free.in(stock.backend);
+    // No public function calls it. It is the last of a backend's functions, and the device comes after it.
+    const Slot<void(Backend, Graph *, void *)> optimize{stock.abi.backend_wait.index + 1};
+    const bool may_arrange =
+        executor->is_gpu() && static_cast<Device *>(stock.backend)[optimize.index + 1] == stock.device;
     const std::lock_guard lock(installed().mutex);
-    installed().executors[stock.backend] = std::move(executor);
+    Executor & own = *(installed().executors[stock.backend] = std::move(executor));
+    if (may_arrange) {
+        own.stock_optimize = std::exchange(optimize.in(stock.backend), optimize_hook);
+    }
     stock.abi.backend_compute.in(stock.backend) = compute_hook;
     stock.abi.backend_free.in(stock.backend) = free_hook;
+}
+
+// The scheduler calls this before it allocates a graph. Older hosts pass no `parameters`.
+void Executor::optimize_hook(Backend backend, Graph * graph, void * parameters) {
+    Executor & executor = *executor_of(backend);
+    try {
+        if (executor.arranges) {
+            arrange(*graph, Nodes(*graph, executor.stock.abi.words, executor.stock.abi.ggml.nbytes), executor);
+        }
+    } catch (const std::exception &) {
+        executor.arranges = false; // for good, as graphs must be alike. The rules meet the same error, and report it.
+    }
+    if (executor.stock_optimize) {
+        executor.stock_optimize(backend, graph, parameters);
+    }
 }
 
 void Executor::free_hook(Backend backend) {

@@ -64,6 +64,7 @@ class Executor : public Target {
   private:
     static int compute_hook(Backend backend, Graph * graph);
     static void free_hook(Backend backend);
+    static void optimize_hook(Backend backend, Graph * graph, void * parameters);
 
     int compute(Graph & graph);
     int follow(Graph & graph, Route * route); // with no route the host has it all
@@ -75,6 +76,8 @@ class Executor : public Target {
     void require_scratch(int64_t bytes, int64_t kept) final;
 
     void (*stock_free)(Backend) = nullptr;
+    void (*stock_optimize)(Backend, Graph *, void *) = nullptr; // a backend may have none
+    bool arranges = true;
     const TuningRecord * own_record = nullptr;
     bool is_bypassed = false;
     int64_t scratch_bytes = 0, kept_bytes = 0; // the kept part comes last

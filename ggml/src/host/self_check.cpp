@@ -139,6 +139,7 @@ void find_slots(Abi & abi, const Sample & sample) {
     find_slot(abi.backend_free, "freeing a backend", ggml.backend_free);
     find_slot(abi.backend_compute, "computing a graph",
               [&](void * dummy) { ggml.backend_graph_compute_async(dummy, sample.graph); });
+    find_slot(abi.backend_wait, "waiting for an event", [&](void * dummy) { ggml.backend_event_wait(dummy, nullptr); });
     const Tensor empty{}; // the host checks the answer, which is zero
     find_slot(abi.buffer_type_size, "a tensor's size",
               [&](void * dummy) { ggml.backend_buft_get_alloc_size(dummy, &empty); });

@@ -14,7 +14,8 @@ SSD_DEVICE float convolve(const Quad & w, float bias, const float * v) {
 // One channel of one token, after its history.
 struct Window {
     SSD_DEVICE Window(const Convolution & conv, const float * history, int channel)
-        : channel(channel), bias(conv.bias[channel]), weights(Quad::at(conv.weights + channel * CONV_WIDTH)) {
+        : channel(channel), bias(conv.bias ? conv.bias[channel] : 0),
+          weights(Quad::at(conv.weights + channel * CONV_WIDTH)) {
         SSD_UNROLL
         for (int i = 0; i < CONV_HISTORY; ++i) {
             values.v[i] = history ? history[channel * CONV_HISTORY + i] : 0;
@@ -22,6 +23,8 @@ struct Window {
     }
 
     SSD_DEVICE void take(const float * row) { values.v[CONV_HISTORY] = row[channel]; }
+    SSD_DEVICE void take(float first) { values.v[CONV_HISTORY] = first; }
+    SSD_DEVICE void slide(float next) { values = {{values[1], values[2], values[3], next}}; }
     SSD_DEVICE float convolved() const { return convolve(weights, bias, values.v); }
 
     int channel;

@@ -76,8 +76,6 @@ struct Block {
 // Of the two channels of eight lanes, four lanes hold the result of each.
 SSD_DEVICE int own_channel() { return lane() / 4 % LANE_CHANNELS; }
 
-SSD_DEVICE float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
-
 // A lane's part of the state of its channels. Each pointer is to the first of those.
 template <int D_STATE> struct State {
     static constexpr int QUADS = D_STATE / 4 / CHANNEL_LANES;

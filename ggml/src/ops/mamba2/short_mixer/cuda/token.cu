@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(512, D_STATE > 128 ? 1 : 2) // 64 registers, s
     own.take(block.rows(p.x));
     shared.take(block.rows(p.x));
     const float z = block.rows(p.z)[channel], dt = block.rows(p.dt)[block.head];
-    const float x = own.convolved(), step = softplus(dt + dt_bias), decay = expf(step * A);
+    const float x = own.convolved(), step = exact_softplus(dt + dt_bias), decay = expf(step * A);
     float * const next = next_history(m, seq);
     __syncwarp(); // four lanes have read this history
     if (next && lane() % 4 == 0) {

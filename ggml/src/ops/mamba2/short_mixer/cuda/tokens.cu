@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
                 .convolve_to(tile.inputs[0] + input, PITCH);
         }
         if (const int t = share.dt_token(); t < count) {
-            tile.step[t] = softplus(share.dt + dt_bias);
+            tile.step[t] = exact_softplus(share.dt + dt_bias);
             tile.decay[t] = expf(tile.step[t] * A);
         }
         float gates[PART];

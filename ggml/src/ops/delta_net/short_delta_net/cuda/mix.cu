@@ -1,0 +1,272 @@
+// A mixer of short sequences, token by token in F32:
+//
+//     q, k, v = silu(conv(rows))     g = softplus(alpha + dt_bias) A     beta = sigmoid(b)
+//     S = S exp(g)     S = S + beta (v - S k) k^T     y = scale S q      with q and k of unit length
+//     out = y / sqrt(mean(y^2) + epsilon) factors                        where factors = weights silu(z)
+//
+// A block of 256 threads has 32 or 64 value channels of one head of one sequence. It holds their state in registers
+// from its one read, which does not wait for the launch before, to its one write. Tokens pass through shared memory a
+// tile at a time: a thread convolves one channel of q or k, and then a warp finds one token's lengths and gates.
+//
+// No block waits for another. The norm spans blocks, so commit_mixer() applies it. That also writes what another block
+// may still have to read: the histories, and the state of a sequence that is crossed. A lone mixer has no commit. Each
+// block stores the history of its own v, and the last of a key head to have read the history of q and k stores that.
+
+#include "arch/ptx/barrier.cuh"
+#include "ops/delta_net/short_delta_net/cuda/recurrence.cuh"
+#include "ops/delta_net/short_delta_net/kernels.h"
+#include "recurrent/cache_rows.h"
+#include "recurrent/cuda/convolution.cuh"
+#include "recurrent/kernels.h"
+#include "runtime/cuda/chained.h"
+#include "runtime/scratch.h"
+
+namespace ssd::short_delta_net {
+namespace {
+
+constexpr int THREADS = 2 * HEAD_DIM, TILE_TOKENS = THREADS / WARP;
+
+struct Job : Problem {
+    CacheRows written;                    // only the rows of the snapshots
+    float *outputs, *factors, *histories; // see Plan
+    int * crossed;
+    unsigned * tickets;
+};
+
+template <int CHANNELS, int COUNT> struct alignas(16) Tokens {
+    float q_and_k[COUNT][2 * HEAD_DIM];
+    float v[COUNT][CHANNELS];
+    Factors factors[COUNT];
+};
+
+// A block's place, and a thread's parts in it. The first CHANNELS threads also have a channel of v, and the next of z.
+template <int CHANNELS> struct Block {
+    SSD_DEVICE explicit Block(const Job & m)
+        : m(m), p(m.mixer), seq(blockIdx.y), first_channel(blockIdx.x * CHANNELS), head(first_channel / HEAD_DIM),
+          key_head(p.key_head_of(head)), own(first_channel + threadIdx.x % CHANNELS) {}
+
+    SSD_DEVICE static bool has_v() { return threadIdx.x < CHANNELS; }
+    SSD_DEVICE static bool has_z() { return !has_v() && threadIdx.x < 2 * CHANNELS; }
+
+    // Among the convolution's.
+    SSD_DEVICE int key_channel() const {
+        return threadIdx.x / HEAD_DIM * m.key_channels() + key_head * HEAD_DIM + threadIdx.x % HEAD_DIM;
+    }
+    SSD_DEVICE int value_channel() const { return 2 * m.key_channels() + own; }
+
+    // A key head's first block hands the histories of its q and k to the commit.
+    SSD_DEVICE bool leads() const { return first_channel == p.value_head_of(key_head, 0) * HEAD_DIM; }
+
+    // For all threads.
+    SSD_DEVICE bool is_crossed() const {
+        bool found = false;
+        for (int other = threadIdx.x; other < p.n_seq; other += THREADS) {
+            found |= other != seq && m.written.writes_row(seq, p.ids[other], p.n_snapshot);
+        }
+        return __syncthreads_or(found);
+    }
+
+    // Of the history that ends at `token`; NULL if none does, or if the host would drop it.
+    SSD_DEVICE float * next_history(int token) const {
+        const HistoryStore & store = p.q.next_history;
+        if (m.is_lone()) {
+            const int slot = store.slot_of(0);
+            return slot >= 0 && slot < store.n_slot ? store.data + slot * store.stride_slot : nullptr;
+        }
+        const int window = token - (p.n_token - store.n_window);
+        return window >= 0 ? m.histories + (int64_t(seq) * store.n_window + window) * m.history_size() : nullptr;
+    }
+
+    SSD_DEVICE int64_t row(int token) const { return (int64_t(seq) * p.n_token + token) * m.d_inner(); }
+
+    const Job & m;
+    const delta_net::Problem & p;
+    int seq, first_channel, head, key_head;
+    int own; // the thread's channel of v or z
+};
+
+// What a thread reads for a tile. Tokens past the end repeat the last, so that no load has a branch of its own.
+template <int CHANNELS, int COUNT> struct Share {
+    SSD_DEVICE Share(const Block<CHANNELS> & block, int first) {
+        const delta_net::Problem & p = block.p;
+        const float *const rows = p.q.at(block.seq, 0, 0), *const keys = rows + block.key_channel();
+        const float * const own =
+            block.has_v() ? rows + block.value_channel() : p.norm.z.at(block.seq, 0, block.head) + block.own % HEAD_DIM;
+        const int64_t own_stride = block.has_v() ? p.q.stride_token : p.norm.z.stride_token;
+        SSD_UNROLL
+        for (int t = 0; t < COUNT; ++t) {
+            const int token = lesser(first + t, p.n_token - 1);
+            q_or_k[t] = keys[token * p.q.stride_token];
+            v_or_z[t] = threadIdx.x < 2 * CHANNELS ? own[token * own_stride] : 0;
+        }
+        const int token = lesser(first + int(threadIdx.x / WARP), p.n_token - 1);
+        alpha = *p.g.at(block.seq, token, block.head);
+        beta = *p.beta.at(block.seq, token, block.head);
+    }
+
+    float q_or_k[COUNT], v_or_z[COUNT], alpha, beta;
+};
+
+// A thread's channels of the convolution, as the tokens pass.
+template <int CHANNELS> struct Windows {
+    SSD_DEVICE Windows(const Block<CHANNELS> & block, const float * history)
+        : key(block.p.q.conv, history, block.key_channel()), value(block.p.q.conv, history, block.value_channel()),
+          norm_weight(block.p.norm.weights[block.own % HEAD_DIM]) {}
+
+    // Fills the tile's q, k and v, and writes the norm's factors and the histories that are due.
+    template <int COUNT>
+    SSD_DEVICE void pass(const Block<CHANNELS> & block, const Share<CHANNELS, COUNT> & share, int first, int count,
+                         Tokens<CHANNELS, COUNT> & tile) {
+        const auto convolve_to = [&](Window & window, const float (&inputs)[COUNT], float * to, int pitch,
+                                     bool stores) {
+            SSD_UNROLL
+            for (int t = 0; t < COUNT; ++t) {
+                if (t < count) {
+                    first + t == 0 ? window.take(inputs[t]) : window.slide(inputs[t]);
+                    to[t * pitch] = window.convolved();
+                    if (float * const next = stores ? block.next_history(first + t) : nullptr) {
+                        store_history(next, window.channel, window.values);
+                    }
+                }
+            }
+        };
+        convolve_to(key, share.q_or_k, tile.q_and_k[0] + threadIdx.x, 2 * HEAD_DIM,
+                    !block.m.is_lone() && block.leads());
+        if (block.has_v()) {
+            convolve_to(value, share.v_or_z, tile.v[0] + threadIdx.x, CHANNELS, true);
+        } else if (block.has_z()) {
+            SSD_UNROLL
+            for (int t = 0; t < COUNT; ++t) {
+                if (t < count) {
+                    block.m.factors[block.row(first + t) + block.own] = norm_weight * silu(share.v_or_z[t]);
+                }
+            }
+        }
+    }
+
+    Window key, value;
+    float norm_weight;
+};
+
+template <int CHANNELS, int COUNT>
+__global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const __grid_constant__ Job m) {
+    constexpr int ROWS = CHANNELS * ROW_LANES / THREADS;
+    static_assert(ROWS * THREADS == CHANNELS * ROW_LANES && CHANNELS % WARP == 0 && COUNT <= TILE_TOKENS);
+    __shared__ Tokens<CHANNELS, COUNT> tile;
+    ptx::release_next_launch();
+    const Block<CHANNELS> block(m);
+    const delta_net::Problem & p = m.mixer;
+    if (block.head >= p.n_head) {
+        return ptx::await_previous_launch();
+    }
+    if (!m.is_settled) {
+        ptx::await_previous_launch();
+    }
+    const int seq = block.seq, in_block = threadIdx.x / ROW_LANES * ROWS, channel = block.first_channel + in_block;
+    const float * const first_state = p.first_state(seq, 0);
+    State<ROWS> state(first_state ? first_state + int64_t(channel) * HEAD_DIM : nullptr);
+    Windows<CHANNELS> windows(block, p.first_history(p.q, seq));
+    const float A = p.A[block.head], dt_bias = p.dt_bias[block.head];
+    const bool crossed = m.may_cross() && block.is_crossed();
+    ptx::await_previous_launch();
+
+    const int n_token = COUNT == 1 ? 1 : p.n_token;
+    const int64_t stride_snapshot = crossed ? p.n_seq * m.state_size() : p.stride_snapshot;
+    float * const snapshots =
+        (crossed ? m.waiting_states : p.state_out) + seq * m.state_size() + int64_t(channel) * HEAD_DIM;
+    const unsigned last_ticket = p.heads_per_key() * (HEAD_DIM / CHANNELS) - 1;
+    unsigned ticket = last_ticket + 1;
+    Share<CHANNELS, COUNT> share(block, 0);
+    for (int first = 0; first < n_token; first += COUNT) {
+        const int count = lesser(COUNT, n_token - first);
+        const bool has_more = first + COUNT < n_token;
+        windows.pass(block, share, first, count, tile);
+        const float g = exact_softplus(share.alpha + dt_bias) * A,
+                    beta = p.beta_is_logit ? sigmoid(share.beta) : share.beta;
+        if (has_more) {
+            share = Share<CHANNELS, COUNT>(block, first + COUNT);
+        }
+        __syncthreads();
+        if (COUNT == 1 && m.is_lone() && threadIdx.x == THREADS - 1) {
+            ticket = atomicInc(m.tickets + block.key_head, last_ticket);
+        }
+        if (const int t = threadIdx.x / WARP; t < count) {
+            const Factors f = factors_of(tile.q_and_k[t], tile.q_and_k[t] + HEAD_DIM, g, beta, p.scale, p.qk_epsilon);
+            if (lane() == 0) {
+                tile.factors[t] = f;
+            }
+        }
+        __syncthreads();
+#pragma unroll 1
+        for (int t = 0; t < count; ++t) {
+            state.advance(tile.q_and_k[t], tile.q_and_k[t] + HEAD_DIM, tile.v[t] + in_block, tile.factors[t],
+                          m.outputs + block.row(first + t) + channel);
+            if (const int back = n_token - 1 - first - t; back < p.n_snapshot) {
+                state.store(snapshots + back * stride_snapshot);
+            }
+        }
+        if (has_more) {
+            __syncthreads();
+        }
+    }
+
+    if (COUNT == 1 && m.is_lone()) {
+        if (float * const next = block.next_history(0); __syncthreads_or(ticket == last_ticket) && next) {
+            store_history(next, windows.key.channel, windows.key.values);
+        }
+    } else if (blockIdx.x == 0 && threadIdx.x == 0) {
+        m.crossed[seq] = crossed;
+    }
+}
+
+template <int CHANNELS> auto kernel_for(int n_token) {
+    return n_token == 1 ? mix_kernel<CHANNELS, 1> : mix_kernel<CHANNELS, TILE_TOKENS>;
+}
+
+Job job_of(const Problem & problem, const Plan & plan, char * scratch, unsigned * tickets) {
+    const auto floats = [&](int64_t offset) { return reinterpret_cast<float *>(scratch + offset); };
+    Job job{problem,
+            {},
+            problem.is_lone() ? problem.lone_output : floats(plan.outputs),
+            problem.is_lone() ? problem.lone_output + problem.d_inner() : floats(plan.factors),
+            floats(plan.histories),
+            reinterpret_cast<int *>(scratch + plan.crossed),
+            tickets};
+    if (const delta_net::Problem & p = problem.mixer; problem.may_cross()) {
+        job.written.first_row = int((p.state_out - p.state_in) / problem.state_size());
+        job.written.snapshot_rows = int(p.stride_snapshot / problem.state_size());
+        job.waiting_states = problem.waiting_states ? problem.waiting_states : floats(plan.waiting_states);
+    }
+    return job;
+}
+
+} // namespace
+
+void mix(const Problem & problem, const Plan & plan, void * scratch, unsigned * tickets, int ordinal, void * stream) {
+    const OnDevice device(ordinal);
+    const delta_net::Problem & p = problem.mixer;
+    const Job job = job_of(problem, plan, align_scratch(scratch), tickets);
+    chained(plan.mixing, dim3(job.d_inner() / plan.block_channels, p.n_seq), THREADS, 0, stream)
+        .run(plan.block_channels == NARROW ? kernel_for<NARROW>(p.n_token) : kernel_for<WIDE>(p.n_token), job);
+    if (problem.is_lone()) {
+        return;
+    }
+    const int n_row = p.n_seq * p.n_token * p.n_head; // each has weights of its own
+    const FinishProblem finish{job.outputs,
+                               p.norm.out.data,
+                               job.factors,
+                               p.norm.epsilon,
+                               n_row,
+                               n_row,
+                               HEAD_DIM,
+                               job.waiting_states,
+                               p.state_out,
+                               p.stride_snapshot,
+                               p.n_seq * job.state_size(),
+                               p.n_snapshot};
+    commit_mixer(
+        {finish, p.q.next_history, job.histories, job.crossed, p.n_seq, job.history_size(), job.state_size(), false},
+        plan.committing, ordinal, stream);
+}
+
+} // namespace ssd::short_delta_net

@@ -1,0 +1,34 @@
+#include "ops/delta_net/short_delta_net/proof.h"
+
+#include "ops/delta_net/sample.h"
+#include "ops/delta_net/short_delta_net/kernels.h"
+
+namespace ssd::short_delta_net {
+
+using namespace graph;
+
+void prove(Target & target, const Problem & real, const Plan & chosen) {
+    const bool has_one_token = real.mixer.n_token == 1;
+    const Kernel kernel{
+        "short_delta_net",
+        "recurrent",
+        "",
+        {chosen.block_channels, delta_net::form_of(real.mixer), bits_of(real.is_lone(), has_one_token)}};
+    target.prove(kernel, [&](Rig & rig) {
+        const delta_net::Sample sample(rig, real.mixer, real.is_lone() ? 1 : 2, has_one_token ? 1 : 11);
+        Problem p{sample.problem};
+        p.lone_output = real.is_lone() ? rig.output(2 * p.d_inner()) : nullptr;
+        const Plan small = plan(p, target.card(), chosen.block_channels);
+        const Resources r = rig.resources(small.scratch_bytes);
+        mix(p, small, r.scratch, r.ticket, r.ordinal, r.stream);
+
+        std::vector<float> output = rig.read(p.is_lone() ? p.lone_output : p.mixer.norm.out.data, sample.output.size());
+        if (p.is_lone()) {
+            normalise(output, HEAD_DIM, p.mixer.norm.epsilon, rig.read(p.lone_output + p.d_inner(), p.d_inner()));
+        }
+        rig.hold(output, sample.output);
+        sample.compare_caches(rig);
+    });
+}
+
+} // namespace ssd::short_delta_net
