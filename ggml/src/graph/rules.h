@@ -13,6 +13,11 @@ Selection select(const Nodes & nodes, Target & target);
 // differ only in their sizes, so the order must depend on no batch's size.
 void arrange(Graph & graph, const Nodes & nodes, Target & target);
 
+// Brings a selection up to date for a graph of the same structure, in which only the `changed` nodes (ascending) have
+// other sizes, parameters or addresses. Returns false, and leaves it unusable, where the rules would now take other
+// nodes.
+bool renew(const Nodes & nodes, Target & target, Selection & selection, const std::vector<int> & changed);
+
 // Those of all rules. The first call reads them.
 json::Members rule_settings();
 
