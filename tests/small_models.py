@@ -9,7 +9,7 @@ from host_process import CPU
 
 from ssd_gguf.file_types import find_file_type
 from ssd_gguf.layout import tensors_of
-from ssd_gguf.spec import MAMBA, PARALLEL, Attention, Experts, Family, Indexer, ModelSpec, Scales, Ssm
+from ssd_gguf.spec import DELTA, MAMBA, PARALLEL, Attention, Experts, Family, Indexer, ModelSpec, Scales, Ssm
 from ssd_gguf.synth.tokenizer import letter_vocabulary
 from ssd_gguf.synth.weights import RandomWeights
 from ssd_gguf.writer import Model, write_model
@@ -75,7 +75,7 @@ class SmallModel:
 
     @property
     def n_mixer(self):
-        return self.spec.layers.count(MAMBA) + self.spec.layers.count(PARALLEL)
+        return sum(map(self.spec.layers.count, (MAMBA, PARALLEL, DELTA)))
 
 
 def write_small_model(spec, path, file_type="f32"):

@@ -108,7 +108,18 @@ def test_the_c_api_in_emulation(emulated_target, op):
 
 
 @pytest.mark.parametrize(
-    "op", ["attention", "prefill-attention", "indexer", "short-mixer", "router", "skinny", "skinny-experts"]
+    "op",
+    [
+        "attention",
+        "prefill-attention",
+        "indexer",
+        "short-mixer",
+        "router",
+        "skinny",
+        "skinny-experts",
+        "delta-net",
+        "short-delta-net",
+    ],
 )
 def test_the_host_in_emulation(host, op):
     (job,) = jobs_of(op, in_host=True)
@@ -123,6 +134,8 @@ def test_the_host_in_emulation(host, op):
         ("prefill-attention", "--shapes 4x2x32x64 --tokens 256", "4x2x32x64, 256 keys"),
         ("indexer", "--shapes 200x1 --tokens 65", "200x1, 65 queries"),
         ("short-mixer", "--shapes 4x64x2x64 --batch 2", "4x64x2x64, batch 2, 1 tokens"),
+        ("delta-net", "--shapes 1x2 --tokens 65", "1x2, 65 tokens"),
+        ("short-delta-net", "--shapes 1x2 --tokens 1 --batch 2", "1x2, batch 2, 1 tokens"),
         ("router", "--shapes 8x2x64 --tokens 2", "8x2x64, 2 tokens"),
         ("skinny", "--types q4_K --shapes 32x256 --tokens 2", "32x256, type q4_K, 2 tokens"),
         ("skinny-experts", "--shapes 4x2x64x32 --tokens 2", "4x2x64x32, type q5_0, routing even, 2 tokens"),

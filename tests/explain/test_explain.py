@@ -15,7 +15,7 @@ from ggml_ssd.spec.jobs import Card
 from ggml_ssd.tune import record, store
 from ggml_ssd.tune.cards import HostCard
 from ssd_gguf.layout import tensors_of
-from ssd_gguf.spec import ATTENTION, MAMBA, PARALLEL, SPARSE
+from ssd_gguf.spec import ATTENTION, DELTA, MAMBA, PARALLEL, SPARSE
 from ssd_gguf.synth.presets import PRESETS
 
 RECORDS = Path(__file__).with_name("records")  # as earlier versions wrote them
@@ -359,3 +359,12 @@ def test_the_command(host, hollow, capsys):
 def test_an_older_host_is_refused(conda_host, hollow, capsys):
     assert cli.main(["explain", "--host", str(conda_host.bin_dir), "-m", str(hollow("tiny")), "--card", "h100"]) == 1
     assert "too old" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small"])
+def test_every_gated_delta_net_is_taken_whole(verdicts, write_record, preset):
+    """A record is enough to have the nodes reordered, without which their inputs would share memory."""
+    write_record("delta_net 65", "short_delta_net 1 64")
+    n_layer = PRESETS[preset].spec.layers.count(DELTA)
+    found = verdicts(preset, "rtx-4090", ONE_UBATCH_AND_A_DECODE)
+    assert (found["delta_net"], found["short_delta_net"]) == ({"mixer": n_layer}, {"recurrent": n_layer})

@@ -170,7 +170,7 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
             if (experts := settings["experts"]) != "off":
                 scope = "where this card is known to gain" if experts == "auto" else "even at a loss"
                 lines.append(("", f"experts in prefill, {scope} (GGML_SSD_EXPERTS={experts})"))
-            for rule in ("decode_attention", "prefill_attention"):
+            for rule in ("decode_attention", "prefill_attention", "delta_net", "short_delta_net"):
                 if settings[rule] != "off":
                     scope = "even at a loss" if settings[rule] == "on" else "where this card is known to gain"
                     lines.append(("", f"{rule.replace('_', ' ')}, {scope} (GGML_SSD_{rule.upper()}={settings[rule]})"))

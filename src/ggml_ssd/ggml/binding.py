@@ -97,6 +97,8 @@ _OPTIONAL: dict[str, tuple[Any, ...]] = {
     "ggml_flash_attn_ext_add_sinks": (None, _P, _P),
     "ggml_flash_attn_ext_set_n_kv_max": (None, _P, c_int),
     "ggml_prec_set_acc": (c_bool, _P, c_int),
+    "ggml_softplus": (_P, _P, _P),
+    "ggml_gated_delta_net": (_P, *[_P] * 7, c_int64),
     "ggml_top_k": (_P, _P, _P, c_int),
 }
 

@@ -9,6 +9,8 @@ SPECS = {
     "scan": "mamba2.spec:ScanSpec",
     "mixer": "mamba2.spec:MixerSpec",
     "short-mixer": "mamba2.spec:ShortMixerSpec",
+    "delta-net": "delta_net.spec:DeltaNetSpec",
+    "short-delta-net": "delta_net.spec:ShortDeltaNetSpec",
     "projection": "linear.spec:ProjectionSpec",
     "skinny": "linear.spec:SkinnySpec",
     "router": "moe.spec:RouterSpec",

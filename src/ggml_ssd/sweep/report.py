@@ -20,6 +20,8 @@ DEFAULT_SETTINGS = {
     "prefill_attention": "auto",
     "indexer": "auto",
     "short_mixer": "auto",
+    "delta_net": "auto",
+    "short_delta_net": "auto",
     "router": "auto",
     "skinny": "auto",
     "skinny_experts": "auto",

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.ggml.graph import TYPES, Graph, Tensor
+from ggml_ssd.ggml.caches import Cells
+from ggml_ssd.ggml.graph import Graph, Tensor
 from ggml_ssd.interop.frameworks import Framework, NumPy
 from ggml_ssd.ops.mamba2.graph import scan_node
 from ggml_ssd.ops.mamba2.planning import Shape
@@ -50,10 +51,12 @@ class Mixer:
         return len(self.states) // self.shape.n_snapshot
 
     @property
+    def cells(self) -> Cells:
+        return Cells(self.shape.n_seq, self.shape.n_token, self.shape.n_snapshot, self.n_cell, self.first_cell)
+
+    @property
     def written_rows(self) -> NDArray[np.intp]:
-        """[snapshot, seq]"""
-        snapshots = np.arange(min(self.shape.n_snapshot, self.shape.n_token))
-        return snapshots[:, None] * self.n_cell + self.first_cell + np.arange(self.shape.n_seq)
+        return self.cells.written_rows
 
     def shaped(self, out: NDArray[Any], histories: NDArray[Any], states: NDArray[Any]) -> MixerOutputs:
         out = out.reshape(*self.shape.token_axes, self.shape.n_head, self.shape.head_dim)
@@ -154,37 +157,6 @@ def _columns(graph: Graph, base: Tensor, axes: tuple[int, ...], first: int, *row
     return graph.view(base, (n_seq, n_token, *row), (n_token * length, length, *row[1:]), first)
 
 
-def _store_histories(graph: Graph, mixer: Mixer, window: Tensor, cache: Tensor) -> None:
-    n_seq, n_token = mixer.shape.token_axes
-    _, n_channel, n_kept = mixer.histories.shape
-    length, row = n_kept + n_token, n_channel * n_kept
-    if mixer.shape.n_snapshot == 1:
-        last = graph.view(window, (n_seq, n_channel, n_kept), (n_channel * length, length), n_token)
-        graph.expand(graph.op("cpy", last, graph.view(cache, (n_seq, row), (row,), mixer.first_cell * row)))
-        return
-    n_written = len(mixer.written_rows)
-    oldest_first = graph.op("cast", graph.input(np.arange(n_written, dtype=np.float32)[::-1]), TYPES["int32"])
-    graph.expand(oldest_first)  # after the window it would get the history's memory, as this graph has no smaller gap
-    windows = graph.view(
-        window, (n_seq, n_channel, n_written, n_kept), (n_channel * length, length, 1), n_token - n_written + 1
-    )
-    slots = graph.view(
-        cache,
-        (n_seq, n_channel, mixer.shape.n_snapshot, n_kept),
-        (row, n_kept, mixer.n_cell * row),
-        mixer.first_cell * row,
-    )
-    graph.expand(graph.op("set_rows", slots, windows, oldest_first))
-
-
-def _store_states(graph: Graph, mixer: Mixer, scan: Tensor, cache: Tensor) -> None:
-    shape = mixer.shape
-    row = math.prod(shape.state_axes)
-    axes = (*mixer.written_rows.shape, row)
-    states = graph.view(scan, axes, (shape.n_seq * row, row), graph.size(scan) - shape.n_snapshot * shape.n_seq * row)
-    graph.expand(graph.op("cpy", states, graph.view(cache, axes, (mixer.n_cell * row, row), mixer.first_cell * row)))
-
-
 def add_mixer(graph: Graph, mixer: Mixer, projected: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """Gives the output and the two caches. `projected` stands in for the mixer's own."""
     shape, op, constant = mixer.shape, graph.op, graph.input
@@ -200,7 +172,7 @@ def add_mixer(graph: Graph, mixer: Mixer, projected: Tensor | None = None) -> tu
     )
 
     window = op("concat", graph.reshape(history, shape.n_seq, n_channel, n_kept), op("transpose", raw), 0)
-    _store_histories(graph, mixer, window, histories)
+    mixer.cells.store_histories(graph, window, histories, n_channel, n_kept)
     active = op("silu", op("add", op("ssm_conv", window, constant(mixer.conv_weights)), constant(mixer.conv_bias)))
     x, B, C = (
         _columns(graph, active, (*shape.token_axes, n_channel), *part)
@@ -209,7 +181,7 @@ def add_mixer(graph: Graph, mixer: Mixer, projected: Tensor | None = None) -> tu
 
     dt = op("add", op("cont", dt), constant(mixer.dt_bias))
     scan = scan_node(graph, shape, states, x, dt, constant(mixer.A[:, None]), B, C, ids)
-    _store_states(graph, mixer, scan, states)
+    mixer.cells.store_states(graph, scan, states, math.prod(shape.state_axes))
 
     y = _columns(graph, scan, (*shape.token_axes, d_inner), 0, *heads)
     out = op("swiglu_split", op("cont", z), op("add", y, op("mul", x, constant(mixer.D[:, None]))))

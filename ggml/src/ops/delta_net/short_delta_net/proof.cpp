@@ -15,6 +15,7 @@ void prove(Target & target, const Problem & real, const Plan & chosen) {
         "",
         {chosen.block_channels, delta_net::form_of(real.mixer), bits_of(real.is_lone(), has_one_token)}};
     target.prove(kernel, [&](Rig & rig) {
+        rig.tolerance = 1e-8; // it is all in F32, and its norms would hide much of an error of scale
         const delta_net::Sample sample(rig, real.mixer, real.is_lone() ? 1 : 2, has_one_token ? 1 : 11);
         Problem p{sample.problem};
         p.lone_output = real.is_lone() ? rig.output(2 * p.d_inner()) : nullptr;
