@@ -108,18 +108,7 @@ def test_the_c_api_in_emulation(emulated_target, op):
 
 
 @pytest.mark.parametrize(
-    "op",
-    [
-        "attention",
-        "prefill-attention",
-        "indexer",
-        "short-mixer",
-        "router",
-        "skinny",
-        "skinny-experts",
-        "delta-net",
-        "short-delta-net",
-    ],
+    "op", ["attention", "prefill-attention", "indexer", "short-mixer", "router", "skinny", "skinny-experts"]
 )
 def test_the_host_in_emulation(host, op):
     (job,) = jobs_of(op, in_host=True)

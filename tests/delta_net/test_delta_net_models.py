@@ -18,7 +18,7 @@ QWENS = ("qwen35", "qwen35moe", "qwen3next")
 EXACT = 1e-9  # both sides compute in F32
 # On a GPU the host rounds operands to 10 bits, and may round the two sides apart. So does the chunked kernel, anywhere.
 ROUNDED = 50 * CHUNKED
-QUANTIZED = 1e-2  # the host rounds a quantized product's activations to 8 bits
+QUANTIZED = 2e-3  # the host rounds a quantized product's activations to 8 bits
 
 only_emulated = pytest.mark.parametrize("variant", [EMULATED.param()])
 
@@ -31,8 +31,9 @@ def variant(request):
 @pytest.fixture(scope="module")
 def model_named(tmp_path_factory):
     @functools.cache
-    def write(name, file_type="f32"):
-        spec = replace(OTHER_SPECS[name], layers="GG*G" if name == "kimi-linear" else "GG*")
+    def write(name, file_type="f32", **heads):
+        spec = OTHER_SPECS[name]
+        spec = replace(spec, layers="GG*G" if name == "kimi-linear" else "GG*", ssm=replace(spec.ssm, **heads))
         return write_small_model(spec, tmp_path_factory.mktemp(name) / "model.gguf", file_type)
 
     return write
@@ -93,9 +94,15 @@ def test_generation(play, model):
     assert "with fresh sequences" in playback.log
 
 
-@pytest.mark.parametrize("name", QWENS)
-def test_the_next_product_applies_the_norm_of_one_token(play, model_named, name):
-    playback = play(model := model_named(name, "q8_0"), generation(1), QUANTIZED, settings={"GGML_SSD_SKINNY": "on"})
+@pytest.mark.parametrize(("name", "n_key_head", "n_head"), [("qwen35", 1, 2), ("qwen35", 16, 48), ("qwen3next", 2, 4)])
+def test_the_next_product_applies_the_norm_of_one_token(play, model_named, name, n_key_head, n_head):
+    """The first has narrow blocks on any card, and the second wide ones."""
+    playback = play(
+        model := model_named(name, "q8_0", n_group=n_key_head, n_head=n_head),
+        generation(1),
+        QUANTIZED,
+        settings={"GGML_SSD_SKINNY": "on"},
+    )
     assert_all_taken(playback, model, 5)
     assert {"; one launch" in line for line in re.findall(r"short_delta_net 1 x 1 tokens.*", playback.log)} == {True}
 

@@ -87,7 +87,7 @@ class ShortDeltaNetSpec(_AnyDeltaNetSpec):
     example = "--shapes qwen-35b --tokens 1 4 --batch 1 8"
 
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
-        cases = self._cases("recurrent", (1, 5), (2, 3, 4, 8, 9, 17, 64))
+        cases = self._cases("recurrent", (1, 5), (1, 2, 3, 4, 8, 9, 17, 64))
         return [self.job(cases + self._full_cases("recurrent", (1, 1), (1, 4), (8, 1)))]
 
     def trials(self, card: Card) -> list[Trial]:
