@@ -100,8 +100,8 @@ class Mixing(_InHost):
         assert problem.state is not None
         mixer, states = replace(problem.mixer, A=problem.mixer.A * self.g_scale), problem.state * self.v_scale
         ids = np.array(self.ids or self.cells.written_rows[0], np.int32)
-        changes = {"v": problem.v * self.v_scale, "state": states, "ids": ids, "mixer": mixer}
-        return replace(problem, n_snapshot=self.n_snapshot, mapping=self.mapping, **changes), mixer, states
+        problem = replace(problem, v=problem.v * self.v_scale, state=states, ids=ids, mixer=mixer)
+        return replace(problem, n_snapshot=self.n_snapshot, mapping=self.mapping), mixer, states
 
     @cached_property
     def exact(self) -> Outputs:

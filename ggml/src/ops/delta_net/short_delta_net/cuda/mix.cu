@@ -60,6 +60,7 @@ template <int CHANNELS> struct Block {
     // For all threads.
     SSD_DEVICE bool is_crossed() const {
         bool found = false;
+#pragma unroll 1
         for (int other = threadIdx.x; other < p.n_seq; other += THREADS) {
             found |= other != seq && m.written.writes_row(seq, p.ids[other], p.n_snapshot);
         }

@@ -50,10 +50,13 @@ template <int ROWS> struct State {
         }
     }
 
+    // nvcc splits the first of these into four if they are plain stores.
     SSD_DEVICE void store(float * to) const {
         SSD_UNROLL
         for (int i = 0; i < ROWS * QUADS; ++i) {
-            quads[i].store(to + i / QUADS * HEAD_DIM + column(i % QUADS));
+            const Quad & s = quads[i];
+            __stcg(reinterpret_cast<float4 *>(to + i / QUADS * HEAD_DIM + column(i % QUADS)),
+                   float4{s[0], s[1], s[2], s[3]});
         }
     }
 
