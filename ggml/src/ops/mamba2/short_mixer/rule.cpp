@@ -6,8 +6,8 @@
 #include "graph/tuned.h"
 #include "ops/mamba2/mixer/pattern.h"
 #include "ops/mamba2/mixer/rule.h"
+#include "ops/mamba2/proofs.h"
 #include "ops/mamba2/short_mixer/kernels.h"
-#include "ops/mamba2/short_mixer/proof.h"
 #include "runtime/settings.h"
 
 namespace ssd::short_mixer {
