@@ -149,9 +149,9 @@ def test_prompts_of_slots_that_fork_and_move(play, qwen):
     assert_all_taken(play(qwen, script, n_seq=3, kv_unified=1), qwen, 2, 2)
 
 
-def test_rollback_into_a_prompt(play, qwen):
-    script = Script().decode(70).roll_back(0, 3).decode(66).roll_back(0, 1).decode(2)
-    assert_all_taken(play(qwen, script, n_rollback=3), qwen, 1, 2)
+def test_a_prompt_starts_from_a_snapshot(play, qwen):
+    script = Script().decode(70).decode(4).roll_back(0, 2).decode(66).decode(2)
+    assert_all_taken(play(qwen, script, n_rollback=3), qwen, 2, 2)
 
 
 def test_a_lora(play, qwen, tmp_path):
@@ -200,4 +200,5 @@ def test_a_full_card(play, qwen, rule, n_token):
 @pytest.mark.parametrize(("rule", "n_token"), [(SHORT, 1), (PROMPT, 65)])
 def test_a_wrong_kernel_fails_its_proof(play, qwen, rule, n_token):
     playback = play(qwen, Script().decode(n_token), settings={"GGML_SSD_FAULT": "scale"})
-    assert (playback.paths(rule), sum(playback.declined(rule).values())) == ({}, qwen.n_mixer)
+    ((reason, count),) = playback.declined(rule).items()
+    assert (playback.paths(rule), "self-check" in reason, count) == ({}, True, qwen.n_mixer)

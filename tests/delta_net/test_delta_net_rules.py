@@ -77,8 +77,9 @@ def test_crossed_states_wait_in_scratch_where_their_node_lies_over_an_input(host
     assert "crossed states wait in scratch" in capfd.readouterr().err
 
 
-def test_llama_cpps_own_cases(host, variant, tmp_path):
-    """Under emulation, those of few heads and tokens."""
+def test_llama_cpps_own_cases(host, variant, tmp_path, monkeypatch):
+    """Under emulation, those of few heads and tokens. Padded heads are not aligned, so they stay with the host."""
+    monkeypatch.setenv("GGML_SSD_LIBRARY", variant.settings.get("GGML_SSD_LIBRARY", str(library.library_path())))
     chosen = () if variant.on_gpu else ("-p", r"head_count=[2348],head_size=(64|128),n_seq_tokens=\d\d?,")
     done = subprocess.run(
         [host.tool("test-backend-ops"), "-o", "GATED_DELTA_NET", "-b", "CUDA0" if variant.on_gpu else "CPU", *chosen],
@@ -90,5 +91,5 @@ def test_llama_cpps_own_cases(host, variant, tmp_path):
     )
     cases = re.findall(r"GATED_DELTA_NET\((.*?)\): .*?(OK|FAIL)\x1b", done.stdout)
     assert ([case for case, verdict in cases if verdict != "OK"], done.returncode) == ([], 0), done.stdout[-2000:]
-    n_ours = sum("head_size=128" in case and "kda=0" in case for case, _ in cases)
-    assert library.read_stats(tmp_path / "stats")["paths"]["delta_net"]["node"] >= n_ours > 0
+    n_ours = sum("head_size=128" in case and not re.search("padded_.=1", case) for case, _ in cases)
+    assert library.read_stats(tmp_path / "stats")["paths"]["delta_net"]["node"] == n_ours > 0

@@ -34,7 +34,7 @@ class Cells:
             return
         n_written = len(self.written_rows)
         oldest_first = graph.op("cast", graph.input(np.arange(n_written, dtype=np.float32)[::-1]), TYPES["int32"])
-        graph.expand(oldest_first)  # after the window it would get the history's memory: this graph has no smaller gap
+        graph.output(oldest_first)  # or it would share memory with a large node, as this graph has no smaller gap
         windows = graph.view(
             window, (n_seq, n_channel, n_written, n_kept), (n_channel * length, length, 1), n_token - n_written + 1
         )

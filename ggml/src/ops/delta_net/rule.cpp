@@ -4,7 +4,7 @@
 #include "ops/delta_net/choice.h"
 #include "ops/delta_net/chunked/kernels.h"
 #include "ops/delta_net/mixer.h"
-#include "ops/delta_net/proof.h"
+#include "ops/delta_net/proofs.h"
 #include "ops/delta_net/short_delta_net/problem.h"
 
 namespace ssd::delta_net {

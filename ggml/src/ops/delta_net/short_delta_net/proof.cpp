@@ -1,4 +1,4 @@
-#include "ops/delta_net/short_delta_net/proof.h"
+#include "ops/delta_net/proofs.h"
 
 #include "ops/delta_net/sample.h"
 #include "ops/delta_net/short_delta_net/kernels.h"

@@ -4,8 +4,8 @@
 #include "graph/rule.h"
 #include "ops/delta_net/choice.h"
 #include "ops/delta_net/mixer.h"
+#include "ops/delta_net/proofs.h"
 #include "ops/delta_net/short_delta_net/kernels.h"
-#include "ops/delta_net/short_delta_net/proof.h"
 
 namespace ssd::short_delta_net {
 namespace {
