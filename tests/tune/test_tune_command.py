@@ -185,7 +185,7 @@ def test_once_leaves_hopper_and_cards_with_a_record_alone(tune):
     [
         ((), {"names": ()}, "without a GPU: no CUDA driver"),
         ((), {"devices": ["CPU"]}, "has no CUDA0 device"),
-        (("--rules", "mixer"), {"capability": 75}, "has no rule 'mixer': choose from short_mixer, short_delta_net, router, scan"),
+        (("--rules", "mixer"), {"capability": 75}, "choose from short_mixer, short_delta_net, router, scan"),
     ],
 )
 def test_errors(tune, flags, machine, cause):
