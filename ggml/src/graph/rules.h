@@ -9,6 +9,10 @@ namespace ssd::graph {
 // The rules match nodes and neighbours are fused. What does not pay is then given back, and the ops' passes run.
 Selection select(const Nodes & nodes, Target & target);
 
+// Before the host gives the nodes their memory, the ops may reorder them. The host keeps one allocation for graphs that
+// differ only in their sizes, so the order must depend on no batch's size.
+void arrange(Graph & graph, const Nodes & nodes, Target & target);
+
 // Brings a selection up to date for a graph of the same structure, in which only the `changed` nodes (ascending) have
 // other sizes, parameters or addresses. Returns false, and leaves it unusable, where the rules would now take other
 // nodes.
