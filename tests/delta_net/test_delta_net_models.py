@@ -183,10 +183,13 @@ def test_auto_waits_for_a_record(play, qwen, tmp_path):
     ] * 2
 
 
-@only_emulated
-def test_kimis_mixer_is_declined(play, model_named):
-    playback = play(model := model_named("kimi-linear"), Script().decode(2))
-    assert playback.declined(SHORT) == {"its mixer is KDA, with a gate for each channel": model.n_mixer}
+def test_of_kimis_mixers_only_a_prompts_is_taken(play, model_named):
+    """Forced, the rule for prompts also takes the short steps that the other leaves."""
+    script = Script().decode(70).decode(65, 65, 65).decode(65, 0, 65).copy(0, 1).decode(66, 66)
+    playback = play(model := model_named("kimi-linear"), script.decode(1, 1), n_seq=3, kv_unified=1)
+    assert playback.paths(PROMPT) == {"mixer": 4 * model.n_mixer, "node": model.n_mixer}
+    ((reason, count),) = playback.declined(SHORT).items()
+    assert (playback.paths(SHORT), reason.endswith("as Kimi's does"), count) == ({}, True, model.n_mixer)
 
 
 @only_emulated

@@ -52,7 +52,7 @@ def counts_beside_stock(child, work, change, bound):
         (("rms_norm", 2, None), SEEN),
         (("scale", 0, graphs.doubled), "q and k are not given unit length here in a known way"),
         (("rms_norm", 1, graphs.doubled), "q and k are not normalised alike"),
-        (("mul", 2, graphs.swapped), "the output is not followed here by a norm with a SiLU gate"),
+        (("mul", 2, graphs.swapped), "the output is not followed here by a gated norm"),
     ],
     ids=lambda value: f"{value[0]}-{value[1]}" if isinstance(value, tuple) else "",
 )

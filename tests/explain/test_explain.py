@@ -368,3 +368,9 @@ def test_every_gated_delta_net_is_taken_whole(verdicts, write_record, preset):
     n_layer = PRESETS[preset].spec.layers.count(DELTA)
     found = verdicts(preset, "rtx-4090", ONE_UBATCH_AND_A_DECODE)
     assert (found["delta_net"], found["short_delta_net"]) == ({"mixer": n_layer}, {"recurrent": n_layer})
+
+
+def test_kimis_prompts_are_taken_whole(verdicts, write_record):
+    write_record("delta_net 65")
+    found = verdicts("kimi-linear-small", "rtx-4090", ("-p", 2048, "-n", 0, "-ub", 2048))
+    assert found["delta_net"] == {"mixer": PRESETS["kimi-linear-small"].spec.layers.count(DELTA)}

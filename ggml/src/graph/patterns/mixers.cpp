@@ -30,10 +30,14 @@ int MixerNodes::position_of(const Tensor * member) const {
     return positions[std::find(members.begin(), members.end(), member) - members.begin()];
 }
 
+bool MixerNodes::is_store(const Tensor * member) const {
+    return member->view_src && (nodes.is(*member, "CPY") || nodes.is(*member, "SET_ROWS"));
+}
+
 // A store has its destination as an operand too.
 bool MixerNodes::is_input(const Tensor * member, const Tensor * operand) const {
     return operand && !std::count(members.begin(), members.end(), &nodes.base(*operand)) &&
-           !((member == history_store || member == state_store) && operand->data == member->data);
+           !(operand->data == member->data && is_store(member));
 }
 
 const Tensor & MixerNodes::member(const Tensor * node, std::string_view op, int n_source, int n_param,
@@ -70,10 +74,11 @@ HistoryStore MixerNodes::match_history_store() {
     if (const Tensor * copy = nodes.reader(from, "CPY", 0)) {
         history_store = &member(copy, "CPY", 2, 0, OTHER);
         const Tensor & last = *copy->src[0];
-        Sizes strides;
+        Sizes strides{1, stride_of(*copy, 2)};
         expect(floats(last) == floats(*window) + T &&
                    has_layout(last, {CONV_HISTORY, C, S, 1}, {1, length, length * C, 0}) &&
-                   strides_as(*copy, {CONV_HISTORY * C, S, 1, 1}, strides),
+                   (has_layout(*copy, sizes_of(last), {1, CONV_HISTORY, strides[1], 0}) ||
+                    strides_as(*copy, {CONV_HISTORY * C, S, 1, 1}, strides)),
                OTHER);
         return {floats(*copy), nullptr, 0, strides[1], 1, 1};
     }

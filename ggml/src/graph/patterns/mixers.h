@@ -20,11 +20,12 @@ class MixerNodes {
   public:
     int position_of(const Tensor * member) const;
     int last_position() const { return *std::max_element(positions.begin(), positions.end()); }
+    bool is_store(const Tensor * member) const; // to one of the caches
     // Whether the mixer reads this operand of a member from memory.
     bool is_input(const Tensor * member, const Tensor * operand) const;
 
     std::vector<const Tensor *> members;
-    const Tensor *window = nullptr, *history_store = nullptr, *state_store = nullptr;
+    const Tensor *window = nullptr, *history_store = nullptr, *state_store = nullptr; // of several, the last matched
 
   protected:
     // The recurrence is at `position`.

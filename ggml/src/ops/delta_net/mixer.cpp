@@ -11,8 +11,9 @@ const int32_t * ids_of(const Gather & gather) { return reinterpret_cast<const in
 
 } // namespace
 
-Mixer::Mixer(const Nodes & nodes, int position)
-    : Pattern(nodes, position), histories(unless_needed(gather_of(nodes, *this, *window->src[0], position))),
+Mixer::Mixer(const Nodes & nodes, int position, bool takes_copy)
+    : Pattern(nodes, position, takes_copy),
+      histories(unless_needed(gather_of(nodes, *this, *first_histories, position))),
       states(unless_needed(gather_of(nodes, *this, *node->src[STATE], position))) {
     const HistoryStore & store = problem.q.next_history;
     if (histories && states && !store.slots && (problem.n_seq == 1 || store.stride_seq == histories->cache().ne[0])) {
@@ -66,10 +67,11 @@ Problem Mixer::problem_with(const CacheWork & work) const {
 template <class Visit> void Mixer::for_inputs(const CacheWork & work, Visit visit) const {
     for (const Tensor * member : members) {
         for (const Tensor * input : member->src) {
-            if (!is_input(member, input)) {
+            const bool is_gathered = work.gathers_histories && input && &nodes.base(*input) == histories->node;
+            if (!is_input(member, input) || (is_gathered && member != windows[0])) {
                 continue;
             }
-            const Gather * const gather = work.gathers_histories && input == window->src[0]  ? &*histories
+            const Gather * const gather = is_gathered                                        ? &*histories
                                           : work.gathers_states && input == node->src[STATE] ? &*states
                                                                                              : nullptr;
             if (gather) {
@@ -85,7 +87,7 @@ template <class Visit> void Mixer::for_inputs(const CacheWork & work, Visit visi
 std::pair<Claim, int> Mixer::claim(const CacheWork & work, Phase last_of_z) const {
     Claim claim;
     for (const Tensor * member : members) {
-        if (member == history_store || member == state_store) {
+        if (is_store(member)) {
             claim.add_result(position_of(member));
         } else if (member != output) {
             claim.add_intermediate(position_of(member));
@@ -98,6 +100,9 @@ std::pair<Claim, int> Mixer::claim(const CacheWork & work, Phase last_of_z) cons
         states->elide_in(claim);
     }
     Span of_history = until_last(history_store), of_states = until_last(state_store);
+    for (const Tensor * store : history_stores) {
+        of_history.first = lesser(of_history.first, position_of(store));
+    }
     if (work.takes_fills) {
         claim.add_result(of_history.first = history_fill->position);
         claim.add_result(of_states.first = state_fill->position);
@@ -114,7 +119,8 @@ std::pair<Claim, int> Mixer::claim(const CacheWork & work, Phase last_of_z) cons
         state_cache = states && &input == &states->cache() ? access : state_cache;
         z = reader == gate ? access : z;
     });
-    claim.writes(nodes.range(*history_store), of_history, {RECURRING, LAST_PHASE}, history_cache);
+    claim.writes({history_stores[0]->data, nodes.range(*history_store).end}, of_history, {RECURRING, LAST_PHASE},
+                 history_cache);
     claim.writes(nodes.range(*state_store), of_states, {RECURRING, LAST_PHASE}, state_cache);
     return {std::move(claim), z};
 }

@@ -17,7 +17,7 @@ struct CacheWork {
 
 class Mixer : public Pattern {
   public:
-    Mixer(const Nodes & nodes, int position);
+    Mixer(const Nodes & nodes, int position, bool takes_copy);
 
     // The best first. The last leaves it all to the host.
     std::vector<CacheWork> choices() const;

@@ -1,4 +1,4 @@
-// llama.cpp makes each of a mixer's four inputs just before its first use, and its allocator then gives a later one the
+// llama.cpp makes each of a mixer's inputs just before its first use, and its allocator then gives a later one the
 // memory of an earlier one. One step needs them all at once, so the nodes are reordered before they get their memory:
 //
 //     the products for qkv, z, alpha and beta     which can then share their activations
@@ -17,11 +17,12 @@ namespace {
 
 constexpr int REACH = 256; // nodes on either side of the recurrence
 
-constexpr int N_INPUT = 4, CACHES = N_INPUT, REST = CACHES + 1; // ranks. An input's own is its index.
+constexpr int N_INPUT = 6, CACHES = N_INPUT, REST = CACHES + 1; // ranks. An input's own is its index.
 
 // Tensors have no memory yet, and a node may be empty in one batch and not in the next. So this goes by edges alone.
 struct Outline {
-    const Tensor *history_cache, *window, *conv, *output;
+    const Tensor *history_cache, *output;
+    std::array<const Tensor *, 3> convs; // of q, k and v, which may be the same
     std::array<const Tensor *, N_INPUT> inputs;
 };
 
@@ -30,20 +31,40 @@ std::optional<Outline> outline_of(const Nodes & nodes, int position) {
         const Tensor * const node = reader && reader->src[operand] ? &nodes.base(*reader->src[operand]) : nullptr;
         return node && nodes.is(*node, op) ? node : nullptr;
     };
+    // The node behind an operand, and behind any of these, in order.
+    const auto past = [&](const Tensor * reader, int operand, std::initializer_list<std::string_view> ops,
+                          std::string_view op) {
+        for (const std::string_view optional : ops) {
+            if (const Tensor * between = source(reader, operand, optional)) {
+                reader = between;
+                operand = 0;
+            }
+        }
+        return source(reader, operand, op);
+    };
     const Tensor * const node = &nodes[position];
-    const Tensor *const conv = source(source(node, V, "SILU"), 0, "SSM_CONV"), *const window =
-                                                                                   source(conv, 0, "CONCAT");
-    const Tensor *const gather = source(window, 0, "GET_ROWS"), *const sigmoid = source(node, BETA, "SIGMOID");
+    Outline outline{};
+    for (const int operand : {Q, K, V}) {
+        outline.convs[operand] = source(past(node, operand, {"REPEAT", "SCALE", "RMS_NORM"}, "SILU"), 0, "SSM_CONV");
+        const Tensor *const window = source(outline.convs[operand], 0, "CONCAT"), *const gather =
+                                                                                      source(window, 0, "GET_ROWS");
+        if (!gather) {
+            return std::nullopt;
+        }
+        outline.history_cache = &nodes.base(*gather->src[0]);
+        outline.inputs[operand] = window->src[1];
+    }
+    const Tensor * const sigmoid = source(node, BETA, "SIGMOID");
     const Tensor * const biased = source(source(source(node, G, "MUL"), 0, "SOFTPLUS"), 0, "ADD");
-    for (int i = position + 1; gather && sigmoid && biased && i < lesser(position + REACH, nodes.size()); ++i) {
-        const Tensor * const gate = nodes.is(nodes[i], "MUL") ? source(&nodes[i], 1, "SILU") : nullptr;
-        if (gate && source(source(source(&nodes[i], 0, "MUL"), 0, "RMS_NORM"), 0, "GATED_DELTA_NET") == node) {
-            const Tensor * const beta = can_fold_sigmoid(*sigmoid) ? sigmoid->src[0] : sigmoid;
-            return Outline{&nodes.base(*gather->src[0]),
-                           window,
-                           conv,
-                           &nodes[i],
-                           {window->src[1], gate->src[0], biased->src[0], beta}};
+    for (int i = position + 1; sigmoid && biased && i < lesser(position + REACH, nodes.size()); ++i) {
+        const Tensor * const output = nodes.is(nodes[i], "MUL") ? &nodes[i] : nullptr;
+        const Tensor *const silu = source(output, 1, "SILU"), *const gate = silu ? silu : source(output, 1, "SIGMOID");
+        if (gate && past(source(source(output, 0, "MUL"), 0, "RMS_NORM"), 0, {"CONT"}, "GATED_DELTA_NET") == node) {
+            outline.output = output;
+            outline.inputs[V + 1] = gate->src[0];
+            outline.inputs[V + 2] = biased->src[0];
+            outline.inputs[V + 3] = can_fold_sigmoid(*sigmoid) ? sigmoid->src[0] : sigmoid;
+            return outline;
         }
     }
     return std::nullopt;
@@ -57,15 +78,17 @@ size_t index_of(const Stretch & stretch, const Tensor * node) {
 
 // No node's rank is less than that of one of its operands.
 std::vector<int> ranks_of(const Stretch & stretch, const Outline & outline) {
-    const size_t n = stretch.size(), at_window = index_of(stretch, outline.window);
+    const size_t n = stretch.size();
     std::vector<int> ranks(n + 1, REST); // the last stands for all that are outside
-    std::fill_n(ranks.begin(), at_window, CACHES);
-    for (size_t i = at_window + 1, end = index_of(stretch, outline.conv); i < end; ++i) {
-        const auto is_late = [&](const Tensor * operand) {
-            const size_t at = operand ? index_of(stretch, operand) : n;
-            return at < n && ranks[at] == REST;
-        };
-        ranks[i] = std::any_of(stretch[i]->src, std::end(stretch[i]->src), is_late) ? REST : CACHES;
+    const auto & convs = outline.convs;
+    const auto is_late = [&](const Tensor * operand) {
+        const size_t at = operand ? index_of(stretch, operand) : n;
+        return at < n && ranks[at] == REST;
+    };
+    for (size_t i = 0; i < n && !std::count(convs.begin(), convs.end(), stretch[i]); ++i) {
+        const bool is_window =
+            std::any_of(convs.begin(), convs.end(), [&](auto * c) { return c->src[0] == stretch[i]; });
+        ranks[i] = is_window || std::any_of(stretch[i]->src, std::end(stretch[i]->src), is_late) ? REST : CACHES;
     }
     for (int rank = N_INPUT - 1; rank >= 0; --rank) {
         ranks[index_of(stretch, outline.inputs[rank])] = rank;
@@ -102,7 +125,7 @@ void arrange_mixer(Graph & graph, const Nodes & nodes, int position, const Outli
     Tensor **const at = graph.nodes + position, **const from = at - lesser(position, REACH);
     Tensor ** const first = std::find_if(from, at, [&](Tensor * t) { return t->view_src == outline.history_cache; });
     const Stretch stretch(first, std::find(at, graph.nodes + graph.n_node, outline.output) + 1);
-    if (greater(index_of(stretch, outline.window), index_of(stretch, outline.conv)) == stretch.size()) {
+    if (index_of(stretch, outline.convs[V]->src[0]) == stretch.size()) {
         return;
     }
     const std::vector<int> ranks = ranks_of(stretch, outline);

@@ -5,6 +5,8 @@
 //     g      = softplus(alpha + dt_bias) A
 //     node   = delta_net(q, k, v, g, sigmoid(b))   state_store copies its snapshots to the cache
 //     output = rms_norm(node) weights silu(z)
+//
+// Kimi's has a window for each of q, k and v, a g for each channel, sigmoid(z), and copies on either side of the norm.
 
 #pragma once
 
@@ -17,19 +19,22 @@ using namespace patterns;
 
 struct Pattern : MixerNodes {
     // Throws a Mismatch where the nodes around the one at `position` are anything else.
-    Pattern(const Nodes & nodes, int position);
+    // With `takes_copy`, a copy of the gated norm is the output.
+    Pattern(const Nodes & nodes, int position, bool takes_copy);
 
     // Reads the mixer's inputs and the rows that the host has gathered, and writes the caches and the output.
     Problem problem;
 
     const Tensor *node, *weighted, *gate, *output;
+    std::vector<const Tensor *> windows, history_stores; // one of each, or those of q, k and v
+    const Tensor * first_histories;                      // of all three, with a row for each sequence
 
   private:
     void match_inputs();
     const Tensor & match_unit_length(Operand operand, HeadMapping & mapping, float & epsilon);
     void match_gates();
     void match_snapshots();
-    void match_norm();
+    void match_norm(bool takes_copy);
 };
 
 // Whether b has a value for each head at even strides. Qwen3-Next interleaves it with alpha, and the host then applies

@@ -28,17 +28,21 @@ Take take_of(Target & target, const Problem & problem, Claim claim, const char *
             may_replay(int64_t(problem.n_seq) * problem.n_token)};
 }
 
+// The copy that may follow the norm can lie over a part of z. It then stays with the host.
 Take take_mixer(const Survey & survey, int position) {
-    const Mixer m(survey.nodes, position);
-    const Tensor & z = *m.gate->src[0];
-    const bool is_over_z = m.output->data == z.data && is_dense(z, sizes_of(z));
     const char * reason = nullptr;
-    for (const CacheWork & work : m.choices()) {
-        auto [claim, of_z] = m.claim(work, NORMING);
-        claim.add_result(m.position_of(m.output));
-        claim.writes(survey.nodes.range(*m.output), m.until_last(m.output), {NORMING, NORMING}, is_over_z ? of_z : -1);
-        if (!(reason = survey.obstacle(claim))) {
-            return take_of(survey.target, m.problem_with(work), std::move(claim), "mixer", "");
+    for (const bool takes_copy : {true, false}) {
+        const Mixer m(survey.nodes, position, takes_copy);
+        const Tensor & z = *m.gate->src[0];
+        const bool is_over_z = m.output->data == z.data && is_dense(z, sizes_of(z));
+        for (const CacheWork & work : m.choices()) {
+            auto [claim, of_z] = m.claim(work, NORMING);
+            claim.add_result(m.position_of(m.output));
+            claim.writes(survey.nodes.range(*m.output), m.until_last(m.output), {NORMING, NORMING},
+                         is_over_z ? of_z : -1);
+            if (!(reason = survey.obstacle(claim))) {
+                return take_of(survey.target, m.problem_with(work), std::move(claim), "mixer", "");
+            }
         }
     }
     throw Mismatch(reason);
@@ -57,9 +61,9 @@ Verdict examine(const Survey & survey, int position) {
     const Problem bare = problem_of(node);
     try {
         return take_mixer(survey, position);
-    } catch (const Mismatch & mismatch) {
+    } catch (const std::runtime_error & refusal) {
         return take_of(survey.target, bare, Claim::of_node(survey.nodes, position), "node",
-                       std::string("; the host keeps the rest of the mixer, as ") + mismatch.what());
+                       std::string("; the host keeps the rest of the mixer, as ") + refusal.what());
     }
 }
 

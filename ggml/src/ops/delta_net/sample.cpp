@@ -10,10 +10,13 @@ using namespace graph;
 constexpr int N_KEY_HEAD = 2, N_HEAD = 4; // the fewest that tell the mappings apart
 constexpr int KEY_CHANNELS = N_KEY_HEAD * HEAD_DIM;
 
+float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
 } // namespace
 
 int form_of(const Problem & p) {
-    return bits_of(p.convolves(), p.gates_channels, p.beta_is_logit, p.mapping == HeadMapping::GROUPED);
+    return bits_of(p.convolves(), p.gates_channels, p.beta_is_logit, p.norm.is_sigmoid,
+                   p.mapping == HeadMapping::GROUPED);
 }
 
 Sample::Sample(Rig & rig, const Problem & real, int n_seq, int n_token)
@@ -47,7 +50,7 @@ Sample::Sample(Rig & rig, const Problem & real, int n_seq, int n_token)
     p.beta = heads(rig.place(beta), 1, N_HEAD);
     const Heads out = heads(rig.output(n_row * N_HEAD * HEAD_DIM), HEAD_DIM, N_HEAD * HEAD_DIM);
     if (p.beta_is_logit) {
-        std::transform(beta.begin(), beta.end(), beta.begin(), [](float b) { return 1 / (1 + std::exp(-b)); });
+        std::transform(beta.begin(), beta.end(), beta.begin(), sigmoid);
     }
     if (!real.convolves()) {
         p.out = out;
@@ -55,20 +58,21 @@ Sample::Sample(Rig & rig, const Problem & real, int n_seq, int n_token)
         return;
     }
 
-    const std::vector<float> A = rig.random(N_HEAD, -0.5f, -0.05f), dt_bias = rig.random(N_HEAD, -2, 0);
+    const std::vector<float> A = rig.random(N_HEAD, -0.5f, -0.05f), dt_bias = rig.random(N_HEAD * gate_size, -2, 0);
     const std::vector<float> weights = rig.random(HEAD_DIM, 0.5, 2), z = rig.random(n_row * N_HEAD * HEAD_DIM, -2, 2);
     p.normalises_qk = true;
     p.qk_epsilon = real.qk_epsilon;
     p.A = rig.place(A);
     p.dt_bias = rig.place(dt_bias);
-    p.norm = {rig.place(weights), real.norm.epsilon, false, heads(rig.place(z), HEAD_DIM, N_HEAD * HEAD_DIM), out};
+    p.norm = {rig.place(weights), real.norm.epsilon, real.norm.is_sigmoid,
+              heads(rig.place(z), HEAD_DIM, N_HEAD * HEAD_DIM), out};
     for (size_t i = 0; i < g.size(); ++i) {
-        g[i] = std::log1p(std::exp(g[i] + dt_bias[i % N_HEAD])) * A[i % N_HEAD];
+        g[i] = std::log1p(std::exp(g[i] + dt_bias[i % dt_bias.size()])) * A[i / gate_size % N_HEAD];
     }
     recur(convolved(rig, qkv), g, beta);
     normalise(output, HEAD_DIM, p.norm.epsilon, weights);
     std::transform(output.begin(), output.end(), z.begin(), output.begin(),
-                   [](float y, float x) { return y * silu(x); });
+                   [&](float y, float x) { return y * (p.norm.is_sigmoid ? sigmoid(x) : silu(x)); });
 }
 
 // Gives the problem its convolution, and leaves the next histories.

@@ -11,8 +11,8 @@ using delta_net::HEAD_DIM, delta_net::HEAD_STATE_SIZE;
 constexpr int MOST_TOKENS = 64; // of a sequence
 
 struct Problem {
-    // It has every part, a gate for each head and a dense output, and its rows hold q, k and v side by side. So q's
-    // rows, convolution and histories stand for all three. No snapshot is from before the first token.
+    // It has every part, a gate for each head, a SiLU gate and a dense output, and its rows hold q, k and v side by
+    // side. So q's rows, convolution and histories stand for all three. No snapshot is from before the first token.
     delta_net::Problem mixer;
 
     bool is_settled = false; // no earlier node of the graph writes the caches, the ids or the weights
