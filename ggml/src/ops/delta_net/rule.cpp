@@ -28,6 +28,16 @@ Take take_of(Target & target, const Problem & problem, Claim claim, const char *
             may_replay(int64_t(problem.n_seq) * problem.n_token)};
 }
 
+// Until the norm, the rule's output lies where the host would have put it, unless an input does. Then it takes scratch.
+void lend_node(const Survey & survey, const Mixer & m, Problem & problem, Claim & claim) {
+    Claim wider = claim;
+    wider.writes({m.node->data, m.state_store->src[0]->data}, m.until_last(m.node), {RECURRING, NORMING});
+    if (!survey.obstacle(wider)) {
+        problem.out.data = floats(*m.node);
+        claim = std::move(wider);
+    }
+}
+
 // The copy that may follow the norm can lie over a part of z. It then stays with the host.
 Take take_mixer(const Survey & survey, int position) {
     const char * reason = nullptr;
@@ -41,7 +51,9 @@ Take take_mixer(const Survey & survey, int position) {
             claim.writes(survey.nodes.range(*m.output), m.until_last(m.output), {NORMING, NORMING},
                          is_over_z ? of_z : -1);
             if (!(reason = survey.obstacle(claim))) {
-                return take_of(survey.target, m.problem_with(work), std::move(claim), "mixer", "");
+                Problem problem = m.problem_with(work);
+                lend_node(survey, m, problem, claim);
+                return take_of(survey.target, problem, std::move(claim), "mixer", "");
             }
         }
     }
