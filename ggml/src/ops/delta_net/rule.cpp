@@ -53,7 +53,8 @@ Take take_mixer(const Survey & survey, int position) {
             if (!(reason = survey.obstacle(claim))) {
                 Problem problem = m.problem_with(work);
                 lend_node(survey, m, problem, claim);
-                return take_of(survey.target, problem, std::move(claim), "mixer", "");
+                return take_of(survey.target, problem, std::move(claim), "mixer",
+                               problem.out.data ? "" : "; the norm reads scratch");
             }
         }
     }
