@@ -13,8 +13,8 @@ SSD_DEVICE float convolve(const Quad & w, float bias, const float * v) {
 
 // One channel of one token, after its history.
 struct Window {
-    SSD_DEVICE Window(const Convolution & conv, const float * history, int channel)
-        : channel(channel), bias(conv.bias ? conv.bias[channel] : 0),
+    SSD_DEVICE Window(const Convolution & conv, const float * history, int channel, bool has_bias = true)
+        : channel(channel), bias(has_bias ? conv.bias[channel] : 0),
           weights(Quad::at(conv.weights + channel * CONV_WIDTH)) {
         SSD_UNROLL
         for (int i = 0; i < CONV_HISTORY; ++i) {

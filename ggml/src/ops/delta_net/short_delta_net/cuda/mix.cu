@@ -111,7 +111,8 @@ template <int CHANNELS, int COUNT> struct Share {
 // A thread's channels of the convolution, as the tokens pass.
 template <int CHANNELS> struct Windows {
     SSD_DEVICE Windows(const Block<CHANNELS> & block, const float * history)
-        : key(block.p.q.conv, history, block.key_channel()), value(block.p.q.conv, history, block.value_channel()),
+        : key(block.p.q.conv, history, block.key_channel(), false),
+          value(block.p.q.conv, history, block.value_channel(), false),
           norm_weight(block.p.norm.weights[block.own % HEAD_DIM]) {}
 
     // Fills the tile's q, k and v, and writes the norm's factors and the histories that are due.
