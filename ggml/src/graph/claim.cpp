@@ -23,6 +23,12 @@ void Claim::add_intermediate(int position) {
     unwritten.push_back(position);
 }
 
+void Claim::add_nodes(const std::vector<int> & chain, int result) {
+    for (const int position : chain) {
+        position == result ? add_result(position) : add_intermediate(position);
+    }
+}
+
 int Claim::reads(const Range & range, Span positions, Span phases) {
     accesses.push_back({range, false, positions, phases, -1});
     return int(accesses.size()) - 1;

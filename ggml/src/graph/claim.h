@@ -42,6 +42,7 @@ class Claim {
 
     void add_result(int position);
     void add_intermediate(int position);
+    void add_nodes(const std::vector<int> & chain, int result); // all others are intermediates
 
     // These return the access's number.
     int reads(const Range & range, Span positions, Span phases);

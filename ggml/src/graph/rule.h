@@ -59,8 +59,8 @@ struct Rule {
     std::initializer_list<std::string_view> ops;
     // It may also decline by throwing a Mismatch or an Error. That is slow, and each token of a decode may ask.
     Verdict (*examine)(const Survey & survey, int position);
-    // Its settings, for ggml_ssd_describe().
-    json::Members (*settings)();
+    // For ggml_ssd_describe(): the value of its one setting, which goes under its name; or else members of its own.
+    std::variant<std::string_view (*)(), json::Members (*)()> settings;
     bool (*is_on)(); // by those
     // Whether a tuning record can name this case of it. NULL if it has no cases.
     bool (*has_case)(const std::string & name) = nullptr;

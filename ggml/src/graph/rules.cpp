@@ -197,7 +197,9 @@ bool is_record_key(const std::string & key) {
 json::Members rule_settings() {
     json::Members all;
     for (const Rule * rule : RULES) {
-        const json::Members own = rule->settings();
+        const auto * const setting = std::get_if<std::string_view (*)()>(&rule->settings);
+        const json::Members own = setting ? json::Members{{rule->name, json::string((*setting)())}}
+                                          : std::get<json::Members (*)()>(rule->settings)();
         all.insert(all.end(), own.begin(), own.end());
     }
     return all;

@@ -75,13 +75,7 @@ std::string device_problem(const std::string & family) {
     return family == "CPU" ? "" : family == "CUDA" ? cuda::problem() : "there are no kernels for it";
 }
 
-std::string listed(const std::vector<std::string> & names) {
-    std::string list;
-    for (const std::string & name : names) {
-        list += (list.empty() ? "" : ", ") + name;
-    }
-    return list.empty() ? "none" : list;
-}
+std::string listed(const std::vector<std::string> & names) { return names.empty() ? "none" : json::joined(names); }
 
 // It is no warning, so it does not begin as those do.
 void greet(const Attachment & a) {

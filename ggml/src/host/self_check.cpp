@@ -16,18 +16,12 @@ namespace {
 constexpr size_t OBJECT_HEADER_BYTES = 32; // before each tensor in a context
 constexpr int MAX_OPS = 1000;
 
-void expect(bool holds, const std::string & otherwise) {
-    if (!holds) {
-        throw Error(GGML_SSD_UNSUPPORTED, otherwise);
-    }
-}
-
 Functions bind_functions() {
     const LoadedLibraries libraries("libggml");
-    expect(!libraries.find("ggml_backend_sched_set_batch_size"),
-           "it is Ollama, whose ggml is a fork that cannot be hooked (use llama-server)");
+    require(!libraries.find("ggml_backend_sched_set_batch_size"),
+            "it is Ollama, whose ggml is a fork that cannot be hooked (use llama-server)");
     Functions ggml{};
-#define SSD_BIND(name, ...) expect(libraries.bind(ggml.name, "ggml_" #name), "no loaded libggml has ggml_" #name);
+#define SSD_BIND(name, ...) require(libraries.bind(ggml.name, "ggml_" #name), "no loaded libggml has ggml_" #name);
     SSD_HOST_FUNCTIONS(SSD_BIND)
 #undef SSD_BIND
     return ggml;
@@ -50,20 +44,20 @@ void check_tensors(const Functions & ggml, Context context, const Sample & sampl
     const Tensor & view = *sample.view;
     const int64_t sizes[] = {8, 3, 1, 1};
     const size_t strides[] = {4, 32, 96, 96};
-    expect(ggml.tensor_overhead() == OBJECT_HEADER_BYTES + sizeof(Tensor) && ggml.get_name(&view) == view.name &&
-               ggml.new_tensor_2d(context, I32, 1, 1)->type == I32 && !std::memcmp(view.ne, sizes, sizeof sizes) &&
-               !std::memcmp(view.nb, strides, sizeof strides) && view.view_src == sample.base && view.view_offs == 64 &&
-               view.data == static_cast<char *>(ggml.get_data(sample.base)) + 64 && sample.glu->src[0] == sample.silu &&
-               sample.glu->src[1] == &view && !sample.glu->src[2],
-           "its tensors have an unknown layout");
+    require(ggml.tensor_overhead() == OBJECT_HEADER_BYTES + sizeof(Tensor) && ggml.get_name(&view) == view.name &&
+                ggml.new_tensor_2d(context, I32, 1, 1)->type == I32 && !std::memcmp(view.ne, sizes, sizeof sizes) &&
+                !std::memcmp(view.nb, strides, sizeof strides) && view.view_src == sample.base &&
+                view.view_offs == 64 && view.data == static_cast<char *>(ggml.get_data(sample.base)) + 64 &&
+                sample.glu->src[0] == sample.silu && sample.glu->src[1] == &view && !sample.glu->src[2],
+            "its tensors have an unknown layout");
 
     const CustomOp given{[](Tensor *, int, int, void *) {}, 3, context};
     CustomOp stored;
     const Tensor * custom =
         ggml.custom_4d(context, F32, 1, 1, 1, 1, nullptr, 0, given.function, given.n_task, given.user_data);
     std::memcpy(&stored, custom->op_params, sizeof stored);
-    expect(stored.function == given.function && stored.n_task == given.n_task && stored.user_data == given.user_data,
-           "its custom ops have an unknown layout");
+    require(stored.function == given.function && stored.n_task == given.n_task && stored.user_data == given.user_data,
+            "its custom ops have an unknown layout");
 }
 
 // The arrays follow the header, so the first one gives its size.
@@ -75,18 +69,19 @@ void check_graphs(const Functions & ggml, const Sample & sample) {
     const Graph & graph = *sample.graph;
     const size_t header = header_bytes(ggml, sample.graph);
     const auto follows = [&](const void * array) { return uintptr_t(array) - uintptr_t(&graph) < 4096; };
-    expect((header == sizeof(Graph) || header == offsetof(Graph, uid)) && graph.capacity == 16 && graph.n_node == 3 &&
-               graph.n_leaf == 1 && graph.n_node == ggml.graph_n_nodes(sample.graph) &&
-               graph.nodes == ggml.graph_nodes(sample.graph) && follows(graph.use_counts) && follows(graph.hash_used) &&
-               follows(graph.hash_keys) && graph.hash_size < 128 && graph.use_count(sample.view) == 2 &&
-               graph.use_count(sample.silu) == 1 && graph.use_count(sample.glu) == 0,
-           "its graphs have an unknown layout");
+    require((header == sizeof(Graph) || header == offsetof(Graph, uid)) && graph.capacity == 16 && graph.n_node == 3 &&
+                graph.n_leaf == 1 && graph.n_node == ggml.graph_n_nodes(sample.graph) &&
+                graph.nodes == ggml.graph_nodes(sample.graph) && follows(graph.use_counts) &&
+                follows(graph.hash_used) && follows(graph.hash_keys) && graph.hash_size < 128 &&
+                graph.use_count(sample.view) == 2 && graph.use_count(sample.silu) == 1 &&
+                graph.use_count(sample.glu) == 0,
+            "its graphs have an unknown layout");
 }
 
 Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
     // ggml_op_name has no bounds check. GLU is known to exist, and comes after every op that the rules name.
     const int last = sample.glu->op;
-    expect(last > 0 && last < MAX_OPS, "its ops have unknown numbers");
+    require(last > 0 && last < MAX_OPS, "its ops have unknown numbers");
     Vocabulary words{};
     for (int number = 0; number <= last; ++number) {
         words.ops.push_back(ggml.op_name(number));
@@ -98,17 +93,17 @@ Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
         {words.mul_mat, "MUL_MAT"}};
     for (const auto & [number, name] : needed) {
         number = words.number_of(name);
-        expect(number >= 0, format("it has no op %s", name));
+        require(number >= 0, format("it has no op %s", name).c_str());
     }
     words.function_name = ggml.op_desc;
     words.type_traits = ggml.get_type_traits;
-    expect(words.dequantizer(F16) == ggml.fp16_to_fp32_row, "its types' traits have an unknown layout");
+    require(words.dequantizer(F16) == ggml.fp16_to_fp32_row, "its types' traits have an unknown layout");
     words.compute_flag = sample.glu->flags;
     ggml.set_output(sample.glu);
     words.output_flag = sample.glu->flags & ~words.compute_flag;
-    expect(sample.view->op == words.view && sample.silu->op == words.unary &&
-               !std::strcmp(ggml.op_desc(sample.silu), "SILU") && words.output_flag != 0,
-           "its ops or flags have an unknown layout");
+    require(sample.view->op == words.view && sample.silu->op == words.unary &&
+                !std::strcmp(ggml.op_desc(sample.silu), "SILU") && words.output_flag != 0,
+            "its ops or flags have an unknown layout");
     return words;
 }
 
@@ -125,7 +120,7 @@ template <class Function, class Call> void find_slot(Slot<Function> & slot, cons
     auto dummy = markers(std::make_integer_sequence<int, MAX_SLOTS>());
     called_marker = -1;
     call(dummy.data());
-    expect(called_marker >= 0, format("it has no slot for %s", what));
+    require(called_marker >= 0, format("it has no slot for %s", what).c_str());
     slot.index = called_marker;
 }
 
@@ -152,7 +147,7 @@ Abi self_check() {
     abi.ggml = bind_functions();
     const Functions & ggml = abi.ggml;
     const std::unique_ptr<void, void (*)(Context)> context(ggml.init({1 << 16, nullptr, false}), ggml.free);
-    expect(context != nullptr, "it could not make a context");
+    require(context != nullptr, "it could not make a context");
 
     const Sample sample(ggml, context.get());
     check_tensors(ggml, context.get(), sample);
@@ -162,10 +157,10 @@ Abi self_check() {
     abi.words = learn_words(ggml, sample);
     find_slots(abi, sample);
 
-    expect(ggml.backend_reg_count() > 0, "it has loaded no backend of its own yet");
+    require(ggml.backend_reg_count() > 0, "it has loaded no backend of its own yet");
     abi.api_version = *static_cast<const int *>(ggml.backend_reg_get(0));
-    expect(abi.api_version > 0 && abi.api_version < 100 && abi.registry_name.index > 0,
-           "its registries have an unknown layout");
+    require(abi.api_version > 0 && abi.api_version < 100 && abi.registry_name.index > 0,
+            "its registries have an unknown layout");
     return abi;
 }
 

@@ -108,9 +108,7 @@ void Waypoints::prove(const Copy & copy) {
             compute(graph, 2, 0, [&](size_t i) { copy(floats + INPUT, floats + (i == 0 ? SEED : PRODUCT)); });
         ggml.backend_synchronize(stock.backend);
         ggml.backend_tensor_get(&whole, values, 0, sizeof values);
-        if (status != STATUS_SUCCESS || values[PRODUCT] != 4 * seed) {
-            throw Error(GGML_SSD_UNSUPPORTED, "the host gives no cue at a waypoint");
-        }
+        require(status == STATUS_SUCCESS && values[PRODUCT] == 4 * seed, "the host gives no cue at a waypoint");
     }
 }
 

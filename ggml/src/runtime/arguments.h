@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/arithmetic.h"
-#include "runtime/error.h"
+#include "runtime/checks.h"
 
 #include <cstdio>
 
@@ -23,9 +23,7 @@ template <class Body> ggml_ssd_status guarded(Body body) noexcept {
 }
 
 template <class T> T & required(const char * name, T * pointer) {
-    if (!pointer) {
-        throw Error(GGML_SSD_INVALID, format("%s: it is NULL", name));
-    }
+    reject_if(!pointer, "%s: it is NULL", name);
     return *pointer;
 }
 
@@ -33,17 +31,13 @@ inline void check_pointer(const char * name, const void * pointer, int alignment
     if (needed) {
         required(name, static_cast<const char *>(pointer));
     }
-    if (!is_aligned(pointer, alignment)) {
-        throw Error(GGML_SSD_INVALID, format("%s: it is not aligned to %d bytes", name, alignment));
-    }
+    reject_if(!is_aligned(pointer, alignment), "%s: it is not aligned to %d bytes", name, alignment);
 }
 
 inline void check_scratch(const void * scratch, int64_t bytes, int64_t needed) {
     check_pointer("scratch", scratch, 1, needed > 0);
-    if (bytes < needed) {
-        throw Error(GGML_SSD_INVALID,
-                    format("scratch: it has %lld bytes, and the plan needs %lld", (long long)bytes, (long long)needed));
-    }
+    reject_if(bytes < needed, "scratch: it has %lld bytes, and the plan needs %lld", (long long)bytes,
+              (long long)needed);
 }
 
 template <class Options> Options or_defaults(const Options * options) { return options ? *options : Options{}; }

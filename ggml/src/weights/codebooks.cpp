@@ -47,10 +47,8 @@ std::vector<uint8_t> read_codebook(const WeightFormat & format, Dequantize dequa
         dequantize(block.data(), values.data(), format.block_length);
         for (int i = 0; i < probe.entry_length; ++i) {
             const float value = values[i] / probe.unit;
-            if (value != std::round(value) || !(std::abs(value) < 64 && value + probe.origin > 0)) {
-                throw Error(GGML_SSD_UNSUPPORTED,
-                            "the host's codebook for its type of weights is not of the known kind");
-            }
+            require(value == std::round(value) && std::abs(value) < 64 && value + probe.origin > 0,
+                    "the host's codebook for its type of weights is not of the known kind");
             codebook.push_back(uint8_t(value + probe.origin));
         }
     }

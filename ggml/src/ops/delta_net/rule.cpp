@@ -87,7 +87,7 @@ extern const Rule RULE{
     false,
     {"GATED_DELTA_NET"},
     examine,
-    [] { return json::Members{{"delta_net", json::string(prompt_choice().setting)}}; },
+    [] { return prompt_choice().setting; },
     [] { return prompt_choice().is_on(); },
 };
 

@@ -3,7 +3,6 @@
 #include "ops/indexer/kernels.h"
 #include "runtime/arguments.h"
 #include "runtime/gpu.h"
-#include "runtime/sizes.h"
 
 using namespace ssd;
 using namespace ssd::api;
@@ -20,10 +19,8 @@ void check_arguments(const IndexProblem & p) {
     check_pointer("scores", p.scores, 4, false);
     check_pointer("selected", p.selected, 4, !p.scores && p.n_token > 0);
     check_pointer("fault", p.fault, 4, true);
-    if (p.scores && p.score_pitch < p.max_pages()) {
-        throw Error(GGML_SSD_INVALID, format("score_pitch: %lld is under the %d pages of max_keys",
-                                             (long long)p.score_pitch, p.max_pages()));
-    }
+    reject_if(p.scores && p.score_pitch < p.max_pages(), "score_pitch: %lld is under the %d pages of max_keys",
+              (long long)p.score_pitch, p.max_pages());
 }
 
 } // namespace

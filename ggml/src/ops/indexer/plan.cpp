@@ -1,7 +1,7 @@
 #include "ops/indexer/plan.h"
 
+#include "runtime/checks.h"
 #include "runtime/scratch.h"
-#include "runtime/sizes.h"
 
 namespace ssd::indexer {
 namespace {
@@ -12,12 +12,8 @@ Instruction instruction_for(int type, const Card & card) {
     if (type == GGML_SSD_F16) {
         return Instruction::MMA_F16;
     }
-    if (type != GGML_SSD_E4M3) {
-        throw Error(GGML_SSD_INVALID, format("type: %d is neither GGML_SSD_E4M3 nor GGML_SSD_F16", type));
-    }
-    if (!card.has_fp8()) {
-        throw Error(GGML_SSD_UNSUPPORTED, "E4M3 keys need an Ada card or a later one");
-    }
+    reject_if(type != GGML_SSD_E4M3, "type: %d is neither GGML_SSD_E4M3 nor GGML_SSD_F16", type);
+    require(card.has_fp8(), "E4M3 keys need an Ada card or a later one");
     return Instruction::MMA_E4M3;
 }
 
@@ -38,9 +34,7 @@ Plan plan_tasks(int type, int n_seq, int64_t n_row, int n_page, int run_pages, c
     plan.instruction = instruction_for(type, card);
     plan.ring = ring::plan("the indexer", plan.instruction == Instruction::MMA_F16 ? 2 : 1, ring::MANY_SLOTS, card);
     const int64_t most_tiles = n_row / TILE_ROWS + n_seq;
-    if (n_row > LARGEST_SIZE || most_tiles * ceil_div(n_page, SHORTEST_RUN) > LARGEST_SIZE) {
-        throw Error(GGML_SSD_UNSUPPORTED, "it is too large");
-    }
+    require(n_row <= LARGEST_SIZE && most_tiles * ceil_div(n_page, SHORTEST_RUN) <= LARGEST_SIZE, "it is too large");
     const int64_t n_tile = lesser(n_seq * ceil_div(ceil_div(n_row, n_seq), TILE_ROWS), most_tiles);
     plan.run_pages = run_pages ? run_pages : best_run(n_tile, n_page, card.n_processor);
     plan.n_block =
@@ -60,9 +54,7 @@ Plan plan(const IndexProblem & p, int run_pages, const Card & card) {
     require_range("n_seq", p.n_seq, 1);
     require_range("n_token", p.n_token, 0);
     require_range("max_keys", p.max_keys, 0);
-    if (p.n_head != 1 && p.n_head != 2 && p.n_head != 4) {
-        throw Error(GGML_SSD_INVALID, format("n_head: %d is not 1, 2 or 4", p.n_head));
-    }
+    reject_if(p.n_head != 1 && p.n_head != 2 && p.n_head != 4, "n_head: %d is not 1, 2 or 4", p.n_head);
     if (run_pages) {
         require_range("run_pages", run_pages, SHORTEST_RUN, LONGEST_RUN);
     }

@@ -103,10 +103,7 @@ const char * obstacle(const Chain & chain) {
 
 Claim claim_of_nodes(const Chain & chain) {
     Claim claim;
-    for (int link = Chain::GATHER; link < Chain::POOL; ++link) {
-        claim.add_intermediate(chain.position[link]);
-    }
-    claim.add_result(chain.position[Chain::POOL]);
+    claim.add_nodes({std::begin(chain.position), std::end(chain.position)}, chain.position[Chain::POOL]);
     return claim;
 }
 
@@ -182,12 +179,7 @@ Verdict examine(const Survey & survey, int position) {
 } // namespace
 
 extern const Rule RULE{
-    "indexer",
-    false,
-    {"GET_ROWS", "MUL_MAT", "ADD", "POOL_2D"},
-    examine,
-    [] { return json::Members{{"indexer", json::string(setting())}}; },
-    [] { return setting() != "0"; },
+    "indexer", false, {"GET_ROWS", "MUL_MAT", "ADD", "POOL_2D"}, examine, setting, [] { return setting() != "0"; },
 };
 
 } // namespace ssd::indexer

@@ -3,7 +3,6 @@
 #include "ops/attention/decode/kernels.h"
 #include "runtime/arguments.h"
 #include "runtime/gpu.h"
-#include "runtime/sizes.h"
 
 #include <cmath>
 
@@ -13,21 +12,17 @@ using namespace ssd::api;
 namespace {
 
 void check_heads(const char * name, const ggml_ssd_heads & heads) {
-    if (heads.type < GGML_SSD_F32 || heads.type > GGML_SSD_BF16) {
-        throw Error(GGML_SSD_INVALID, format("%s: its type, %d, is not F32, F16 or BF16", name, heads.type));
-    }
+    reject_if(heads.type < GGML_SSD_F32 || heads.type > GGML_SSD_BF16, "%s: its type, %d, is not F32, F16 or BF16",
+              name, heads.type);
     check_pointer(name, heads.data, type_size(heads.type), true);
 }
 
 void check_cache(const char * name, const ggml_ssd_heads & cache, const AttentionProblem & p) {
-    if (cache.type != p.k.type || (cache.type != GGML_SSD_F16 && cache.type != GGML_SSD_BF16)) {
-        throw Error(GGML_SSD_INVALID, format("%s: k and v must both be F16 or both BF16", name));
-    }
+    reject_if(cache.type != p.k.type || (cache.type != GGML_SSD_F16 && cache.type != GGML_SSD_BF16),
+              "%s: k and v must both be F16 or both BF16", name);
     check_pointer(name, cache.data, 16, p.n_key > 0 && (!p.page_table || p.n_page > 0));
     for (const int64_t stride : {cache.stride_head, cache.stride_token, cache.stride_seq}) {
-        if (stride < 0 || stride % 8) {
-            throw Error(GGML_SSD_INVALID, format("%s: a stride is negative, or no multiple of 16 bytes", name));
-        }
+        reject_if(stride < 0 || stride % 8, "%s: a stride is negative, or no multiple of 16 bytes", name);
     }
 }
 
@@ -43,17 +38,13 @@ void check_index_arguments(const AttentionProblem & p) {
 // They are in the CPU's memory.
 void check_indices(const AttentionProblem & p, int seq) {
     const int length = p.lengths ? p.lengths[seq] : p.n_key;
-    if (length < 0 || length > p.n_key) {
-        throw Error(GGML_SSD_INVALID,
-                    format("lengths: sequence %d has %d keys, and the cache has room for %d", seq, length, p.n_key));
-    }
+    reject_if(length < 0 || length > p.n_key, "lengths: sequence %d has %d keys, and the cache has room for %d", seq,
+              length, p.n_key);
     if (p.page_table) {
         const int32_t * const pages = p.page_table + seq * ceil_div<int64_t>(p.n_key, p.page_size);
         for (int64_t entry = 0; entry * p.page_size < length; ++entry) {
-            if (pages[entry] >= p.n_page) {
-                throw Error(GGML_SSD_INVALID, format("page_table: sequence %d names %d, past the %d that k has", seq,
-                                                     pages[entry], p.n_page));
-            }
+            reject_if(pages[entry] >= p.n_page, "page_table: sequence %d names %d, past the %d that k has", seq,
+                      pages[entry], p.n_page);
         }
     }
 }
@@ -69,15 +60,11 @@ void check_arguments(const AttentionProblem & p) {
     check_pointer("sinks", p.sinks, 4, false);
     check_index_arguments(p);
     require_range("window", p.window, 0, INT32_MAX);
-    if (p.window > 0 && !p.causal) {
-        throw Error(GGML_SSD_INVALID, "window: it needs `causal`");
-    }
+    reject_if(p.window > 0 && !p.causal, "window: it needs `causal`");
     const std::pair<const char *, float> numbers[] = {
         {"scale", p.scale}, {"soft_cap", p.soft_cap}, {"max_bias", p.max_bias}};
     for (const auto & [name, number] : numbers) {
-        if (!std::isfinite(number)) {
-            throw Error(GGML_SSD_INVALID, format("%s: it is not finite", name));
-        }
+        reject_if(!std::isfinite(number), "%s: it is not finite", name);
     }
 }
 

@@ -1,7 +1,7 @@
 #include "ops/attention/decode/plan.h"
 
+#include "runtime/checks.h"
 #include "runtime/scratch.h"
-#include "runtime/sizes.h"
 
 #include <cmath>
 
@@ -24,18 +24,12 @@ void check(const AttentionProblem & p, const ggml_ssd_attention_options & option
     require_range("n_kv_head", p.n_kv_head, 1);
     require_range("n_key", p.n_key, 0);
     require_range("n_split", options.n_split, 0, MAX_SPLIT);
-    if (p.n_head % p.n_kv_head) {
-        throw Error(GGML_SSD_INVALID, format("n_kv_head: %d does not divide n_head, %d", p.n_kv_head, p.n_head));
-    }
-    if (double(p.n_seq) * p.n_query * p.n_head > MAX_OUTPUT_ROWS) {
-        throw Error(GGML_SSD_UNSUPPORTED, "it has too many queries for a decode");
-    }
+    reject_if(p.n_head % p.n_kv_head, "n_kv_head: %d does not divide n_head, %d", p.n_kv_head, p.n_head);
+    require(double(p.n_seq) * p.n_query * p.n_head <= MAX_OUTPUT_ROWS, "it has too many queries for a decode");
     const ggml_ssd_attention_costs & c = options.costs ? *options.costs : DEFAULT_COSTS;
     require_range("least_tiles", c.least_tiles, 0);
     for (const double constant : {c.block, c.combine_wave, c.combine_floor}) {
-        if (!(std::isfinite(constant) && constant >= 0)) {
-            throw Error(GGML_SSD_INVALID, format("costs: %g is not a time", constant));
-        }
+        reject_if(!(std::isfinite(constant) && constant >= 0), "costs: %g is not a time", constant);
     }
 }
 

@@ -97,13 +97,7 @@ Verdict examine(const Survey & survey, int position) {
 } // namespace
 
 extern const Rule RULE{
-    "decode_attention",
-    false,
-    {"FLASH_ATTN_EXT"},
-    examine,
-    [] { return json::Members{{"decode_attention", json::string(setting())}}; },
-    [] { return setting() != "off"; },
-    is_heads,
+    "decode_attention", false, {"FLASH_ATTN_EXT"}, examine, setting, [] { return setting() != "off"; }, is_heads,
 };
 
 } // namespace ssd::attention

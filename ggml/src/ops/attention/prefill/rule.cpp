@@ -124,13 +124,7 @@ void share_mask_tiles(const Nodes & nodes, Selection & selection) {
 }
 
 extern const Rule RULE{
-    "prefill_attention",
-    false,
-    {"FLASH_ATTN_EXT"},
-    examine,
-    [] { return json::Members{{"prefill_attention", json::string(setting())}}; },
-    [] { return setting() != "off"; },
-    is_case,
+    "prefill_attention", false, {"FLASH_ATTN_EXT"}, examine, setting, [] { return setting() != "off"; }, is_case,
 };
 
 } // namespace ssd::prefill_attention

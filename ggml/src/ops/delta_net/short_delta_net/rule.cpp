@@ -120,7 +120,7 @@ extern const Rule RULE{
     false,
     {"GATED_DELTA_NET"},
     examine,
-    [] { return json::Members{{"short_delta_net", json::string(short_choice().setting)}}; },
+    [] { return short_choice().setting; },
     [] { return short_choice().is_on(); },
 };
 

@@ -70,7 +70,20 @@ __global__ void prepare_kernel(const __grid_constant__ MaskedScores p, int run_p
     }
 }
 
-void launch(const MaskedScores & p, const Plan & plan, cudaStream_t stream) {
+} // namespace
+} // namespace indexer
+
+void gather_keys(const KeyGather & gather, int ordinal, void * stream) {
+    const OnDevice device(ordinal);
+    const Grid keys{dim3(ceil_div(gather.n_key, indexer::THREADS / indexer::KEY_PIECES)), indexer::THREADS, 0,
+                    static_cast<cudaStream_t>(stream)};
+    keys.run(indexer::gather_kernel, gather);
+}
+
+void score_masked(const MaskedScores & p, const ssd::indexer::Plan & plan, int ordinal, void * queue) {
+    using namespace indexer;
+    const OnDevice device(ordinal);
+    const auto stream = static_cast<cudaStream_t>(queue);
     char * workspace = align_scratch(p.workspace);
     const Prepared prepared{
         reinterpret_cast<Sequence *>(workspace), reinterpret_cast<uint2 *>(workspace + plan.rounded_q),
@@ -99,21 +112,6 @@ void launch(const MaskedScores & p, const Plan & plan, cudaStream_t stream) {
         check(cudaMemcpyAsync(p.scores, s.scores, p.n_token * s.token_stride * 4, cudaMemcpyDeviceToDevice, stream),
               "copying the scores");
     }
-}
-
-} // namespace
-} // namespace indexer
-
-void gather_keys(const KeyGather & gather, int ordinal, void * stream) {
-    const OnDevice device(ordinal);
-    const Grid keys{dim3(ceil_div(gather.n_key, indexer::THREADS / indexer::KEY_PIECES)), indexer::THREADS, 0,
-                    static_cast<cudaStream_t>(stream)};
-    keys.run(indexer::gather_kernel, gather);
-}
-
-void score_masked(const MaskedScores & problem, const ssd::indexer::Plan & plan, int ordinal, void * stream) {
-    const OnDevice device(ordinal);
-    indexer::launch(problem, plan, static_cast<cudaStream_t>(stream));
 }
 
 } // namespace ssd::cuda

@@ -110,12 +110,19 @@ __global__ void select_kernel(const __grid_constant__ IndexProblem p, const __gr
     }
 }
 
-void launch(const IndexProblem & p, const Plan & plan, char * scratch, cudaStream_t stream) {
+} // namespace
+} // namespace indexer
+
+void index_pages(const IndexProblem & p, const ssd::indexer::Plan & plan, void * scratch, int ordinal, void * queue) {
+    using namespace indexer;
+    const OnDevice device(ordinal);
+    const auto stream = static_cast<cudaStream_t>(queue);
     const bool is_fp8 = plan.instruction == Instruction::MMA_E4M3;
     if (is_fp8) {
         require_fp8_toolkit();
     }
-    Sequence * sequences = reinterpret_cast<Sequence *>(scratch);
+    char * const base = align_scratch(scratch);
+    Sequence * sequences = reinterpret_cast<Sequence *>(base);
     Scoring s{};
     s.n_seq = p.n_seq;
     s.n_head = p.n_head;
@@ -126,7 +133,7 @@ void launch(const IndexProblem & p, const Plan & plan, char * scratch, cudaStrea
     s.keys = p.keys;
     s.page_table = p.page_table;
     s.table_pitch = p.max_pages();
-    s.scores = p.scores ? p.scores : reinterpret_cast<float *>(scratch + plan.scores);
+    s.scores = p.scores ? p.scores : reinterpret_cast<float *>(base + plan.scores);
     s.token_stride = p.scores ? p.score_pitch : p.max_pages();
     s.head_stride = s.token_stride * p.n_token;
 
@@ -137,15 +144,6 @@ void launch(const IndexProblem & p, const Plan & plan, char * scratch, cudaStrea
                         plan.ring.dependent_launch};
         rows.run(select_kernel, p, s);
     }
-}
-
-} // namespace
-} // namespace indexer
-
-void index_pages(const IndexProblem & problem, const ssd::indexer::Plan & plan, void * scratch, int ordinal,
-                 void * stream) {
-    const OnDevice device(ordinal);
-    indexer::launch(problem, plan, align_scratch(scratch), static_cast<cudaStream_t>(stream));
 }
 
 } // namespace ssd::cuda

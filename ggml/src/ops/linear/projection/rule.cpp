@@ -151,14 +151,7 @@ bool leaves_to_skinny(int64_t n_token) {
 }
 
 extern const Rule RULE{
-    "projection",
-    false,
-    {"MUL_MAT"},
-    examine,
-    [] { return json::Members{{"projection", json::string(setting())}}; },
-    [] { return setting() != "off"; },
-    is_weight_type,
-    &ABSORBER,
+    "projection", false, {"MUL_MAT"}, examine, setting, [] { return setting() != "off"; }, is_weight_type, &ABSORBER,
 };
 
 } // namespace ssd::projection

@@ -133,15 +133,6 @@ constexpr Absorber ABSORBER{reads, absorb<MatvecKind>};
 
 } // namespace
 
-extern const Rule RULE{
-    "skinny",
-    false,
-    {"MUL_MAT"},
-    examine,
-    [] { return json::Members{{"skinny", json::string(setting())}}; },
-    [] { return is_on(1); },
-    is_case,
-    &ABSORBER,
-};
+extern const Rule RULE{"skinny", false, {"MUL_MAT"}, examine, setting, [] { return is_on(1); }, is_case, &ABSORBER};
 
 } // namespace ssd::skinny

@@ -2,7 +2,6 @@
 
 #include "ops/mamba2/scan/rule.h"
 
-#include <algorithm>
 #include <climits>
 
 namespace ssd::mixer {
@@ -10,7 +9,7 @@ namespace {
 
 ggml_ssd_rows aligned_rows(float * data, int64_t stride_token, int64_t stride_seq) {
     const ggml_ssd_rows rows{data, stride_token, stride_seq, GGML_SSD_F32};
-    expect(is_plain(rows), UNALIGNED);
+    expect(is_plain(rows), UNALIGNED_ROWS);
     return rows;
 }
 
@@ -23,7 +22,7 @@ Pattern::Pattern(const Nodes & nodes, int position)
     match_dt();
     match_state_store(finish, problem.state_out, problem.n_head * problem.head_state_size(), problem.n_seq,
                       lesser(problem.n_snapshot, problem.n_token));
-    expect(is_aligned(problem.state_in, 16), UNALIGNED);
+    expect(is_aligned(problem.state_in, 16), UNALIGNED_ROWS);
     match_gate();
     match_norm();
 }
@@ -37,7 +36,7 @@ void Pattern::match_inputs() {
     p.conv = match_convolution(biased.src[0], {C, T, S, 1}, OTHER);
     const Tensor &bias = *biased.src[1], &raw = *window->src[1];
     expect(is_dense(*active, {C, T, S, 1}) && is_dense(bias, {C, 1, 1, 1}), OTHER);
-    expect(is_aligned(bias.data, 16), UNALIGNED);
+    expect(is_aligned(bias.data, 16), UNALIGNED_ROWS);
     p.conv.bias = floats(bias);
 
     int64_t column = 0;
@@ -112,7 +111,7 @@ void Pattern::match_norm() {
     }
     const int64_t n_row = output->n_element() / finish.length;
     expect(n_row <= INT_MAX / 2 && finish.length <= MAX_NORM_LENGTH, "it is too large");
-    expect(is_aligned(output->data, 16) && finish.length % 4 == 0, UNALIGNED);
+    expect(is_aligned(output->data, 16) && finish.length % 4 == 0, UNALIGNED_ROWS);
     finish.n_row = int(n_row);
     finish.out = floats(*output);
 }

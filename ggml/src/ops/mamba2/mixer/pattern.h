@@ -14,9 +14,7 @@
 
 namespace ssd::mixer {
 
-using namespace graph;
-
-constexpr const char * UNALIGNED = patterns::UNALIGNED_ROWS;
+using namespace patterns;
 
 struct Pattern : patterns::MixerNodes {
     // Throws a Mismatch where the nodes around the scan at `position` are anything else.

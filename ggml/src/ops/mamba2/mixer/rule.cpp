@@ -75,7 +75,7 @@ class Planner {
                 for (const Tensor * y : {m.output, m.scan, m.z_copy, m.sum, m.skip, m.active}) {
                     const Schedule schedule{route, finish_position, y};
                     const char * obstacle =
-                        is_aligned(y->data, 16) ? survey.obstacle(claim(schedule, false)) : UNALIGNED;
+                        is_aligned(y->data, 16) ? survey.obstacle(claim(schedule, false)) : UNALIGNED_ROWS;
                     if (!obstacle) {
                         return schedule;
                     }

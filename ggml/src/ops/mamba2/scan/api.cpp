@@ -15,9 +15,8 @@ using namespace ssd::api;
 namespace {
 
 void check_rows(const char * name, const ggml_ssd_rows & rows, bool is_needed) {
-    if (rows.type < GGML_SSD_F32 || rows.type > GGML_SSD_BF16) {
-        throw Error(GGML_SSD_INVALID, format("%s: its type, %d, is no ggml_ssd_type", name, rows.type));
-    }
+    reject_if(rows.type < GGML_SSD_F32 || rows.type > GGML_SSD_BF16, "%s: its type, %d, is no ggml_ssd_type", name,
+              rows.type);
     check_pointer(name, rows.data, type_size(rows.type), is_needed);
 }
 
@@ -32,10 +31,8 @@ void check_gate(const ScanProblem & p, const ScanPlan & plan) {
 }
 
 void check_snapshots(const ScanProblem & p, int seq, int n_token) {
-    if (p.n_snapshot > greater(n_token, 1)) {
-        throw Error(GGML_SSD_INVALID,
-                    format("n_snapshot: %d is more than the %d tokens of sequence %d", p.n_snapshot, n_token, seq));
-    }
+    reject_if(p.n_snapshot > greater(n_token, 1), "n_snapshot: %d is more than the %d tokens of sequence %d",
+              p.n_snapshot, n_token, seq);
 }
 
 void check_value_pointers(const ScanProblem & p) {
@@ -46,9 +43,8 @@ void check_value_pointers(const ScanProblem & p) {
 
 // Its arrays are in the CPU's memory.
 void check_values(const ScanProblem & p) {
-    if (std::any_of(p.A, p.A + greater(p.n_head, 0), [](float rate) { return rate > 0; })) {
-        throw Error(GGML_SSD_INVALID, "A: has a positive entry; from a checkpoint's A_log, pass -exp(A_log)");
-    }
+    reject_if(std::any_of(p.A, p.A + greater(p.n_head, 0), [](float rate) { return rate > 0; }),
+              "A: has a positive entry; from a checkpoint's A_log, pass -exp(A_log)");
     for (int seq = 0; seq < p.n_seq; ++seq) {
         if (p.state_in && p.ids && p.ids[seq] >= p.n_slot) {
             throw Error(GGML_SSD_INVALID, format("ids: %d is past the state's %d rows; a negative id starts from zero",
@@ -56,12 +52,10 @@ void check_values(const ScanProblem & p) {
         }
         if (p.cu_seqlens) {
             const int first = p.cu_seqlens[seq], end = p.cu_seqlens[seq + 1];
-            if (first < 0 || end < first || end > p.n_token) {
-                throw Error(GGML_SSD_INVALID,
-                            format("cu_seqlens: must be ascending, within the %d tokens, but has %d and then %d; pass "
-                                   "the running sum of the lengths, from 0",
-                                   p.n_token, first, end));
-            }
+            reject_if(first < 0 || end < first || end > p.n_token,
+                      "cu_seqlens: must be ascending, within the %d tokens, but has %d and then %d; pass "
+                      "the running sum of the lengths, from 0",
+                      p.n_token, first, end);
             check_snapshots(p, seq, end - first);
         }
     }
@@ -76,20 +70,17 @@ void check_tensors(const ScanProblem & p) {
     check_value_pointers(p);
     check_pointer("state_out", p.state_out, 4, true);
     check_pointer("state_in", p.state_in, 4, false);
-    if (p.state_in && !p.ids && p.n_slot < p.n_seq) {
-        throw Error(GGML_SSD_INVALID,
-                    format("state: has %d rows for %d sequences; pass ids to share a row", p.n_slot, p.n_seq));
-    }
+    reject_if(p.state_in && !p.ids && p.n_slot < p.n_seq,
+              "state: has %d rows for %d sequences; pass ids to share a row", p.n_slot, p.n_seq);
     if (!p.cu_seqlens) {
         check_snapshots(p, 0, p.n_token);
     }
 }
 
 ScanProblem problem_of(const ggml_ssd_scan_params * params) {
-    if (required("params", params).n_snapshot < 0) {
-        throw Error(GGML_SSD_INVALID, format("n_snapshot: %d is negative", params->n_snapshot));
-    }
-    return ScanProblem(*params);
+    const ggml_ssd_scan_params & given = required("params", params);
+    reject_if(given.n_snapshot < 0, "n_snapshot: %d is negative", given.n_snapshot);
+    return ScanProblem(given);
 }
 
 void queue(const ScanProblem & problem, const ggml_ssd_scan_options * options, void * scratch, int64_t scratch_bytes,
@@ -143,9 +134,7 @@ ggml_ssd_status ggml_ssd_scan_cpu(const ggml_ssd_scan_params * params, void * sc
                                   int thread, int n_thread) {
     return guarded([&] {
         const ScanProblem problem = problem_of(params);
-        if (thread < 0 || thread >= n_thread) {
-            throw Error(GGML_SSD_INVALID, format("thread: %d is not one of %d", thread, n_thread));
-        }
+        reject_if(thread < 0 || thread >= n_thread, "thread: %d is not one of %d", thread, n_thread);
         const ScanPlan plan = plan_scan(problem, {}, ggml_ssd_device{0, n_thread, 0});
         check_tensors(problem);
         check_values(problem);

@@ -3,8 +3,7 @@
 #include "ops/mamba2/scan/chunks.h"
 #include "ops/mamba2/scan/fused_plan.h"
 #include "ops/mamba2/scan/layouts.h"
-#include "runtime/error.h"
-#include "runtime/sizes.h"
+#include "runtime/checks.h"
 
 #include <climits>
 
@@ -24,9 +23,7 @@ void check_sizes(const ScanProblem & p) {
     require_range("n_token", p.n_token, 0, INT_MAX / 2);
     require_range("n_slot", p.n_slot, 0, INT_MAX);
     require_range("n_snapshot", p.n_snapshot, 1, INT_MAX);
-    if (p.n_head % p.n_group != 0) {
-        throw Error(GGML_SSD_INVALID, format("n_group: %d does not divide n_head, %d", p.n_group, p.n_head));
-    }
+    reject_if(p.n_head % p.n_group != 0, "n_group: %d does not divide n_head, %d", p.n_group, p.n_head);
     require_range("the number of chunks", Chunking(p, cpu::CHUNK).n_number(), 1, INT_MAX / 2);
 }
 
@@ -59,28 +56,20 @@ ScanPlan plan_scan(const ScanProblem & problem, const ggml_ssd_scan_options & op
     if (card.is_cpu()) {
         return plan_cpu(problem, options.path, card);
     }
-    if (options.path == GGML_SSD_PATH_CPU) {
-        throw Error(GGML_SSD_UNSUPPORTED, "the cpu path cannot run on a CUDA device");
-    }
-    if (!card.has_mma()) {
-        throw Error(GGML_SSD_UNSUPPORTED, "the card is older than Turing");
-    }
+    require(options.path != GGML_SSD_PATH_CPU, "the cpu path cannot run on a CUDA device");
+    require(card.has_mma(), "the card is older than Turing");
 
     ScanPlan plan{};
     plan.n_term = options.precision == GGML_SSD_PRECISION_STRICT ? 2 : 1;
     const char * obstacle = fused::obstacle(problem, plan.n_term, card);
     if (options.path == GGML_SSD_PATH_GEMM || (options.path == GGML_SSD_PATH_AUTO && obstacle)) {
-        if (problem.is_mixer()) {
-            throw Error(GGML_SSD_UNSUPPORTED, "the gemm path has no mixer");
-        }
+        require(!problem.is_mixer(), "the gemm path has no mixer");
         plan.path = GGML_SSD_PATH_GEMM;
         fit_segments(plan, Chunking(problem, gemm::CHUNK),
                      [&](int n_chunk) { return gemm::Layout(problem, plan.n_term, n_chunk).bytes; });
         return plan;
     }
-    if (obstacle) {
-        throw Error(GGML_SSD_UNSUPPORTED, obstacle);
-    }
+    require(!obstacle, obstacle);
     plan.path = GGML_SSD_PATH_FUSED;
     const int64_t chunk_bytes = int64_t(problem.n_group) * fused::Layout{problem.d_state, plan.n_term}.record_bytes();
     fit_segments(plan, Chunking(problem, fused::CHUNK), [&](int n_chunk) {

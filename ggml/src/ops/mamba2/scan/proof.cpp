@@ -1,10 +1,8 @@
 #include "ops/mamba2/proofs.h"
 
 #include "ops/mamba2/scan/cpu/scan.h"
-#include "ops/mamba2/scan/history.h"
 #include "ops/mamba2/scan/kernels.h"
 #include "ops/mamba2/scan/sample.h"
-#include "runtime/scratch.h"
 
 namespace ssd::scan {
 
@@ -26,8 +24,8 @@ void prove(Target & target, const ScanProblem & real, const ScanPlan & plan) {
             small.fused.n_preparer = 0;
             cuda::scan(p, small, r.scratch, r.ordinal, r.stream);
         } else {
-            for (int channel = 0; p.is_mixer() && channel < p.n_channel(); ++channel) {
-                stage_history(p, 0, channel, reinterpret_cast<float *>(align_scratch(r.scratch)));
+            if (p.is_mixer()) {
+                cpu::start_mixer(p, r.scratch, 0, 1);
             }
             cpu::scan(p, r.scratch, 0, 1);
         }

@@ -52,7 +52,7 @@ class Planner {
         const mixer::Pattern & m = self->m;
         const std::array places{m.output, m.scan, m.z_copy, m.active};
         const auto open = [self, places](int way) {
-            expect(is_aligned(places[way]->data, 16), mixer::UNALIGNED);
+            expect(is_aligned(places[way]->data, 16), UNALIGNED_ROWS);
             return OpenTake{self->take(self->find_schedule(places[way])), self->m.before_norm(*places[way])};
         };
         const bool is_lone = m.problem.n_seq == 1 && self->in_place().has_one_token() && m.can_leave_norm();
@@ -72,8 +72,8 @@ class Planner {
         if (!histories || store.slots || (n_seq > 1 && store.stride_seq != p.history_size())) {
             return std::nullopt;
         }
-        const auto history = fill_before(nodes, histories->position, floats(*histories->node->src[0]), p.history_size(),
-                                         store.data, n_seq);
+        const auto history =
+            fill_before(nodes, histories->position, floats(histories->cache()), p.history_size(), store.data, n_seq);
         const auto state = fill_before(nodes, at_scan, m.problem.state_in, p.state_size(), m.finish.cache, n_seq);
         return history && state ? std::optional(Fills{*history, *state}) : std::nullopt;
     }
@@ -81,11 +81,10 @@ class Planner {
     Take take(const Schedule & schedule) const {
         Problem problem = in_place();
         if (schedule.gathers_histories) {
-            const Tensor &cache = *histories->node->src[0], &ids = *histories->node->src[1];
-            problem.scan.conv.history = floats(cache);
+            problem.scan.conv.history = floats(histories->cache());
             problem.scan.conv.history_stride_seq = problem.history_size();
-            problem.history_ids = reinterpret_cast<const int32_t *>(ids.data);
-            problem.n_history_row = int(cache.ne[1]);
+            problem.history_ids = reinterpret_cast<const int32_t *>(histories->ids().data);
+            problem.n_history_row = int(histories->cache().ne[1]);
         }
         if (schedule.takes_fills) {
             problem.zero_history_row = fills->history.row;
@@ -113,7 +112,7 @@ class Planner {
                "its states are not stored as rows of the cache that it reads");
         expect(is_aligned(store.data, 16) &&
                    (problem.history_size() | store.stride_slot | (m.problem.n_seq > 1 ? store.stride_seq : 0)) % 4 == 0,
-               mixer::UNALIGNED);
+               UNALIGNED_ROWS);
         problem.n_history_row = m.problem.n_seq;
         problem.first_row = narrow(offset / size);
         problem.snapshot_rows = narrow(m.finish.cache_stride_snapshot / size);
@@ -141,8 +140,8 @@ class Planner {
     // Calls visit(input, the node that reads it) for all that the kernels read.
     template <class Visit> void for_inputs(const Schedule & s, Visit visit) const {
         if (s.gathers_histories) {
-            visit(*histories->node->src[0], histories->node);
-            visit(*histories->node->src[1], histories->node);
+            visit(histories->cache(), histories->node);
+            visit(histories->ids(), histories->node);
         }
         for (const Tensor * member : m.members) {
             for (const Tensor * input : member->src) {
@@ -260,12 +259,8 @@ Verdict examine(const Survey & survey, int position) {
 } // namespace
 
 extern const Rule RULE{
-    "short_mixer",
-    false,
-    {"SSM_SCAN", "SSM_CONV", "CONCAT", "CONT", "CPY", "ADD", "MUL", "UNARY", "GLU"},
-    examine,
-    [] { return json::Members{{"short_mixer", json::string(setting())}}; },
-    is_on,
+    "short_mixer", false,   {"SSM_SCAN", "SSM_CONV", "CONCAT", "CONT", "CPY", "ADD", "MUL", "UNARY", "GLU"},
+    examine,       setting, is_on,
 };
 
 } // namespace ssd::short_mixer

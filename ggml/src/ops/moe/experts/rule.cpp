@@ -162,13 +162,8 @@ class Planner {
     Claim claim_of(const Block & block) const {
         Claim claim;
         const int last = last_of(block);
-        const auto add_nodes = [&](const Chain & chain) {
-            for (const int position : chain.positions) {
-                position == last ? claim.add_result(position) : claim.add_intermediate(position);
-            }
-        };
         const auto add_stage = [&](const Stage & stage, int at_step, Span phases) {
-            add_nodes(stage);
+            claim.add_nodes(stage.positions, last);
             const Span span = Span::of({stage.positions.front(), at_step});
             claim.reads(nodes.range(*stage.product->src[IDS]), span, {phases.first, phases.first});
             for (const Tensor * constant : stage.constants) {
@@ -180,7 +175,7 @@ class Planner {
                   reading = block.hidden ? FIRST_ROUTING : ROUTING;
         claim.reads(nodes.range(*nodes[first].src[ROWS]), {first, at_input}, {reading, reading});
         if (block.hidden) {
-            add_nodes(*block.hidden);
+            claim.add_nodes(block.hidden->positions, last);
             for (const Stage & stage : block.hidden->stages) {
                 add_stage(stage, at_input, {FIRST_ROUTING, FIRST_PRODUCTS});
             }
@@ -190,7 +185,7 @@ class Planner {
         add_stage(block.down, last, {ROUTING, DOWN});
         claim.writes(nodes.range(nodes[block.at_unsummed]), {block.at_unsummed, last}, {DOWN, SUMMING});
         if (block.sum) {
-            add_nodes(*block.sum);
+            claim.add_nodes(block.sum->positions, last);
             const bool is_early = keeps_routing(block, claim);
             claim.reads(nodes.range(*block.sum->router_weights),
                         {is_early ? at_input : block.sum->positions.front(), last},
@@ -271,13 +266,7 @@ bool leaves_to_skinny(int64_t n_token) {
 }
 
 extern const Rule RULE{
-    "experts",
-    false,
-    {"MUL_MAT_ID"},
-    examine,
-    [] { return json::Members{{"experts", json::string(setting())}}; },
-    [] { return setting() != "off"; },
-    is_weight_type,
+    "experts", false, {"MUL_MAT_ID"}, examine, setting, [] { return setting() != "off"; }, is_weight_type,
 };
 
 } // namespace ssd::experts

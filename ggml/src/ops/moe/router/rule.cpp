@@ -100,13 +100,6 @@ Verdict examine(const Survey & survey, int position) {
 
 } // namespace
 
-extern const Rule RULE{
-    "router",
-    false,
-    {"MUL_MAT"},
-    examine,
-    [] { return json::Members{{"router", json::string(setting())}}; },
-    [] { return is_on(1); },
-};
+extern const Rule RULE{"router", false, {"MUL_MAT"}, examine, setting, [] { return is_on(1); }};
 
 } // namespace ssd::router

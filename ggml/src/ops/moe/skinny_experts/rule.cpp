@@ -87,15 +87,12 @@ enum Phase { ENCODING, MULTIPLYING, SUMMING };
 
 Claim claim_of(const Nodes & nodes, const Match & match) {
     Claim claim;
-    std::vector<int> positions = match.folded;
+    claim.add_nodes(match.folded, match.last);
     for (const Stage & stage : match.stages) {
-        positions.insert(positions.end(), stage.positions.begin(), stage.positions.end());
+        claim.add_nodes(stage.positions, match.last);
         for (const Tensor * constant : stage.constants) {
             claim.reads(nodes.range(*constant), {stage.positions.front(), match.last}, {ENCODING, SUMMING});
         }
-    }
-    for (const int position : positions) {
-        position == match.last ? claim.add_result(position) : claim.add_intermediate(position);
     }
     const Tensor & first = *match.stages[0].product;
     const Span all{match.stages[0].positions.front(), match.last};
@@ -181,13 +178,7 @@ Verdict examine(const Survey & survey, int position) {
 } // namespace
 
 extern const Rule RULE{
-    "skinny_experts",
-    false,
-    {"MUL_MAT_ID"},
-    examine,
-    [] { return json::Members{{"skinny_experts", json::string(setting())}}; },
-    [] { return is_on(1); },
-    is_weight_type,
+    "skinny_experts", false, {"MUL_MAT_ID"}, examine, setting, [] { return is_on(1); }, is_weight_type,
 };
 
 } // namespace ssd::skinny_experts

@@ -4,7 +4,7 @@
 #include "ops/attention/decode/cuda/caches.cuh"
 #include "ops/attention/decode/cuda/rows.cuh"
 #include "ops/attention/decode/kernels.h"
-#include "runtime/cuda/launching.h"
+#include "runtime/cuda/chained.h"
 
 namespace ssd::cuda {
 namespace attention {
@@ -130,18 +130,14 @@ template <int TYPE, class Cache> auto kernel_for(int tile_rows) {
                                    : attend_kernel<TYPE, 8, Cache>;
 }
 
-template <int TYPE, class Cache> void launch(const Job & p, Cache cache, cudaStream_t stream) {
+template <int TYPE, class Cache> void launch(const Job & p, Cache cache, void * stream) {
     const Plan & plan = p.plan;
-    const auto grid = [&](int n_block, int n_thread, int shared_bytes) {
-        Grid chosen{dim3(n_block), n_thread, shared_bytes, stream, plan.ring.dependent_launch};
-        chosen.shares_sms = plan.ring.dependent_launch;
-        return chosen;
-    };
-    grid(plan.n_unit * plan.n_split, RING_THREADS, plan.ring.shared_bytes)
+    const Link link{plan.ring.dependent_launch, 0, 0};
+    chained(link, plan.n_unit * plan.n_split, RING_THREADS, plan.ring.shared_bytes, stream)
         .run(kernel_for<TYPE, Cache>(plan.tile_rows), p, cache);
     if (plan.n_split > 1) {
         const int n_warp = lesser(ceil_div(plan.n_split, COMBINE_BATCH), MAX_COMBINE_WARPS);
-        grid(p.output_rows(), n_warp * WARP, plan.combine_bytes).run(combine_kernel, p);
+        chained(link, p.output_rows(), n_warp * WARP, plan.combine_bytes, stream).run(combine_kernel, p);
     }
 }
 
@@ -153,10 +149,9 @@ void attend(const AttentionProblem & problem, const ssd::attention::Plan & plan,
     using namespace attention;
     const OnDevice device(ordinal);
     const Job job(problem, plan, scratch);
-    const auto own = static_cast<cudaStream_t>(stream);
-    quantized                        ? launch<GGML_SSD_F16>(job, QuantizedCache{*quantized}, own)
-    : problem.k.type == GGML_SSD_F16 ? launch<GGML_SSD_F16>(job, PlainCache{}, own)
-                                     : launch<GGML_SSD_BF16>(job, PlainCache{}, own);
+    quantized                        ? launch<GGML_SSD_F16>(job, QuantizedCache{*quantized}, stream)
+    : problem.k.type == GGML_SSD_F16 ? launch<GGML_SSD_F16>(job, PlainCache{}, stream)
+                                     : launch<GGML_SSD_BF16>(job, PlainCache{}, stream);
 }
 
 } // namespace ssd::cuda
