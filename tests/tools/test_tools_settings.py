@@ -78,7 +78,7 @@ def test_stats_hold_the_counters(cpu):
 
 def test_stats_replace_a_longer_file(cpu, tmp_path):
     path = tmp_path / "stats.json"
-    path.write_text("x" * 10_000)
+    path.write_text(json.dumps({"taken": {"x" * 10_000: 1}, "scratch_bytes": 0}))
     cpu.perplexity(*SHORT, "-ub", 100, GGML_SSD_STATS=path)
     assert json.loads(path.read_text())["taken"]["scan"] == 2 * N_MAMBA_LAYER
 
