@@ -8,7 +8,7 @@ namespace {
 
 using namespace graph;
 
-// Neither rule has been timed on a card.
+// Neither rule has been timed in a whole model.
 constexpr bool PROMPTS_ARE_FASTER_ON_HOPPER = false;
 constexpr bool SHORT_STEPS_ARE_FASTER_ON_HOPPER = false;
 
