@@ -1,18 +1,22 @@
 """The `ggml-ssd` command line: finds the commands, parses the arguments and reports errors."""
 
 import argparse
+import ast
 import errno
 import io
 import os
-import pkgutil
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module, metadata
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ggml_ssd import commands
 from ggml_ssd.errors import UserError
+
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def _version() -> str:
@@ -22,15 +26,26 @@ def _version() -> str:
         return "(not installed)"
 
 
-class _CommandParser(argparse.ArgumentParser):
-    """It gets its arguments when its command is chosen, so that no command waits for another's imports."""
+def _import_command(name: str) -> ModuleType:
+    """NumPy loads with one BLAS thread. The references' products are small, and BLAS's threads spin while they wait:
+    that is ten times slower where cores are busy, and disturbs timings. A host's tools do not inherit the setting."""
+    if _BLAS_THREADS in os.environ:
+        return import_module(name)
+    os.environ[_BLAS_THREADS] = "1"
+    try:
+        return import_module(name)
+    finally:
+        del os.environ[_BLAS_THREADS]
 
-    add_arguments: Callable[[argparse.ArgumentParser], None] | None = None
+
+class _CommandParser(argparse.ArgumentParser):
+    """It imports its command when that is chosen, so that no command waits for another's imports."""
 
     def parse_known_args(self, *args: Any, **keywords: Any) -> Any:
-        if add_arguments := self.add_arguments:
-            self.add_arguments = None
-            add_arguments(self)
+        if not self.get_default("run_command"):
+            module = _import_command(self.get_default("command_module"))
+            module.add_arguments(self)
+            self.set_defaults(run_command=module.run, command_parser=self)
         return super().parse_known_args(*args, **keywords)
 
 
@@ -41,21 +56,26 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"ggml-ssd {_version()}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, parser_class=_CommandParser)
-    for entry in pkgutil.iter_modules(commands.__path__):
-        if entry.name.startswith("_"):
-            continue
-        module = import_module(f"{commands.__name__}.{entry.name}")
-        description = (module.__doc__ or entry.name).strip()
+    for path in sorted(Path(commands.__file__).parent.glob("[a-z]*.py")):
+        description = ast.get_docstring(ast.parse(path.read_bytes()), clean=False) or path.stem
         subparser = subparsers.add_parser(
-            entry.name,
+            path.stem,
             help=description.splitlines()[0],
-            description=description,
+            description=description.strip(),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         subparser.add_argument("--json", action="store_true", help="print the result as JSON")
-        subparser.add_arguments = module.add_arguments
-        subparser.set_defaults(run_command=module.run, command_parser=subparser)
+        subparser.set_defaults(command_module=f"{commands.__name__}.{path.stem}")
     return parser
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    args, unknown = build_parser().parse_known_args(argv)
+    if unknown:
+        passes_flags = any(hasattr(args, name) for name in ("flags", "command"))
+        hint = " (flags for llama.cpp go after --)" if passes_flags else ""
+        args.command_parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    return args
 
 
 def _fail(message: str) -> int:
@@ -71,12 +91,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # reports have ± and µ in any locale, and a path may be any bytes
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    args, unknown = build_parser().parse_known_args(argv)
-    if unknown:
-        passes_flags = any(hasattr(args, name) for name in ("flags", "command"))
-        hint = " (flags for llama.cpp go after --)" if passes_flags else ""
-        args.command_parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     try:
+        args = _parse(argv)
         status: int = args.run_command(args)
         sys.stdout.flush()
     except UserError as error:

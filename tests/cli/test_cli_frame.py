@@ -26,10 +26,18 @@ def test_unknown_command_is_named(cli):
 
 
 def test_start_up_loads_nothing_heavy():
-    program = "import sys; from ggml_ssd import cli; cli.build_parser(); print(*sys.modules)"
+    program = "import sys; from ggml_ssd import cli; cli.build_parser().parse_args(['run']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "ggml_ssd.commands.run" in loaded
     assert not {"numpy", "matplotlib", "torch", "gguf"} & set(loaded)
+
+
+def test_only_numpy_gets_one_blas_thread(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    program = """import os; from ggml_ssd import cli; cli.build_parser().parse_args(['precision']); import numpy
+print(len(os.listdir('/proc/self/task')), os.environ.get('OPENBLAS_NUM_THREADS'))"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 None\n"
 
 
 def test_path(cli):

@@ -12,7 +12,7 @@ from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host
 from ggml_ssd.ops.mamba2 import bounds
 from ggml_ssd.precision import model_level
-from ggml_ssd.precision.limits import Limits
+from ggml_ssd.precision.model_level import Limits
 from ggml_ssd.precision.predictions import Agreement
 
 DATA = Path(ggml_ssd.__file__).with_name("data")

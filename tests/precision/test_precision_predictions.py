@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from ggml_ssd.errors import UserError
-from ggml_ssd.precision.limits import Limits
-from ggml_ssd.precision.model_level import Result, Run, failures
+from ggml_ssd.precision.model_level import Limits, Result, Run, failures
 from ggml_ssd.precision.predictions import Agreement, compare, perplexity
 
 N_CTX, N_CHUNK, N_PREDICTION = 64, 2, 62

@@ -1,7 +1,6 @@
-"""The options that the commands which time or study one op share. It imports nothing heavy."""
+"""The options that the commands which time or study one op share."""
 
 import argparse
-import os
 import re
 from pathlib import Path
 
@@ -16,12 +15,6 @@ def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tokens", nargs="+", type=positive_int, metavar="N", help="the lengths to run")
     parser.add_argument("--format", choices=["table", "markdown"], default="table", help="what to print")
     add_host_argument(parser)
-
-
-def use_one_blas_thread() -> None:
-    """Call it before NumPy is imported. The references' products are small, and BLAS's threads spin while they wait:
-    that is ten times slower where cores are busy, and disturbs timings."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def choose_device(wanted: str) -> tuple[str, str]:

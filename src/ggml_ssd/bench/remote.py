@@ -26,7 +26,7 @@ class Remote(Generic[_Held]):
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(theirs.fileno())],
-                env={**os.environ, **settings},
+                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **settings},  # BLAS's threads spin while they wait
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for this process, which then stops the others

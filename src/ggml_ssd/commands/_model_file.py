@@ -6,14 +6,11 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ggml_ssd.errors import UserError
 from ggml_ssd.signals import exit_on_termination
 from ssd_gguf.errors import ModelError
-
-if TYPE_CHECKING:
-    from ssd_gguf.writer import Summary
+from ssd_gguf.writer import Summary
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +18,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
 
 
-def write_and_report(write: "Callable[[], Summary]", as_json: bool) -> int:
+def write_and_report(write: Callable[[], Summary], as_json: bool) -> int:
     try:
         with exit_on_termination():
             summary = write()

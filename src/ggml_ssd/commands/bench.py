@@ -4,21 +4,20 @@ import argparse
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from ggml_ssd.bench.options import add_common_arguments, print_table, use_one_blas_thread
+from ggml_ssd.bench import driver
+from ggml_ssd.bench.options import add_common_arguments, print_table
 from ggml_ssd.console import positive_int, print_json
 from ggml_ssd.errors import UserError
-
-if TYPE_CHECKING:
-    from ggml_ssd.spec import Option, Spec
+from ggml_ssd.ops import registry
+from ggml_ssd.spec import Option, Spec
 
 
 def _words(value: object) -> str:
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def _describe(spec: "Spec") -> str:
+def _describe(spec: Spec) -> str:
     groups = defaultdict(list)
     for column, each in spec.columns.items():
         groups[each.help + "; only on request" * (not each.usual_on)].append(column)
@@ -33,7 +32,7 @@ def _describe(spec: "Spec") -> str:
     return "\n  ".join(lines)
 
 
-def _own_options(specs: Mapping[str, "Spec"]) -> dict[str, dict[str, "Option"]]:
+def _own_options(specs: Mapping[str, Spec]) -> dict[str, dict[str, Option]]:
     """By flag, and then by the rule that offers it."""
     options: dict[str, dict[str, Option]] = defaultdict(dict)
     for name, spec in specs.items():
@@ -43,9 +42,6 @@ def _own_options(specs: Mapping[str, "Spec"]) -> dict[str, dict[str, "Option"]]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    use_one_blas_thread()
-    from ggml_ssd.ops import registry
-
     specs = registry.specs()
     ending = "Each is checked against float64 before it is timed, and a failure makes the exit status 1."
     parser.description = "\n\n".join([str(__doc__), *map(_describe, specs.values()), ending])
@@ -65,9 +61,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ggml_ssd.bench import driver
-    from ggml_ssd.ops import registry
-
     specs = registry.specs()
     for flag, offers in _own_options(specs).items():
         if args.subject not in offers and getattr(args, next(iter(offers.values())).name):

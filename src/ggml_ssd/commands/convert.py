@@ -25,7 +25,6 @@ examples:
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ggml_ssd.commands._model_file import add_output_arguments, write_and_report
 from ggml_ssd.console import add_host_argument
@@ -33,9 +32,8 @@ from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host
 from ggml_ssd.hosts.host import BASE_LIBRARY
 from ggml_ssd.hosts.tokenizer import run_tokenizer
-
-if TYPE_CHECKING:
-    from ssd_gguf.convert.llama_cpp import LlamaCpp
+from ssd_gguf.convert import convert
+from ssd_gguf.convert.llama_cpp import LlamaCpp, Tokenized, features_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,8 +53,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ssd_gguf.convert import convert
-
     llama_cpp = _find_llama_cpp(args.host)
     return write_and_report(
         lambda: convert(
@@ -76,9 +72,7 @@ def run(args: argparse.Namespace) -> int:
     )
 
 
-def describe_host(host: Host) -> "LlamaCpp":
-    from ssd_gguf.convert.llama_cpp import LlamaCpp, Tokenized, features_in
-
+def describe_host(host: Host) -> LlamaCpp:
     def quantize(arguments: Sequence[object]) -> None:
         host.run("llama-quantize", *arguments, environment=host.environment())
 
@@ -100,10 +94,8 @@ def describe_host(host: Host) -> "LlamaCpp":
     )
 
 
-def _find_llama_cpp(directory: Path | None) -> "LlamaCpp":
+def _find_llama_cpp(directory: Path | None) -> LlamaCpp:
     """Most conversions need none, so only a --host that is wrong is an error."""
-    from ssd_gguf.convert.llama_cpp import LlamaCpp
-
     try:
         return describe_host(find_host(directory))
     except UserError:

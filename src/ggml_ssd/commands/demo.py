@@ -12,12 +12,17 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from ggml_ssd import library
-from ggml_ssd.commands import add_host_argument, print_json
+from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host, gpus
 from ggml_ssd.hosts.probe import probe_attached
+from ggml_ssd.precision.model_level import Run, measure
 from ggml_ssd.signals import exit_on_termination
+from ggml_ssd.sweep import llama_bench
+from ggml_ssd.sweep.speed import Gain, Speed
 
 MODEL = Path(__file__).parents[1] / "data" / "demo.gguf"
 TEXT = MODEL.with_suffix(".txt")
@@ -34,8 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
     host = find_host(args.host)
     devices = probe_attached(host)["host"]["devices"]
     gpus.warn_if_backend_misses_gpu()
@@ -56,9 +59,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _speeds(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
-    from ggml_ssd.sweep import llama_bench
-    from ggml_ssd.sweep.speed import Gain, Speed
-
     flags = ["-fa", "1", "-p", str(_N_PROMPT), "-n", "0", "-r", "5", "-ub", str(ubatch), *flags]
     stock, ours = llama_bench.run(host, MODEL, flags, None), llama_bench.run(host, MODEL, flags, {})
     paths = _paths_taken("llama-bench", ours.counters)
@@ -82,8 +82,6 @@ def _paths_taken(tool: str, counters: dict[str, Any] | None) -> dict[str, int]:
 
 
 def _agreement(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
-    from ggml_ssd.precision.model_level import Run, measure
-
     arguments = ["-f", TEXT, "-c", _N_PROMPT, "--chunks", 1, *flags]
     settings = library.describe()["settings"]
     planned = [Run("stock", ubatch), Run("ours", ubatch, settings["precision"], settings["projection"])]
@@ -119,8 +117,6 @@ def _texts(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
 
 
 def _format(report: dict[str, Any]) -> str:
-    from ggml_ssd.sweep.speed import Gain, Speed
-
     logits, texts = report["logits"], report["text"]
     paths = [
         f"{count} scans on {path}, {report['mixers'].get(path, 0)} of them with the whole mixer"

@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from ggml_ssd import explain, library
-from ggml_ssd.commands import add_host_argument, print_json
+from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host, gpus
 from ggml_ssd.hosts.probe import attach_problem, probe
+from ggml_ssd.interop.device import Device
 
 _TOOLS = (
     "llama",
@@ -92,8 +93,6 @@ def _examine(host_dir: Path | None) -> dict[str, Any]:
 
 def _card(report: dict[str, Any]) -> explain.Card | None:
     """The first GPU, if the backend is attached to the host's."""
-    from ggml_ssd.interop.device import Device
-
     if not _has_gpu(report):
         return None
     facts = Device.cuda(0)

@@ -10,7 +10,7 @@ present GGML_SSD_* settings and the card's tuning record. Nothing is computed.
 import argparse
 from pathlib import Path
 
-from ggml_ssd.commands import add_host_argument, print_json
+from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.explain import CARDS, USUAL_WORK, card_key, explain, table
 from ggml_ssd.hosts import find_host

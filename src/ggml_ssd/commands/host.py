@@ -11,9 +11,9 @@ import argparse
 import sys
 from functools import partial
 
-from ggml_ssd.commands import positive_int, print_json
+from ggml_ssd.console import positive_int, print_json
 from ggml_ssd.errors import UserError
-from ggml_ssd.hosts import Host, cache, find_host, gpus
+from ggml_ssd.hosts import Host, cache, conda, find_host, gpus, pypi
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +35,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _install(args: argparse.Namespace) -> int:
-    from ggml_ssd.hosts import conda, pypi
-
     if args.conda:
         if args.device == "cuda":
             raise UserError("--conda takes a CUDA build by itself where the driver allows one: leave out --device cuda")

@@ -10,7 +10,7 @@ Without the second, llama-cli, llama-server and llama-perplexity run as stock in
 import argparse
 import os
 
-from ggml_ssd.commands import print_json
+from ggml_ssd.console import print_json
 from ggml_ssd.hosts import preload
 from ggml_ssd.library import library_path
 

@@ -24,12 +24,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from ggml_ssd import files
-from ggml_ssd.bench.options import add_common_arguments, choose_device, print_table, use_one_blas_thread
-from ggml_ssd.commands import positive_int, print_json
+from ggml_ssd.bench.options import add_common_arguments, choose_device, print_table
+from ggml_ssd.console import positive_int, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host
-from ggml_ssd.precision.limits import Limits
+from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, parse_sizes
+from ggml_ssd.ops.mamba2.study import Study
+from ggml_ssd.precision import model_level
+from ggml_ssd.precision.model_level import Limits
 from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.sweep.table import Table
 from ggml_ssd.weight_types import PATHS
@@ -130,12 +135,6 @@ def _finite_or_null(value: Any) -> Any:
 
 
 def _op_level(args: argparse.Namespace, device: str, device_name: str) -> tuple[Table, dict[str, Any], list[str]]:
-    use_one_blas_thread()
-    from tqdm import tqdm
-
-    from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, parse_sizes
-    from ggml_ssd.ops.mamba2.study import Study
-
     if unknown := [name for name in args.values or () if name not in VALUE_RANGES]:
         raise UserError(f"there is no value range {unknown[0]!r}: choose from {', '.join(VALUE_RANGES)}")
     cases = list(itertools.product(args.values or VALUE_RANGES, args.tokens or _TOKENS))
@@ -154,10 +153,6 @@ def _op_level(args: argparse.Namespace, device: str, device_name: str) -> tuple[
 
 
 def _model_level(args: argparse.Namespace, device: str, device_name: str) -> tuple[Table, dict[str, Any], list[str]]:
-    from tqdm import tqdm
-
-    from ggml_ssd.precision import model_level
-
     if not args.file:
         raise UserError("-m needs a text to predict: add -f TEXT")
     for path in filter(None, (args.model, args.file, args.reference)):

@@ -20,7 +20,7 @@ import tempfile
 from pathlib import Path
 
 from ggml_ssd import library
-from ggml_ssd.commands import add_host_argument, print_json
+from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host, gpus, single_binary
 from ggml_ssd.hosts.host import STATIC_REMEDY, is_tool_name

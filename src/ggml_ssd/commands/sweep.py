@@ -18,16 +18,17 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ggml_ssd.commands import add_host_argument, positive_int, print_json
+from ggml_ssd.console import add_host_argument, positive_int, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host, gpus
 from ggml_ssd.signals import exit_on_termination
-
-if TYPE_CHECKING:
-    from ggml_ssd.sweep.results import Sweep
-    from ggml_ssd.sweep.table import Table
+from ggml_ssd.sweep import batched_bench, compare, measure, report, store
+from ggml_ssd.sweep.folder import check_reports, claim, present_reports, save_reports
+from ggml_ssd.sweep.plan import DEFAULT_SEQUENCES, SEQUENCES_FLAG, Plan
+from ggml_ssd.sweep.results import Sweep
+from ggml_ssd.sweep.table import Table, to_csv
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,8 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ggml_ssd.sweep import compare, report, store
-
     if not args.model and (args.flags or args.output):
         raise UserError("-o and llama-bench's flags go with -m: --show and --compare only print")
     if args.compare:
@@ -64,11 +63,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if args.model and sweep.failures else 0
 
 
-def _measure(args: argparse.Namespace) -> "Sweep":
-    from ggml_ssd.sweep import batched_bench, measure, store
-    from ggml_ssd.sweep.folder import check_reports, claim, present_reports, save_reports
-    from ggml_ssd.sweep.plan import DEFAULT_SEQUENCES, SEQUENCES_FLAG, Plan
-
+def _measure(args: argparse.Namespace) -> Sweep:
     plan = Plan.from_flags(args.flags, args.rounds)
     with args.model.open("rb") as file:
         if file.read(4) != b"GGUF":
@@ -109,9 +104,7 @@ def _say(message: str) -> None:
     print(f"ggml-ssd: {message}", file=sys.stderr)
 
 
-def _print(args: argparse.Namespace, table: "Table", records: list[dict[str, Any]], document: object) -> None:
-    from ggml_ssd.sweep.table import to_csv
-
+def _print(args: argparse.Namespace, table: Table, records: list[dict[str, Any]], document: object) -> None:
     if args.json:
         print_json(document)
     elif args.format == "csv":

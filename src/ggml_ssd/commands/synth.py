@@ -25,6 +25,7 @@ example:
 import argparse
 
 from ggml_ssd.commands._model_file import add_output_arguments, write_and_report
+from ssd_gguf.synth import synthesize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ssd_gguf.synth import synthesize
-
     return write_and_report(
         lambda: synthesize(
             args.preset, args.output, args.type, seed=args.seed, mtp=args.mtp, force=args.force, progress=True

@@ -13,17 +13,22 @@ import dataclasses
 import math
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ggml_ssd.bench.options import print_table, use_one_blas_thread
-from ggml_ssd.commands import add_host_argument, print_json
+from tqdm import tqdm
+
+from ggml_ssd.bench.options import print_table
+from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host
+from ggml_ssd.ops import registry
 from ggml_ssd.signals import exit_on_termination
-
-if TYPE_CHECKING:
-    from ggml_ssd.tune.cards import HostCard
-    from ggml_ssd.tune.findings import Finding
+from ggml_ssd.spec.jobs import HOPPER
+from ggml_ssd.spec.place import Place
+from ggml_ssd.tune import findings, record, store
+from ggml_ssd.tune.cards import HostCard, find_cards
+from ggml_ssd.tune.examiner import Examiner
+from ggml_ssd.tune.findings import Finding
 
 _ONCE_SECONDS = 50
 
@@ -49,14 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_host_argument(parser)
 
 
-def _examine(host: Host, card: "HostCard", rules: list[str] | None, margin: float, deadline: float) -> list["Finding"]:
-    from tqdm import tqdm
-
-    from ggml_ssd.ops import registry
-    from ggml_ssd.spec.place import Place
-    from ggml_ssd.tune import findings
-    from ggml_ssd.tune.examiner import Examiner
-
+def _examine(host: Host, card: HostCard, rules: list[str] | None, margin: float, deadline: float) -> list[Finding]:
     known = sorted(registry.trials(card.card), key=lambda trial: trial.rank)
     names = list(dict.fromkeys(trial.rule for trial in known))
     if unknown := set(rules or ()) - set(names):
@@ -74,7 +72,7 @@ def _examine(host: Host, card: "HostCard", rules: list[str] | None, margin: floa
     return found
 
 
-def _document(card: "HostCard", found: list["Finding"], is_stored: bool) -> dict[str, Any]:
+def _document(card: HostCard, found: list[Finding], is_stored: bool) -> dict[str, Any]:
     return {
         "name": card.card.name,
         "device": card.device,
@@ -85,10 +83,6 @@ def _document(card: "HostCard", found: list["Finding"], is_stored: bool) -> dict
 
 def run(args: argparse.Namespace) -> int:
     start = time.monotonic()
-    use_one_blas_thread()
-    from ggml_ssd.spec.jobs import HOPPER
-    from ggml_ssd.tune import findings, record, store
-    from ggml_ssd.tune.cards import find_cards
 
     host, margin = find_host(args.host), args.margin / 100
     cards = find_cards(host)

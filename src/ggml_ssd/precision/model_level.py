@@ -13,7 +13,6 @@ from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host
 from ggml_ssd.hosts.host import failure_cause, run_captured
 from ggml_ssd.precision import predictions
-from ggml_ssd.precision.limits import Limits
 from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.sweep.table import Table
 
@@ -22,6 +21,16 @@ DEFAULT = "default"  # as a run's setting: the library's own, or the one in the 
 ANY_RULE = "any"
 # Of stock from a reference. The demo model has 0.04 as Q2_K, and 0.7 with one matrix's rows reversed.
 _MOST_QUANTIZATION_KL = 0.5
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How far a model's predictions may move before `ggml-ssd precision` fails. Each field is a flag of it."""
+
+    max_ppl_change: float = field(default=0.1, metadata={"help": "percent of the reference's perplexity, either way"})
+    max_mean_kl: float = field(default=1e-3, metadata={"help": "nats, over all positions"})
+    max_kl: float = field(default=0.1, metadata={"help": "nats, at the worst position"})
+    min_top1: float = field(default=98, metadata={"help": "percent of positions with the same likeliest token"})
 
 
 @dataclass(frozen=True)
