@@ -14,7 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from ggml_ssd import commands
-from ggml_ssd.errors import UserError
+from ggml_ssd.errors import UserError, say
+from ssd_gguf.errors import ModelError
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
@@ -78,13 +79,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
-def _fail(message: str) -> int:
-    print(f"ggml-ssd: error: {message}", file=sys.stderr)
+def _fail(error: Exception) -> int:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        say(f"error: {error.filename}: {error.strerror}")
+    else:
+        say(f"error: {error}")
     return 1
-
-
-def _describe(error: OSError) -> str:
-    return f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -95,20 +95,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parse(argv)
         status: int = args.run_command(args)
         sys.stdout.flush()
-    except UserError as error:
-        return _fail(str(error))
     except BrokenPipeError:
         # The reader has gone, as in `| head`. Python flushes stdout once more at exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except OSError as error:
-        return _fail(_describe(error))
+    except (UserError, ModelError, OSError) as error:
+        return _fail(error)
     except RuntimeError as error:
         # Before Python 3.13, Path.resolve reports a loop of links this way, in other packages too.
         if not (isinstance(error.__context__, OSError) and error.__context__.errno == errno.ELOOP):
             raise
-        return _fail(_describe(error.__context__))
+        return _fail(error.__context__)
     except KeyboardInterrupt:
-        print("ggml-ssd: interrupted", file=sys.stderr)
+        say("interrupted")
         return 128 + signal.SIGINT
     return status

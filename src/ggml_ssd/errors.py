@@ -1,4 +1,6 @@
-"""The error that the command line prints as one line."""
+"""The error that the command line prints as one line, and other lines for the user."""
+
+import sys
 
 
 class UserError(Exception):
@@ -8,3 +10,7 @@ class UserError(Exception):
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise UserError(complaint)
+
+
+def say(message: str) -> None:
+    print(f"ggml-ssd: {message}", file=sys.stderr)

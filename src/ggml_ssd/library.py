@@ -4,11 +4,10 @@ import ctypes
 import json
 import mmap
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
-from ggml_ssd.errors import UserError
+from ggml_ssd.errors import UserError, say
 
 LIBRARY_NAME = "libggml-ssd.so"
 PRELOAD_NAME = "libggml-ssd-preload.so"
@@ -77,7 +76,7 @@ def read_stats(stats_file: Path) -> dict[str, Any] | None:
         with stats_file.open("rb") as file:
             return _checked_counters(json.loads(file.read(_MOST_STATS_BYTES)))
     except (OSError, ValueError, RecursionError) as error:
-        print(f"ggml-ssd: warning: cannot read the counters in {stats_file}: {error}", file=sys.stderr)
+        say(f"warning: cannot read the counters in {stats_file}: {error}")
         return None
 
 

@@ -12,7 +12,7 @@ from ggml_ssd import cli
 from ggml_ssd.explain import CARDS, explain
 from ggml_ssd.hosts.probe import probe
 from ggml_ssd.spec.jobs import Card
-from ggml_ssd.tune import record, store
+from ggml_ssd.tune import record
 from ggml_ssd.tune.cards import HostCard
 from ssd_gguf.layout import tensors_of
 from ssd_gguf.spec import ATTENTION, DELTA, MAMBA, PARALLEL, SPARSE
@@ -90,7 +90,7 @@ def present(counts_by_rule):
 
 def tune(card, tokens):
     """Gives it the stored record of version 1, with these tokens for every type."""
-    path = store.file_of(CARDS[card].name)
+    path = record.file_of(CARDS[card].name)
     path.parent.mkdir(parents=True)
     path.write_text((RECORDS / "version-1.txt").read_text().replace(" 128\n", f" {tokens}\n"))
     return path
@@ -162,7 +162,7 @@ def write_record(host, verdicts):
         found = probe(host)
         owner = Card(CARDS[card].name, capability)
         path = HostCard(owner, "", found["version"], host_version or found["host"]["version"]).record_file
-        store.check_writable(path)
+        record.check_writable(path)
         path.write_text("".join(f"{line}\n" for line in (record.HEADER, *lines)))
         return path
 

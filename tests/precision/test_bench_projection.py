@@ -7,7 +7,7 @@ from ggml_ssd import library
 from ggml_ssd.bench.runner import Cell
 from ggml_ssd.precision.products import projection_bound
 from ggml_ssd.spec import Row
-from ggml_ssd.tune import store
+from ggml_ssd.tune import record
 from ggml_ssd.weight_types import BF16, F8_E4M3, FP8_PATHS, WEIGHT_TYPES, find_weight_type
 
 ON_CPU = ("bench", "--projection", "--device", "cpu", "--threads", 1, "--samples", 1)
@@ -77,8 +77,8 @@ def test_the_fp8_paths(command, host):
 @pytest.mark.gpu
 def test_the_backend_obeys_a_record_of_version_1(command, host, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    path = store.file_of(library.describe()["cuda"]["gpus"][0]["name"])
-    store.check_writable(path)
+    path = record.file_of(library.describe()["cuda"]["gpus"][0]["name"])
+    record.check_writable(path)
     path.write_text("ggml-ssd-tune 1\nq4_K 1000\nq8_0 0\n")
     flags = ("--types", "q4_K", "q8_0", "--shapes", "2048x2048", "--tokens", 999, 1000, "--columns", "auto")
     done = command("bench", "--projection", "--host", host.bin_dir, *flags, "--samples", 1, "--json")

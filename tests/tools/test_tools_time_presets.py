@@ -145,14 +145,15 @@ def test_a_run_that_breaks_off_fails_and_is_resumed(run, script):
 
 
 @pytest.mark.parametrize("change", ["library", "depth", "file"])
-def test_a_file_from_anything_else_is_left_alone(change, run, script, other, tmp_path):
+def test_a_file_from_anything_else_is_left_alone(change, run, tool, script, other, tmp_path, capsys):
     script(lambda *_: 4)
     run("tiny", "--cells", "tg")
     if change != "depth":
         (other if change == "library" else tmp_path / "times.json").write_text("[1]")
     before = (tmp_path / "times.json").read_text()
-    with pytest.raises(SystemExit, match="name another file"):
-        run("tiny", "--cells", "pp2", *(("--depth", 9) if change == "depth" else ()))
+    flags = ("-o", tmp_path / "times.json", "--against", other, *(("--depth", 9) if change == "depth" else ()))
+    assert tool["main"](["tiny", "--cells", "pp2", *map(str, flags)]) == 1
+    assert "name another file" in capsys.readouterr().err
     assert (tmp_path / "times.json").read_text() == before
 
 

@@ -11,7 +11,7 @@ from ggml_ssd.commands import tune as command
 from ggml_ssd.hosts import cache
 from ggml_ssd.interop.device import Device
 from ggml_ssd.spec.trials import Rank, Trial
-from ggml_ssd.tune import cards, findings, record, store
+from ggml_ssd.tune import cards, findings, record
 from ggml_ssd.tune.examiner import Examiner
 from ggml_ssd.tune.worker import Outcome
 from ggml_ssd.weight_types import WEIGHT_TYPES
@@ -176,7 +176,7 @@ def test_once_leaves_hopper_and_cards_with_a_record_alone(tune):
     tune(rising, "--once")
     assert tune(pytest.fail, "--once") == (0, "", "")
     assert "tuning for Card" in tune(rising, "--once", version="1.1 def")[2]
-    store.file_of("Card").write_text("ggml-ssd-tune 1\nq4_K 64\n")
+    record.file_of("Card").write_text("ggml-ssd-tune 1\nq4_K 64\n")
     assert tune(pytest.fail, "--once", version="1.2 012") == (0, "", "")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ggml_ssd.errors import UserError
-from ggml_ssd.tune import record, store
+from ggml_ssd.tune import record
 from ggml_ssd.tune.findings import Finding
 from ggml_ssd.weight_types import F32, WEIGHT_TYPES
 
@@ -83,7 +83,7 @@ def test_a_write_that_fails_keeps_the_old_file(path, monkeypatch):
 def test_the_default_folder(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "")
     monkeypatch.setenv("HOME", "/home/user")
-    assert store.file_of("NVIDIA H100") == Path("/home/user/.cache/ggml-ssd/tune/NVIDIA-H100.txt")
+    assert record.file_of("NVIDIA H100") == Path("/home/user/.cache/ggml-ssd/tune/NVIDIA-H100.txt")
 
 
 def test_the_backend_has_the_same_types_and_header():

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import itertools
 import os
-import sys
 from collections.abc import Sequence
 from functools import partial
 
@@ -15,7 +14,7 @@ from ggml_ssd.bench.options import choose_device
 from ggml_ssd.bench.remote import Remote
 from ggml_ssd.bench.report import Line, Results
 from ggml_ssd.bench.runner import Runner
-from ggml_ssd.errors import UserError, require
+from ggml_ssd.errors import UserError, require, say
 from ggml_ssd.hosts import find_host
 from ggml_ssd.spec import Spec
 from ggml_ssd.spec.benchmark import Column, Row
@@ -48,7 +47,7 @@ def choose_columns(spec: Spec, wanted: Sequence[str], device: str, workloads: Se
         if device in column.usual_on and (not column.path or any(each.has_path(column.path) for each in workloads))
     ]
     if not wanted and usual == ["stock"]:
-        print("ggml-ssd: this rule needs a GPU, so stock alone is timed", file=sys.stderr)
+        say("this rule needs a GPU, so stock alone is timed")
     return {name: known[name] for name in wanted or usual}
 
 

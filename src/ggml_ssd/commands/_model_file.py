@@ -3,13 +3,9 @@
 import argparse
 import dataclasses
 import json
-import sys
-from collections.abc import Callable
 from pathlib import Path
 
-from ggml_ssd.errors import UserError
-from ggml_ssd.signals import exit_on_termination
-from ssd_gguf.errors import ModelError
+from ggml_ssd.errors import say
 from ssd_gguf.writer import Summary
 
 
@@ -18,13 +14,8 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
 
 
-def write_and_report(write: Callable[[], Summary], as_json: bool) -> int:
-    try:
-        with exit_on_termination():
-            summary = write()
-    except ModelError as error:
-        raise UserError(str(error)) from error
+def report(summary: Summary, as_json: bool) -> int:
     for warning in (*summary.warnings, *(f"unlike the checkpoint: {each}" for each in summary.differences)):
-        print(f"ggml-ssd: warning: {warning}", file=sys.stderr)
+        say(f"warning: {warning}")
     print(json.dumps(dataclasses.asdict(summary), indent=2) if as_json else summary)
     return 0

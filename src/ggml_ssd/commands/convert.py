@@ -26,12 +26,13 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ggml_ssd.commands._model_file import add_output_arguments, write_and_report
+from ggml_ssd.commands._model_file import add_output_arguments, report
 from ggml_ssd.console import add_host_argument
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host
 from ggml_ssd.hosts.host import BASE_LIBRARY
 from ggml_ssd.hosts.tokenizer import run_tokenizer
+from ggml_ssd.signals import exit_on_termination
 from ssd_gguf.convert import convert
 from ssd_gguf.convert.llama_cpp import LlamaCpp, Tokenized, features_in
 
@@ -54,8 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     llama_cpp = _find_llama_cpp(args.host)
-    return write_and_report(
-        lambda: convert(
+    with exit_on_termination():
+        summary = convert(
             args.source,
             args.output,
             args.type,
@@ -67,9 +68,8 @@ def run(args: argparse.Namespace) -> int:
             llama_cpp=llama_cpp,
             imatrix=args.imatrix,
             inexact=args.inexact,
-        ),
-        args.json,
-    )
+        )
+    return report(summary, args.json)
 
 
 def describe_host(host: Host) -> LlamaCpp:

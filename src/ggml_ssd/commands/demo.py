@@ -18,7 +18,7 @@ from ggml_ssd import library
 from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host, find_host, gpus
-from ggml_ssd.hosts.probe import probe_attached
+from ggml_ssd.hosts.probe import has_attached_gpu, probe_attached
 from ggml_ssd.precision.model_level import Run, measure
 from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.sweep import llama_bench
@@ -40,9 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = find_host(args.host)
-    devices = probe_attached(host)["host"]["devices"]
+    on_gpu = has_attached_gpu(probe_attached(host))
     gpus.warn_if_backend_misses_gpu()
-    on_gpu = any(device["name"].startswith("CUDA") and not device["problem"] for device in devices)
     ubatch = 2048 if on_gpu else 512
     n_thread = min(8, len(os.sched_getaffinity(0)))  # more only wait for each other on a model this small
     # Left to itself, the host would put the model on a GPU that the backend has no kernels for.

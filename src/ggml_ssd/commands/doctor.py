@@ -20,7 +20,7 @@ from ggml_ssd import explain, library
 from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import find_host, gpus
-from ggml_ssd.hosts.probe import attach_problem, probe
+from ggml_ssd.hosts.probe import attach_problem, has_attached_gpu, probe
 from ggml_ssd.interop.device import Device
 
 _TOOLS = (
@@ -93,15 +93,11 @@ def _examine(host_dir: Path | None) -> dict[str, Any]:
 
 def _card(report: dict[str, Any]) -> explain.Card | None:
     """The first GPU, if the backend is attached to the host's."""
-    if not _has_gpu(report):
+    if not has_attached_gpu(report):
         return None
     facts = Device.cuda(0)
     name = report["cuda"]["gpus"][0]["name"]
     return explain.Card(name, facts.compute_capability, facts.n_processor, facts.shared_bytes)
-
-
-def _has_gpu(report: dict[str, Any]) -> bool:
-    return any(each["name"].startswith("CUDA") and not each["problem"] for each in report["host"]["devices"])
 
 
 def _examine_model(
@@ -164,7 +160,7 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(("self-check", f"passed, with ggml's backend API {host['api_version']}"))
         lines += [("device", f"{each['name']}: {_device_state(each['problem'])}") for each in host["devices"]]
         lines.append(("takes", _takes(settings)))
-        if _has_gpu(report):
+        if has_attached_gpu(report):
             lines.append(("", _takes_of_projections(settings["projection"])))
             if (experts := settings["experts"]) != "off":
                 scope = "where this card is known to gain" if experts == "auto" else "even at a loss"

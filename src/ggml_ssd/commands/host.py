@@ -8,11 +8,10 @@ They go to ~/.cache/ggml-ssd/hosts. A llama.cpp on PATH, or named by --host, com
 """
 
 import argparse
-import sys
 from functools import partial
 
 from ggml_ssd.console import positive_int, print_json
-from ggml_ssd.errors import UserError
+from ggml_ssd.errors import UserError, say
 from ggml_ssd.hosts import Host, cache, conda, find_host, gpus, pypi
 
 
@@ -45,7 +44,7 @@ def _install(args: argparse.Namespace) -> int:
         if args.device == "auto" and gpus.compute_capabilities():
             cuda = pypi.find_nvcc() is not None
             if not cuda:
-                print("ggml-ssd: there is a GPU but no nvcc, so this llama.cpp is for the CPU alone", file=sys.stderr)
+                say("there is a GPU but no nvcc, so this llama.cpp is for the CPU alone")
         directory = cache.pypi_dir(cuda=cuda)
         fill = partial(pypi.build, cuda=cuda)
     cache.install(directory, fill, force=args.force)

@@ -29,7 +29,7 @@ from tqdm import tqdm
 from ggml_ssd import files
 from ggml_ssd.bench.options import add_common_arguments, choose_device, print_table
 from ggml_ssd.console import positive_int, print_json
-from ggml_ssd.errors import UserError
+from ggml_ssd.errors import UserError, say
 from ggml_ssd.hosts import find_host
 from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, parse_sizes
 from ggml_ssd.ops.mamba2.study import Study
@@ -121,7 +121,7 @@ def run(args: argparse.Namespace) -> int:
         print_table(table, args.format)
     sys.stdout.flush()
     for failure in failures:
-        print(f"ggml-ssd: {failure}", file=sys.stderr)
+        say(failure)
     return int(bool(failures))
 
 
@@ -166,10 +166,8 @@ def _model_level(args: argparse.Namespace, device: str, device_name: str) -> tup
     limits = Limits(**_given(args, *_LIMITS))
     arguments = ["-c", n_ctx, "-b", n_ctx, "--chunks", n_chunk]
     arguments += ["--device", "none"] * (args.device == "cpu") + args.flags
-    host, planned = (
-        find_host(args.host),
-        model_level.runs(device, min(ubatch, n_ctx), args.projections or (), args.reference),
-    )
+    host = find_host(args.host)
+    planned = model_level.runs(device, min(ubatch, n_ctx), args.projections or (), args.reference)
 
     with exit_on_termination(), tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="ggml-ssd-text-") as text:
         print(files.read_text(args.file), end="", file=text, flush=True)  # the tool would take any bytes for text

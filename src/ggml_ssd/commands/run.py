@@ -21,7 +21,7 @@ from pathlib import Path
 
 from ggml_ssd import library
 from ggml_ssd.console import add_host_argument, print_json
-from ggml_ssd.errors import UserError
+from ggml_ssd.errors import UserError, say
 from ggml_ssd.hosts import Host, find_host, gpus, single_binary
 from ggml_ssd.hosts.host import STATIC_REMEDY, is_tool_name
 from ggml_ssd.tune.first_run import tune_if_new
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     environment = host.backend_environment()
     gpus.warn_if_backend_misses_gpu()
     if _is_static(Path(program), host):
-        print(f"ggml-ssd: {program} is a static build, so it runs as stock: {STATIC_REMEDY}", file=sys.stderr)
+        say(f"{program} is a static build, so it runs as stock: {STATIC_REMEDY}")
     if not (args.no_tune or {"-h", "--help", "--version"} & set(command)):
         tune_if_new(host)
     if args.json:

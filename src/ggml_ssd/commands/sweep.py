@@ -15,13 +15,12 @@ examples:
 import argparse
 import dataclasses
 import os
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ggml_ssd.console import add_host_argument, positive_int, print_json
-from ggml_ssd.errors import UserError
+from ggml_ssd.errors import UserError, say
 from ggml_ssd.hosts import find_host, gpus
 from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.sweep import batched_bench, compare, measure, report, store
@@ -72,7 +71,7 @@ def _measure(args: argparse.Namespace) -> Sweep:
     gpus.warn_if_backend_misses_gpu()
     if plan.n_gen and SEQUENCES_FLAG not in args.flags:
         if problem := batched_bench.problem(host, plan):
-            _say(f"parallel sequences are left out: {problem}")
+            say(f"parallel sequences are left out: {problem}")
         else:
             plan = dataclasses.replace(plan, sequences=DEFAULT_SEQUENCES)
     folder = args.output or Path(f"sweep-{args.model.stem}")
@@ -87,7 +86,7 @@ def _measure(args: argparse.Namespace) -> Sweep:
                 )
             sweep = measure.resume(saved, sweep)
             left = sweep.n_run_left
-            _say(f"resuming {folder}: {left} to run" if left else f"{folder} is complete: --force measures it again")
+            say(f"resuming {folder}: {left} to run" if left else f"{folder} is complete: --force measures it again")
         if args.force or sweep.reports is None:
             sweep.reports = present_reports(folder)
         check_reports(sweep, folder)
@@ -96,12 +95,8 @@ def _measure(args: argparse.Namespace) -> Sweep:
             measure.finish(sweep, host, args.model, partial(store.save, folder=folder))
         finally:
             save_reports(sweep, folder)
-            _say(f"saved {folder}/sweep.{{json,md,csv,png}}" + ("; the same command resumes" * bool(sweep.n_run_left)))
+            say(f"saved {folder}/sweep.{{json,md,csv,png}}" + ("; the same command resumes" * bool(sweep.n_run_left)))
     return sweep
-
-
-def _say(message: str) -> None:
-    print(f"ggml-ssd: {message}", file=sys.stderr)
 
 
 def _print(args: argparse.Namespace, table: Table, records: list[dict[str, Any]], document: object) -> None:

@@ -24,7 +24,8 @@ example:
 
 import argparse
 
-from ggml_ssd.commands._model_file import add_output_arguments, write_and_report
+from ggml_ssd.commands._model_file import add_output_arguments, report
+from ggml_ssd.signals import exit_on_termination
 from ssd_gguf.synth import synthesize
 
 
@@ -39,9 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return write_and_report(
-        lambda: synthesize(
+    with exit_on_termination():
+        summary = synthesize(
             args.preset, args.output, args.type, seed=args.seed, mtp=args.mtp, force=args.force, progress=True
-        ),
-        args.json,
-    )
+        )
+    return report(summary, args.json)

@@ -11,7 +11,6 @@ examples:
 import argparse
 import dataclasses
 import math
-import sys
 import time
 from typing import Any
 
@@ -19,13 +18,13 @@ from tqdm import tqdm
 
 from ggml_ssd.bench.options import print_table
 from ggml_ssd.console import add_host_argument, print_json
-from ggml_ssd.errors import UserError
+from ggml_ssd.errors import UserError, say
 from ggml_ssd.hosts import Host, find_host
 from ggml_ssd.ops import registry
 from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.spec.jobs import HOPPER
 from ggml_ssd.spec.place import Place
-from ggml_ssd.tune import findings, record, store
+from ggml_ssd.tune import findings, record
 from ggml_ssd.tune.cards import HostCard, find_cards
 from ggml_ssd.tune.examiner import Examiner
 from ggml_ssd.tune.findings import Finding
@@ -91,13 +90,13 @@ def run(args: argparse.Namespace) -> int:
     retried = {}
     if not args.dry_run:
         for card in cards:
-            store.check_writable(card.record_file)
+            record.check_writable(card.record_file)
             retried[card] = record.wrong_rules(card.record_file)
 
     documents, is_wrong = [], False
     for number, card in enumerate(cards, 1):
         if args.once:
-            print(f"ggml-ssd: tuning for {card.card.name}, once, in a minute or less; Ctrl-C skips it", file=sys.stderr)
+            say(f"tuning for {card.card.name}, once, in a minute or less; Ctrl-C skips it")
         deadline = start + _ONCE_SECONDS * number / len(cards) if args.once else math.inf
         found = _examine(host, card, args.rules, margin, deadline)
         if not args.dry_run:

@@ -2,9 +2,9 @@
 
 import re
 import shutil
-import sys
 
 from ggml_ssd import library
+from ggml_ssd.errors import say
 from ggml_ssd.hosts.host import run_captured
 
 CPU_ONLY_WARNING = (
@@ -41,4 +41,4 @@ def backend_misses_gpu() -> bool:
 def warn_if_backend_misses_gpu() -> None:
     """Says so on stderr, since the host would otherwise just run as stock."""
     if backend_misses_gpu():
-        print(f"ggml-ssd: {CPU_ONLY_WARNING}", file=sys.stderr)
+        say(CPU_ONLY_WARNING)

@@ -46,6 +46,10 @@ def attach_problem(description: dict[str, Any]) -> str | None:
     return description["host"]["problem"] or "the host did not load the backend"
 
 
+def has_attached_gpu(description: dict[str, Any]) -> bool:
+    return any(each["name"].startswith("CUDA") and not each["problem"] for each in description["host"]["devices"])
+
+
 def probe_attached(host: Host) -> dict[str, Any]:
     """`probe`, for callers whose figures would mean nothing without the backend."""
     description = probe(host)

@@ -8,7 +8,7 @@ from ggml_ssd.hosts import Host, cache
 from ggml_ssd.hosts.probe import probe_attached
 from ggml_ssd.interop.device import Device
 from ggml_ssd.spec.jobs import Card
-from ggml_ssd.tune import store
+from ggml_ssd.tune import record
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class HostCard:
     def record_file(self) -> Path:
         """ggml/src/runtime/tuning.cpp makes the same name."""
         parts = (self.card.name, self.library_version, f"sm{self.card.compute_capability}", self.host_version)
-        return cache.tuning_dir() / ".".join([*map(store.in_file_name, parts), "txt"])
+        return cache.tuning_dir() / ".".join([*map(record.in_file_name, parts), "txt"])
 
     @property
     def has_record(self) -> bool:
-        return self.record_file.exists() or store.file_of(self.card.name).exists()
+        return self.record_file.exists() or record.file_of(self.card.name).exists()
 
 
 def find_cards(host: Host) -> list[HostCard]:

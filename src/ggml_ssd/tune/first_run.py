@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from ggml_ssd import library
+from ggml_ssd.errors import say
 from ggml_ssd.hosts import Host, cache, gpus
 from ggml_ssd.signals import exit_on_termination
 
@@ -48,4 +49,4 @@ def tune_if_new(host: Host) -> None:
             if (stamp := _stamp(host)) and not stamp.exists():
                 _tune(host, stamp)
     except OSError as error:
-        print(f"ggml-ssd: cannot tune, as {error.filename}: {error.strerror}; --no-tune skips it", file=sys.stderr)
+        say(f"cannot tune, as {error.filename}: {error.strerror}; --no-tune skips it")

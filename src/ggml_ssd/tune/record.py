@@ -1,5 +1,7 @@
 """A card's tuning record, in version 2. ggml/src/runtime/tuning.cpp reads it."""
 
+import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -10,6 +12,25 @@ from ggml_ssd.tune.findings import Finding
 
 HEADER = "ggml-ssd-tune 2"
 _COMMENT = "# A rule, and the least size at which the backend takes it (0 is never) and perhaps the most; or `wrong`."
+
+
+def in_file_name(text: str) -> str:
+    return re.sub(rb"[^0-9A-Za-z]", b"-", text.encode()).decode()
+
+
+def file_of(card: str) -> Path:
+    """Where the backend looks for a record of version 1."""
+    return cache.tuning_dir() / f"{in_file_name(card)}.txt"
+
+
+def check_writable(path: Path) -> None:
+    """To be called before the measurement, so that it is not made in vain."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot make {path.parent}: {error.strerror}; XDG_CACHE_HOME names another place") from None
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UserError(f"cannot write {path}; XDG_CACHE_HOME names another place")
 
 
 def _entries(path: Path) -> dict[str, str]:
