@@ -8,12 +8,11 @@ They go to ~/.cache/ggml-ssd/hosts. A llama.cpp on PATH, or named by --host, com
 """
 
 import argparse
-import sys
 from functools import partial
 
-from ggml_ssd.commands import positive_int, print_json
-from ggml_ssd.errors import UserError
-from ggml_ssd.hosts import Host, cache, find_host, gpus
+from ggml_ssd.console import positive_int, print_json
+from ggml_ssd.errors import UserError, say
+from ggml_ssd.hosts import Host, cache, conda, find_host, gpus, pypi
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +34,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _install(args: argparse.Namespace) -> int:
-    from ggml_ssd.hosts import conda, pypi
-
     if args.conda:
         if args.device == "cuda":
             raise UserError("--conda takes a CUDA build by itself where the driver allows one: leave out --device cuda")
@@ -47,7 +44,7 @@ def _install(args: argparse.Namespace) -> int:
         if args.device == "auto" and gpus.compute_capabilities():
             cuda = pypi.find_nvcc() is not None
             if not cuda:
-                print("ggml-ssd: there is a GPU but no nvcc, so this llama.cpp is for the CPU alone", file=sys.stderr)
+                say("there is a GPU but no nvcc, so this llama.cpp is for the CPU alone")
         directory = cache.pypi_dir(cuda=cuda)
         fill = partial(pypi.build, cuda=cuda)
     cache.install(directory, fill, force=args.force)

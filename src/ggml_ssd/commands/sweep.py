@@ -15,19 +15,19 @@ examples:
 import argparse
 import dataclasses
 import os
-import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ggml_ssd.commands import add_host_argument, positive_int, print_json
-from ggml_ssd.errors import UserError
+from ggml_ssd.console import add_host_argument, positive_int, print_json
+from ggml_ssd.errors import UserError, say
 from ggml_ssd.hosts import find_host, gpus
 from ggml_ssd.signals import exit_on_termination
-
-if TYPE_CHECKING:
-    from ggml_ssd.sweep.results import Sweep
-    from ggml_ssd.sweep.table import Table
+from ggml_ssd.sweep import batched_bench, compare, measure, report, store
+from ggml_ssd.sweep.folder import check_reports, claim, present_reports, save_reports
+from ggml_ssd.sweep.plan import DEFAULT_SEQUENCES, SEQUENCES_FLAG, Plan
+from ggml_ssd.sweep.results import Sweep
+from ggml_ssd.sweep.table import Table, to_csv
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,8 +50,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ggml_ssd.sweep import compare, report, store
-
     if not args.model and (args.flags or args.output):
         raise UserError("-o and llama-bench's flags go with -m: --show and --compare only print")
     if args.compare:
@@ -64,11 +62,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if args.model and sweep.failures else 0
 
 
-def _measure(args: argparse.Namespace) -> "Sweep":
-    from ggml_ssd.sweep import batched_bench, measure, store
-    from ggml_ssd.sweep.folder import check_reports, claim, present_reports, save_reports
-    from ggml_ssd.sweep.plan import DEFAULT_SEQUENCES, SEQUENCES_FLAG, Plan
-
+def _measure(args: argparse.Namespace) -> Sweep:
     plan = Plan.from_flags(args.flags, args.rounds)
     with args.model.open("rb") as file:
         if file.read(4) != b"GGUF":
@@ -77,7 +71,7 @@ def _measure(args: argparse.Namespace) -> "Sweep":
     gpus.warn_if_backend_misses_gpu()
     if plan.n_gen and SEQUENCES_FLAG not in args.flags:
         if problem := batched_bench.problem(host, plan):
-            _say(f"parallel sequences are left out: {problem}")
+            say(f"parallel sequences are left out: {problem}")
         else:
             plan = dataclasses.replace(plan, sequences=DEFAULT_SEQUENCES)
     folder = args.output or Path(f"sweep-{args.model.stem}")
@@ -92,7 +86,7 @@ def _measure(args: argparse.Namespace) -> "Sweep":
                 )
             sweep = measure.resume(saved, sweep)
             left = sweep.n_run_left
-            _say(f"resuming {folder}: {left} to run" if left else f"{folder} is complete: --force measures it again")
+            say(f"resuming {folder}: {left} to run" if left else f"{folder} is complete: --force measures it again")
         if args.force or sweep.reports is None:
             sweep.reports = present_reports(folder)
         check_reports(sweep, folder)
@@ -101,17 +95,11 @@ def _measure(args: argparse.Namespace) -> "Sweep":
             measure.finish(sweep, host, args.model, partial(store.save, folder=folder))
         finally:
             save_reports(sweep, folder)
-            _say(f"saved {folder}/sweep.{{json,md,csv,png}}" + ("; the same command resumes" * bool(sweep.n_run_left)))
+            say(f"saved {folder}/sweep.{{json,md,csv,png}}" + ("; the same command resumes" * bool(sweep.n_run_left)))
     return sweep
 
 
-def _say(message: str) -> None:
-    print(f"ggml-ssd: {message}", file=sys.stderr)
-
-
-def _print(args: argparse.Namespace, table: "Table", records: list[dict[str, Any]], document: object) -> None:
-    from ggml_ssd.sweep.table import to_csv
-
+def _print(args: argparse.Namespace, table: Table, records: list[dict[str, Any]], document: object) -> None:
     if args.json:
         print_json(document)
     elif args.format == "csv":
