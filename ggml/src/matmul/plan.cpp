@@ -309,7 +309,6 @@ const char * path_name(Path path) {
 }
 
 std::string describe(const Problem & p, const Plan & plan) {
-    constexpr const char * PROLOGUES[] = {"", ", after a norm", ", after a squared ReLU", ", after a gate"};
     constexpr const char * OUTPUTS[] = {"", "", ", then a squared ReLU", ", then a SiLU", ", then the gate"};
     const Weights & w = p.weights;
     const Epilogue & e = p.epilogue;
@@ -323,7 +322,7 @@ std::string describe(const Problem & p, const Plan & plan) {
                                    ? format("%.1f MB of scratch", double(plan.scratch_bytes) / 1e6)
                                    : describe_blocks(plan);
     return format("%s: %s, %d tokens%s%s%s%s; %s%s", path_name(plan.path), shape.c_str(), p.activations.n_token,
-                  PROLOGUES[int(p.activations.prologue)], e.residual ? ", with a residual" : "",
+                  PROLOGUE_WORDS[int(p.activations.prologue)], e.residual ? ", with a residual" : "",
                   e.factor != 1 ? ", times a factor" : "", e.second_residual ? ", with a last sum" : "", blocks.c_str(),
                   e.hands_over() ? "; it writes the next one's operands" : "");
 }

@@ -28,6 +28,7 @@ struct Weights {
 };
 
 enum class Prologue { NONE, NORM, SQUARED_RELU, SWIGLU };
+constexpr const char * PROLOGUE_WORDS[] = {"", ", after a norm", ", after a squared ReLU", ", after a gate"};
 
 // Rows of F32, each aligned to 16 bytes. A prompt's grouped product needs only 8, and has no prologue.
 struct Activations {
