@@ -1,8 +1,11 @@
 """`ggml-ssd doctor`, with real hosts and broken ones."""
 
 import json
+import re
 
 import pytest
+
+from ggml_ssd.explain import CARDS
 
 
 def _lines(done):
@@ -42,8 +45,29 @@ def test_gpu_is_reported(cli, host, measured):
     assert "SMs" in _lines(done)["GPU"]
     assert _lines(done)["driver"].startswith("CUDA 1")
     assert "CUDA0: attached" in done.stdout
-    assert "projections in prefill" in done.stdout
-    assert "experts in prefill" in done.stdout
+    assert "scan" in _lines(done)["rules"]
+    assert " and 0 failed" in _lines(done)["kernels"]
+
+
+def test_it_shows_the_versions_and_the_kernels_self_checks(cli, host):
+    lines = _lines(cli("doctor", "--host", host.bin_dir, GGML_SSD_MIXER=0))
+    assert re.fullmatch(r"\d.*, with ggml \d.*", lines["llama.cpp"])
+    assert re.match(r"[1-9]\d* passed and 0 failed", lines["kernels"])
+    assert lines["settings"] == "GGML_SSD_MIXER=0"
+
+
+def test_it_shows_a_cards_record_and_rules(cli, host, tmp_path):
+    settings = {"GGML_SSD_EXPLAIN": CARDS["rtx-4090"], "XDG_CACHE_HOME": tmp_path}
+    lines = _lines(cli("doctor", "--host", host.bin_dir, **settings))
+    assert lines["rules"] == "NVIDIA GeForce RTX 4090: mixer, short_mixer, scan, indexer"
+    assert re.fullmatch("no record; `ggml-ssd tune` may add: .*projection.*", lines["tuning"])
+
+    file = tmp_path / "ggml-ssd" / "tune" / "NVIDIA-GeForce-RTX-4090.txt"
+    file.parent.mkdir(parents=True)
+    file.write_text("ggml-ssd-tune 1\nq4_K 128\n")
+    lines = _lines(cli("doctor", "--host", host.bin_dir, **settings))
+    assert "projection" in lines["rules"]
+    assert lines["tuning"].startswith(f"{file}; ")
 
 
 def test_missing_host(cli):

@@ -136,7 +136,7 @@ def test_takes_and_refusals(verdicts, monkeypatch, preset, generation):
     assert verdicts(preset, GENERATIONS[generation]) == expected(preset, generation)
 
 
-@pytest.mark.parametrize("card", sorted(set(CARDS) - {"h100"}))
+@pytest.mark.parametrize("card", sorted(set(CARDS) - {"h100", "h200"}))
 def test_a_card_with_no_record_gets_no_projections(verdicts, card):
     assert verdicts("mamba2-130m", card)["projection"] == {NOT_TUNED: 48}
 

@@ -23,13 +23,13 @@ def start_lines(outcome):
         ({"GGML_SSD_SCAN": "off"}, "none"),
         (
             {"GGML_SSD_EXPLAIN": CARDS["h100"], "GGML_SSD_INDEXER": 0, "GGML_SSD_EXPERTS": "off"},
-            "mixer, short_mixer, scan, short_delta_net, delta_net, skinny, projection, "
-            "decode_attention, prefill_attention",
+            "mixer, short_mixer, scan, skinny, projection, decode_attention, prefill_attention; "
+            "`ggml-ssd tune` may add: short_delta_net, delta_net",
         ),
     ],
 )
-def test_it_names_the_version_the_devices_and_the_rules(cpu, settings, rules):
-    outcome = cpu.run("llama-bench", *NO_WORK, **settings)
+def test_it_names_the_version_the_devices_and_the_rules(cpu, tmp_path, settings, rules):
+    outcome = cpu.run("llama-bench", *NO_WORK, XDG_CACHE_HOME=tmp_path, **settings)
     assert start_lines(outcome) == [f"ggml-ssd {library.describe()['version']} on CPU; rules: {rules}"]
     assert "ggml-ssd" not in outcome.stdout
 

@@ -4,6 +4,7 @@
 
 #include "graph/rules.h"
 #include "host/hooks.h"
+#include "host/readiness.h"
 #include "runtime/counters_file.h"
 #include "runtime/cpu.h"
 #include "runtime/gpu.h"
@@ -11,6 +12,7 @@
 #include "runtime/log.h"
 #include "runtime/settings.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -77,18 +79,51 @@ std::string device_problem(const std::string & family) {
 
 std::string listed(const std::vector<std::string> & names) { return names.empty() ? "none" : json::joined(names); }
 
+// The cards that the rules will read graphs for. This makes no CUDA context.
+std::vector<ListedCard> cards_of(const Attachment & a) try {
+    if (!settings().explained_card.empty()) {
+        return {described_card()};
+    }
+    const bool has_cuda =
+        std::any_of(a.devices.begin(), a.devices.end(), [](const auto & device) { return device.second == "CUDA"; });
+    return has_cuda ? cuda::list_cards() : std::vector<ListedCard>{};
+} catch (const Error &) {
+    return {}; // it is reported when a graph needs the card
+}
+
 // It is no warning, so it does not begin as those do.
-void greet(const Attachment & a) {
+void greet(const Attachment & a) noexcept try {
     std::vector<std::string> devices;
-    bool has_gpu = !settings().explained_card.empty();
     for (const auto & [name, family] : a.devices) {
         if (!family.empty() && device_problem(family).empty()) {
             devices.push_back(name);
-            has_gpu |= family == "CUDA";
         }
     }
-    std::fprintf(stderr, "ggml-ssd %s on %s; rules: %s\n", VERSION, listed(devices).c_str(),
-                 listed(active_rules(a.abi->words, has_gpu)).c_str());
+    const Readiness ready = readiness(*a.abi, cards_of(a));
+    const std::string more = ready.untuned.empty() ? "" : "; `ggml-ssd tune` may add: " + listed(ready.untuned);
+    std::fprintf(stderr, "ggml-ssd %s on %s; rules: %s%s\n", VERSION, listed(devices).c_str(),
+                 listed(ready.rules).c_str(), more.c_str());
+} catch (const std::exception &) {
+    // The backend works without its line.
+}
+
+std::string json_names(std::vector<std::string> names) {
+    for (std::string & name : names) {
+        name = json::string(name);
+    }
+    return json::array(names);
+}
+
+std::string describe_cards(const Attachment & a) {
+    std::vector<std::string> cards;
+    for (const ListedCard & card : a.attached ? cards_of(a) : std::vector<ListedCard>{}) {
+        const Readiness ready = readiness(*a.abi, {card});
+        cards.push_back(json::object({{"name", json::string(card.name)},
+                                      {"code", json::number(card.facts.compute_capability)},
+                                      {"rules", json_names(ready.rules)},
+                                      {"untuned", json_names(ready.untuned)}}));
+    }
+    return json::array(cards);
 }
 
 Registry make_registry(Attachment & a) {
@@ -112,7 +147,8 @@ std::string describe() {
                          {"problem", json::string_or_null(a.problem)},
                          {"version", json::string_or_null(a.abi ? a.abi->version : "")},
                          {"api_version", a.abi ? json::number(a.abi->api_version) : "null"},
-                         {"devices", json::array(devices)}});
+                         {"devices", json::array(devices)},
+                         {"cards", describe_cards(a)}});
 }
 
 } // namespace ssd::host

@@ -1,40 +1,79 @@
 // Runs the rules and their plans on the host's real graphs for a card that need not be there.
 
+#include "graph/rules.h"
 #include "host/executor.h"
-#include "runtime/error.h"
+#include "host/placement.h"
+#include "runtime/counters.h"
+#include "runtime/listed_card.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
 
-#include <sstream>
-
 namespace ssd::host {
 namespace {
+
+// The CPU beside that card. Its scratch is none of the card's.
+class DescribedCpu : public Target {
+    bool is_gpu() const override { return false; }
+    int ordinal() override { return -1; }
+    Card card() override { return ggml_ssd_device{0, 1, 0}; }
+    const std::string & name() override { return own_name; }
+    const TuningRecord & record() override { return no_record; }
+    void require_scratch(int64_t, int64_t) override {}
+
+    const std::string own_name = "CPU";
+    const TuningRecord no_record{};
+};
 
 class DescribedExecutor : public Executor {
   public:
     explicit DescribedExecutor(const Stock & stock)
         : Executor({stock.abi, stock.device, stock.backend, [](Backend, Graph *) { return STATUS_SUCCESS; }}) {
-        std::istringstream words(settings().explained_card);
-        words >> facts.compute_capability >> facts.n_processor >> facts.shared_bytes >> std::ws;
-        if (!std::getline(words, own_name) || facts.compute_capability < 1 || facts.n_processor < 1) {
-            throw Error(GGML_SSD_INVALID,
-                        "GGML_SSD_EXPLAIN is not a compute capability, SMs, bytes of shared memory and a name");
+        if (const std::string text = variable("GGML_SSD_EXPLAIN_PLACEMENT"); !text.empty()) {
+            placement = Placement::parse(text);
         }
-        warn("GGML_SSD_EXPLAIN is set, so graphs are read for %s and not computed", own_name.c_str());
+        warn("GGML_SSD_EXPLAIN is set, so graphs are read for %s and not computed", described.name.c_str());
     }
 
     bool is_gpu() const override { return true; }
     int ordinal() override { return -1; }
-    Card card() override { return facts; }
-    const std::string & name() override { return own_name; }
+    Card card() override { return described.facts; }
+    const std::string & name() override { return described.name; }
     bool has_waypoints() override { return true; }
 
   private:
     bool grow_scratch(int64_t) override { return true; }
     int run(const Graph &, Route &) override { return STATUS_SUCCESS; }
 
-    ggml_ssd_device facts{};
-    std::string own_name;
+    Nodes nodes_of(const Graph & graph) const { return {graph, stock.abi.words, stock.abi.ggml.nbytes}; }
+
+    int compute(Graph & graph) override try {
+        if (!placement) {
+            return Executor::compute(graph);
+        }
+        for (const Split & split : splits_of(nodes_of(graph), *placement)) {
+            const Graph part = graph.with_nodes(graph.nodes + split.first, split.n_node);
+            count(nodes_of(part), split.is_on_gpu);
+        }
+        return STATUS_SUCCESS;
+    } catch (const std::exception & error) {
+        warn("a graph failed: %s", error.what());
+        return STATUS_FAILED;
+    }
+
+    // The nodes that no rule takes are counted by their ops, as declined by "host/gpu" or "host/cpu".
+    void count(const Nodes & nodes, bool is_on_gpu) {
+        const Selection selection = select(nodes, is_on_gpu ? static_cast<Target &>(*this) : cpu);
+        selection.report();
+        for (int position = 0; position < nodes.size(); ++position) {
+            if (const Tensor & node = nodes[position]; nodes.does_work(node) && !selection.is_claimed(position)) {
+                counters::declined(is_on_gpu ? "host/gpu" : "host/cpu", std::string(nodes.words.ops.at(node.op)));
+            }
+        }
+    }
+
+    const ListedCard described = described_card();
+    std::optional<Placement> placement;
+    DescribedCpu cpu;
 };
 
 } // namespace

@@ -34,6 +34,9 @@ class Executor : public Target {
   protected:
     explicit Executor(const Stock & stock) : stock(stock) {}
 
+    // All that the hook does with a graph.
+    virtual int compute(Graph & graph);
+
     // Leaves scratch as it was if it fails. Its contents are not kept.
     virtual bool grow_scratch(int64_t bytes) = 0;
 
@@ -66,7 +69,6 @@ class Executor : public Target {
     static void free_hook(Backend backend);
     static void optimize_hook(Backend backend, Graph * graph, void * parameters);
 
-    int compute(Graph & graph);
     int follow(Graph & graph, Route * route); // with no route the host has it all
     int run_as_it_is(Graph & graph, const Route & route);
     int route_head(const Graph & graph, Route & route) noexcept;

@@ -1,4 +1,4 @@
-"""Report the host, the GPUs, the self-check, and what the backend will take.
+"""Report the host, the GPUs, their tuning, the self-checks, and what the backend will take.
 
 It exits with status 1, and tells the fix, if the backend cannot work here. Paste its output into a bug report.
 With -m it adds what each rule takes of that model, why not the rest, and the memory to leave free.
@@ -6,22 +6,28 @@ With -m it adds what each rule takes of that model, why not the rest, and the me
 examples:
   ggml-ssd doctor
   ggml-ssd doctor -m model.gguf -- -p 512 -ub 512 -n 1 -d 32768
+  ggml-ssd doctor -m model.gguf -- -ub 512 -ngl 99 -ncmoe 20
   ggml-ssd doctor -m model.gguf --card rtx-4090
 """
 
 import argparse
-import math
+import os
 import platform
 import shlex
 from pathlib import Path
 from typing import Any
 
 from ggml_ssd import explain, library
+from ggml_ssd.commands.demo import MODEL
 from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
-from ggml_ssd.hosts import find_host, gpus
+from ggml_ssd.explain.findings import Findings, examine
+from ggml_ssd.hosts import checkup, find_host, gpus
 from ggml_ssd.hosts.probe import attach_problem, has_attached_gpu, probe
 from ggml_ssd.interop.device import Device
+from ggml_ssd.spec.jobs import Card
+from ggml_ssd.tune import record
+from ggml_ssd.tune.cards import HostCard
 
 _TOOLS = (
     "llama",
@@ -46,19 +52,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_host_argument(parser)
     usual = " ".join(explain.USUAL_WORK)
-    parser.add_argument("flags", nargs="*", metavar="-- FLAG", help=f"flags for llama-bench (for a GPU: {usual})")
+    parser.add_argument(
+        "flags", nargs="*", metavar="-- FLAG", help=f"flags of llama-server or llama-bench (a GPU's defaults: {usual})"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     model, card, flags = args.model, args.card, args.flags
     if not model and (card or flags):
-        raise UserError("--card and llama-bench's flags need a model: add -m")
+        raise UserError("--card and llama.cpp's flags need a model: add -m")
     if model and not model.is_file():
         raise UserError(f"the model {model} is not a file")
-    report = _examine(args.host)
+    report, model_text = _examine(args.host), ""
     if model and not report["problems"]:
         try:
-            report["model"] = _examine_model(args.host, model, explain.CARDS[card] if card else _card(report), flags)
+            found = examine(find_host(args.host), model, explain.CARDS[card] if card else _card(report), flags)
+            report["model"] = _model_report(model, found)
+            place = found.card.name if found.card else "the CPU"
+            model_text = "\n" + found.text(f"{model.name} on {place}, in llama-bench {shlex.join(found.work.flags)}")
         except UserError as error:
             report["problems"].append(str(error))
     if args.json:
@@ -66,8 +77,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         for label, text in _lines(report):
             print(f"{label:<12}{text}")
-        if "model" in report:
-            print(f"\n{_model_text(report['model'])}", end="")
+        print(model_text, end="")
     return 1 if report["problems"] else 0
 
 
@@ -78,16 +88,22 @@ def _examine(host_dir: Path | None) -> dict[str, Any]:
         "system": f"{platform.platform()}, Python {platform.python_version()}",
         "host_dir": None,
         "tools": [],
+        "llama_version": None,
+        "kernel_checks": None,
     }
     try:
         host = find_host(host_dir)
         report |= {"host_dir": str(host.bin_dir), "tools": [name for name in _TOOLS if host.find_command(name)]}
+        report["llama_version"] = checkup.llama_version(host)
         host.backend_environment()  # fails if another backend is in the way, or the preload library is missing
         report |= probe(host)
-        problem = attach_problem(report)
+        if not (problem := attach_problem(report)):
+            report["kernel_checks"] = checkup.check_kernels(host, MODEL)
     except UserError as error:
         report |= library.describe()
         problem = str(error)
+    kinds = {card["name"]: card for card in report["host"]["cards"]}
+    report["tuning"] = [_tuning(report, card) for card in kinds.values()]
     return report | {"problems": [problem] if problem else [], "warnings": _warnings(report)}
 
 
@@ -100,27 +116,23 @@ def _card(report: dict[str, Any]) -> explain.Card | None:
     return explain.Card(name, facts.compute_capability, facts.n_processor, facts.shared_bytes)
 
 
-def _examine_model(
-    host_dir: Path | None, model: Path, card: explain.Card | None, flags: list[str] | None
-) -> dict[str, Any]:
-    work = flags or list(explain.USUAL_WORK if card else explain.CPU_WORK)
-    counters = explain.explain(find_host(host_dir), model.absolute(), card, work)
+def _tuning(report: dict[str, Any], card: dict[str, Any]) -> dict[str, Any]:
+    whose = HostCard(Card(card["name"], card["code"]), "", report["version"], report["host"]["version"] or "")
+    files = (whose.record_file, record.file_of(card["name"]))
+    return card | {"record": next((str(file) for file in files if file.exists()), None)}
+
+
+def _model_report(model: Path, found: Findings) -> dict[str, Any]:
     return {
         "file": model.name,
-        "card": card and card.name,
-        "flags": work,
-        "counters": counters,
-        "leave_free_bytes": explain.bytes_to_leave_free(counters) if card else None,
+        "card": found.card and found.card.name,
+        "flags": found.work.flags,
+        "ignored_flags": found.work.ignored,
+        "counters": found.counters,
+        "host_ops": found.host_ops,
+        "tuned_scratch_bytes": found.tuned_scratch_bytes,
+        "leave_free_bytes": found.leave_free_bytes,
     }
-
-
-def _model_text(found: dict[str, Any]) -> str:
-    title = f"{found['file']} on {found['card'] or 'the CPU'}, in llama-bench {shlex.join(found['flags'])}"
-    scratch = f"Scratch: {math.ceil(found['counters']['scratch_bytes'] / 2**20)} MiB."
-    if free := math.ceil((found["leave_free_bytes"] or 0) / 2**20):
-        scratch += f" Leave {free} MiB of the card free: llama.cpp's --fit-target must be at least that."
-    others = f"Any other rule found no node of its kind{'' if found['card'] else ', or needs a GPU: try --card'}."
-    return explain.table(found["counters"], [title], [others, scratch]).terminal()
 
 
 def _warnings(report: dict[str, Any]) -> list[str]:
@@ -128,6 +140,9 @@ def _warnings(report: dict[str, Any]) -> list[str]:
     warnings = [gpus.CPU_ONLY_WARNING] if gpus.backend_misses_gpu() else []
     if report["host"]["attached"]:
         warnings += report["messages"]
+    if checks := report["kernel_checks"]:
+        warnings += [f"{each} failed its self-check, so the host keeps that work" for each in checks["failed"]]
+        warnings += [f"llama-bench failed on the demo model: {checks['problem']}"] if checks["problem"] else []
     devices = report["host"]["devices"]
     if report["host"]["attached"] and report["cuda"]["gpus"] and not any("CUDA" in each["name"] for each in devices):
         warnings.append(
@@ -154,26 +169,22 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         *(("GPU", card) for card in cards or [f"none ({cuda['problem']})" if cuda["problem"] else "none"]),
         ("host", report["host_dir"] or "none"),
     ]
+    if report["host_dir"]:
+        ggml = f", with ggml {host['version']}" if host["version"] else ""
+        lines.append(("llama.cpp", f"{report['llama_version'] or 'of an unknown version'}{ggml}"))
     if report["tools"]:
         lines.append(("tools", ", ".join(report["tools"])))
     if host["attached"]:
         lines.append(("self-check", f"passed, with ggml's backend API {host['api_version']}"))
+        lines.append(("kernels", _kernel_checks(report["kernel_checks"])))
         lines += [("device", f"{each['name']}: {_device_state(each['problem'])}") for each in host["devices"]]
         lines.append(("takes", _takes(settings)))
-        if has_attached_gpu(report):
-            lines.append(("", _takes_of_projections(settings["projection"])))
-            if (experts := settings["experts"]) != "off":
-                scope = "where this card is known to gain" if experts == "auto" else "even at a loss"
-                lines.append(("", f"experts in prefill, {scope} (GGML_SSD_EXPERTS={experts})"))
-            for rule in ("decode_attention", "prefill_attention", "delta_net", "short_delta_net"):
-                if settings[rule] != "off":
-                    scope = "even at a loss" if settings[rule] == "on" else "where this card is known to gain"
-                    lines.append(("", f"{rule.replace('_', ' ')}, {scope} (GGML_SSD_{rule.upper()}={settings[rule]})"))
-            if settings["indexer"] != "0":
-                lines.append(("", f"MiniMax-M3's page indexer in prefill (GGML_SSD_INDEXER={settings['indexer']})"))
-            for rule in ("short_mixer", "router", "skinny", "skinny_experts"):
-                if settings[rule] != "off":
-                    lines.append(("", f"few tokens, by the rule {rule} (GGML_SSD_{rule.upper()}={settings[rule]})"))
+        for card in report["tuning"]:
+            lines.append(("rules", f"{card['name']}: {', '.join(card['rules']) or 'none'}"))
+            more = f"; `ggml-ssd tune` may add: {', '.join(card['untuned'])}" if card["untuned"] else ""
+            lines.append(("tuning", f"{card['record'] or 'no record'}{more}"))
+        if changed := sorted(f"{name}={value}" for name, value in os.environ.items() if _is_setting(name, settings)):
+            lines.append(("settings", " ".join(changed)))
     else:
         lines.append(("self-check", "failed" if host["problem"] and settings["enabled"] else "not run"))
         lines.append(("takes", "nothing"))
@@ -185,12 +196,15 @@ def _device_state(problem: str | None) -> str:
     return f"left to the host: {problem}" if problem else "attached"
 
 
-def _takes_of_projections(setting: str) -> str:
-    if setting == "off":
-        return "no projection, because of GGML_SSD_PROJECTION=off"
-    scopes = {"auto": "where this card is known to gain", "fp8": "the large ones in FP8, even at a loss"}
-    scope = scopes.get(setting, "wherever there is a kernel")
-    return f"projections in prefill, {scope} (GGML_SSD_PROJECTION={setting})"
+def _is_setting(name: str, settings: dict[str, Any]) -> bool:
+    return name.startswith("GGML_SSD_") and name.removeprefix("GGML_SSD_").lower() in settings
+
+
+def _kernel_checks(checks: dict[str, Any] | None) -> str:
+    if not checks:
+        return "not checked, as the host has no llama-bench"
+    counts = f"{len(checks['passed'])} passed and {len(checks['failed'])} failed"
+    return f"{counts} of the self-checks that the demo model needs"
 
 
 def _takes(settings: dict[str, Any]) -> str:

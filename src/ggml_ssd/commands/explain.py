@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ggml_ssd.console import add_host_argument, print_json
 from ggml_ssd.errors import UserError
-from ggml_ssd.explain import CARDS, USUAL_WORK, card_key, explain, table
+from ggml_ssd.explain import CARDS, USUAL_WORK, card_key
+from ggml_ssd.explain.findings import examine
 from ggml_ssd.hosts import find_host
 
 
@@ -21,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--card", type=card_key, choices=CARDS, required=True)
     add_host_argument(parser)
     parser.add_argument(
-        "flags", nargs="*", metavar="-- FLAG", help=f"flags for llama-bench (default: {' '.join(USUAL_WORK)})"
+        "flags",
+        nargs="*",
+        metavar="-- FLAG",
+        help=f"flags of llama-server or llama-bench (defaults: {' '.join(USUAL_WORK)})",
     )
 
 
@@ -29,10 +33,9 @@ def run(args: argparse.Namespace) -> int:
     if not args.model.is_file():
         raise UserError(f"the model {args.model} is not a file")
     card = CARDS[args.card]
-    counters = explain(find_host(args.host), args.model.absolute(), card, args.flags or USUAL_WORK)
+    found = examine(find_host(args.host), args.model, card, args.flags)
     if args.json:
-        print_json(counters)
-        return 0
-    title, scratch = f"{args.model.name} on {card.name}", f"Scratch: {counters['scratch_bytes'] / 1e6:.0f} MB."
-    print(table(counters, [title], [scratch]).terminal(), end="")
+        print_json(found.counters)
+    else:
+        print(found.text(f"{args.model.name} on {card.name}"), end="")
     return 0

@@ -4,8 +4,10 @@
 #include "runtime/cuda/launching.h"
 #include "runtime/gpu.h"
 #include "runtime/json.h"
+#include "runtime/listed_card.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -83,6 +85,31 @@ Card device_facts(int ordinal) {
     const std::lock_guard lock(mutex);
     const auto found = known.find(ordinal);
     return found != known.end() ? found->second : known.emplace(ordinal, read_facts(ordinal)).first->second;
+}
+
+std::vector<ListedCard> list_cards() {
+    std::vector<ListedCard> cards;
+    for (int ordinal = 0, count = count_devices(); ordinal < count; ++ordinal) {
+        cudaDeviceProp card{};
+        check(cudaGetDeviceProperties(&card, ordinal), "reading a device's properties");
+        const int own = 10 * card.major + card.minor;
+        int code = 0;
+        std::istringstream built(SSD_CUDA_ARCHITECTURES);
+        for (std::string name; built >> name;) {
+            int number = 0;
+            const bool is_ptx = name.rfind("sm_", 0) != 0;
+            if (std::sscanf(name.c_str(), "%*[^0-9]%d", &number) == 1 && number <= own &&
+                (is_ptx || number / 10 == card.major)) {
+                code = std::max(code, number);
+            }
+        }
+#ifdef SSD_POSED_CAPABILITY
+        cards.push_back({card.name, ggml_ssd_device{SSD_POSED_CAPABILITY, 0, 0}});
+#else
+        cards.push_back({card.name, ggml_ssd_device{code < 90 ? code : own, 0, 0}});
+#endif
+    }
+    return cards;
 }
 
 bool list_kernel(const void * kernel) { return listed_kernels().emplace_back(kernel); }

@@ -1,7 +1,7 @@
 """What the rules would take of a model's graphs on a card that need not be there."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ CARDS = {
         ("rtx-4080", "NVIDIA GeForce RTX 4080", 89, 76),
         ("rtx-4090", "NVIDIA GeForce RTX 4090", 89, 128),
         ("h100", "NVIDIA H100 80GB HBM3", 90, 132),
+        ("h200", "NVIDIA H200", 90, 132),
         ("b200", "NVIDIA B200", 100, 148),
         ("thor", "NVIDIA Thor", 110, 20),
         ("rtx-5060-ti", "NVIDIA GeForce RTX 5060 Ti", 120, 36),
@@ -62,12 +63,18 @@ def card_key(text: str) -> str:
     return next((key for key, card in CARDS.items() if letters(text) in (letters(key), letters(card.name))), text)
 
 
-def explain(host: Host, model: Path, card: Card | None, flags: Sequence[object] = USUAL_WORK) -> dict[str, Any]:
+def explain(
+    host: Host,
+    model: Path,
+    card: Card | None,
+    flags: Sequence[object] = USUAL_WORK,
+    variables: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
     """The counters of one run of llama-bench with these flags, in which no graph is computed.
 
     With no card they are for this machine's CPU, which does compute them.
     """
-    settings, place = {"CUDA_VISIBLE_DEVICES": ""}, list[object]()
+    settings, place = {"CUDA_VISIBLE_DEVICES": "", **(variables or {})}, list[object]()
     if card:
         if "--repack" not in host.run("llama-bench", "--help", environment=host.environment() | settings):
             raise UserError(f"the llama-bench in {host.bin_dir} is too old to explain: run `ggml-ssd host install`")
@@ -77,9 +84,8 @@ def explain(host: Host, model: Path, card: Card | None, flags: Sequence[object] 
     return llama_bench.run_on(host, model, ["-r", 1, "--no-warmup", *place, *flags], settings)[1]
 
 
-def bytes_to_leave_free(counters: dict[str, Any]) -> int:
+def bytes_to_leave_free(scratch: int) -> int:
     """What a card must have left, once llama.cpp has its own memory, for the backend to get its scratch."""
-    scratch: int = counters["scratch_bytes"]
     return scratch and scratch + _HOST_MARGIN
 
 

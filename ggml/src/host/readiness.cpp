@@ -1,0 +1,85 @@
+#include "host/readiness.h"
+
+#include "graph/rules.h"
+#include "host/attach.h"
+
+#include <algorithm>
+
+namespace ssd::host {
+namespace {
+
+// Where a rule takes work under `auto` with no tuning record.
+enum class Untuned { ANYWHERE, WITH_BUILT_IN_COSTS, NOWHERE };
+
+struct Needs {
+    bool (Card::*feature)() const = &Card::has_mma;
+    Untuned untuned = Untuned::ANYWHERE;
+};
+
+// tests/explain/test_start_line_cards.py holds this to what the rules do.
+Needs needs_of(std::string_view rule) {
+    static constexpr std::pair<std::string_view, Needs> NEEDS[] = {
+        {"mixer", {&Card::has_async_copies, Untuned::ANYWHERE}},
+        {"indexer", {&Card::has_async_copies, Untuned::ANYWHERE}},
+        {"router", {&Card::has_mma, Untuned::WITH_BUILT_IN_COSTS}},
+        {"projection", {&Card::has_mma, Untuned::WITH_BUILT_IN_COSTS}},
+        {"skinny", {&Card::has_async_copies, Untuned::WITH_BUILT_IN_COSTS}},
+        {"skinny_experts", {&Card::has_async_copies, Untuned::WITH_BUILT_IN_COSTS}},
+        {"experts", {&Card::has_async_copies, Untuned::WITH_BUILT_IN_COSTS}},
+        {"decode_attention", {&Card::has_async_copies, Untuned::WITH_BUILT_IN_COSTS}},
+        {"prefill_attention", {&Card::has_wgmma, Untuned::WITH_BUILT_IN_COSTS}},
+        {"short_delta_net", {&Card::has_mma, Untuned::NOWHERE}},
+        {"delta_net", {&Card::has_async_copies, Untuned::NOWHERE}},
+    };
+    const auto found = std::find_if(std::begin(NEEDS), std::end(NEEDS), [&](auto & row) { return row.first == rule; });
+    return found == std::end(NEEDS) ? Needs{} : found->second;
+}
+
+// A setting that is no string only turns its rule on or off.
+bool is_forced(const std::string & rule) {
+    const json::Members all = graph::rule_settings();
+    return std::any_of(all.begin(), all.end(), [&](const auto & setting) {
+        return setting.first == rule && setting.second[0] == '"' && setting.second != json::string("auto");
+    });
+}
+
+enum class State { UNUSED, UNTUNED, READY };
+
+State state_of(const std::string & rule, const Card & card, const TuningRecord & record) {
+    const Needs needs = needs_of(rule);
+    const auto whole = record.find(rule);
+    if (!(card.*needs.feature)() || (whole != record.end() && whole->second.is_wrong)) {
+        return State::UNUSED;
+    }
+    bool is_measured = false, gains = false;
+    for (const auto & [key, finding] : record) {
+        if (key.substr(0, key.find(':')) == rule) {
+            is_measured = true;
+            gains |= finding.least > 0;
+        }
+    }
+    const bool needs_no_record = needs.untuned == Untuned::ANYWHERE ||
+                                 (needs.untuned == Untuned::WITH_BUILT_IN_COSTS && card.has_built_in_costs());
+    return gains || is_forced(rule) || (needs_no_record && whole == record.end()) ? State::READY
+           : is_measured                                                          ? State::UNUSED
+                                                                                  : State::UNTUNED;
+}
+
+} // namespace
+
+Readiness readiness(const Abi & abi, const std::vector<ListedCard> & cards) {
+    Readiness found;
+    for (const std::string & rule : graph::active_rules(abi.words, !cards.empty())) {
+        State best = cards.empty() ? State::READY : State::UNUSED;
+        for (const auto & [name, facts] : cards) {
+            const Tuned whose{name, VERSION, facts.compute_capability, abi.version};
+            best = std::max(best, state_of(rule, facts, tuning_record(whose, graph::is_record_key)));
+        }
+        if (best != State::UNUSED) {
+            (best == State::READY ? found.rules : found.untuned).push_back(rule);
+        }
+    }
+    return found;
+}
+
+} // namespace ssd::host
