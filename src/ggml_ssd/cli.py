@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from ggml_ssd import commands
+from ggml_ssd.compare.flags import hidden
 from ggml_ssd.errors import UserError, say
 from ssd_gguf.errors import ModelError
 
@@ -75,7 +76,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if unknown:
         passes_flags = any(hasattr(args, name) for name in ("flags", "command"))
         hint = " (flags for llama.cpp go after --)" if passes_flags else ""
-        args.command_parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        args.command_parser.error(f"unrecognized arguments: {' '.join(hidden(unknown))}{hint}")
     return args
 
 

@@ -1,0 +1,1 @@
+"""`ggml-ssd compare`: the user's own llama-server, as stock and with the backend."""
