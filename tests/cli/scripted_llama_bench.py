@@ -1,6 +1,7 @@
 """Stands in for llama-bench, for what the real one cannot be made to do on demand: given speeds, and failures.
 
 SCRIPT is a JSON object. Its key "KIND UBATCH", such as "ours 128" or "stock gen", gives a speed or a way to fail.
+A longer key, such as "ours 128 -p 512 -d 64 -ncmoe 0", gives it for those values alone.
 Every run is recorded in the file `calls`.
 """
 
@@ -19,7 +20,8 @@ with open("calls", "a") as calls:
     print(json.dumps({"name": name, "flags": sys.argv[1:], "pid": os.getpid()}), file=calls)
 
 script = json.loads(os.environ.get("SCRIPT", "{}"))
-speed = script.get(name, 1000)
+setting = " ".join(f"{flag} {flags.get(flag, 0)}" for flag in ("-p", "-d", "-ncmoe"))
+speed = script.get(f"{name} {setting}", script.get(name, 1000))
 if speed == "no memory":
     sys.exit("ggml_backend_cuda_buffer_type_alloc_buffer: cudaMalloc failed: out of memory")
 elif speed == "killed":

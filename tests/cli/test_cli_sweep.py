@@ -51,6 +51,17 @@ def test_real_sweep_with_an_older_host(cli, conda_host):
     _check_real_sweep(cli, conda_host, "cpu", CUDA_VISIBLE_DEVICES="")
 
 
+def test_real_sweep_over_lists(cli, host):
+    n_seq = 2 if host.find_command("llama-batched-bench") else 0
+    flags = ("-p", "96,128", "-ub", 128, "-d", "0,32", "-ncmoe", 1, "-n", 2, "-r", 1, "-t", 1, "-npl", n_seq)
+    done = cli("sweep", "-m", MODEL, "--host", host.bin_dir, "--json", "--", *flags, CUDA_VISIBLE_DEVICES="")
+    document = json.loads(done.stdout)
+    names = ["pp96 @ d0", "pp128 @ d0", "pp96 @ d32", "pp128 @ d32", "tg2 @ d0", "tg2 @ d32"]
+    assert [row["test"] for row in document["summary"]] == names
+    assert all(row["stock_ts"] and row["ours_ts"] for row in document["summary"] + document["parallel_summary"])
+    assert [row["path"] for row in document["summary"][:4]] == ["cpu"] * 4
+
+
 def test_real_lack_of_memory_is_recorded(cli, host):
     limited = f"""
 import resource
@@ -154,6 +165,54 @@ def test_parallel_sequences_are_added_to_a_saved_sweep(parallel):
     assert parallel.document["parallel_rows"] == []
     parallel(flags=("-ub", 128, "-npl", 2))
     assert parallel.names == ["trial", "stock x2", "ours x2"]
+
+
+def _values(call, *flags):
+    given = dict(zip(call["flags"], call["flags"][1:], strict=False))
+    return tuple(given.get(flag) for flag in flags)
+
+
+def test_lists_reach_both_benches_and_every_report(parallel):
+    script = {"ours 128 -p 512 -d 64 -ncmoe 8": 1500, "stock 128 -p 512 -d 64 -ncmoe 0": "no memory"}
+    done = parallel(script, flags=("-p", 512, "-ub", 128, "-d", "64,0", "--n_cpu_moe", "0-8+8", "-npl", 2))
+    contexts = [(None, None), ("64", None), (None, "8"), ("64", "8")]
+    for name in ("stock 128", "ours 128", "ours gen"):
+        assert [_values(call, "-d", "-ncmoe") for call in parallel.calls if call["name"] == name] == contexts
+    batched = [_values(call, "-npp", "--n-cpu-moe") for call in parallel.calls if call["name"] == "ours x2"]
+    assert batched == [(depth or "0", layers) for depth, layers in contexts]
+    assert _values(parallel.calls[0], "-d", "-ncmoe") == (None, "8")  # the trial is quick, and fits if anything does
+
+    text = " ".join(done.stdout.split())
+    assert "pp512 @ d64 ncmoe 8 128 1000 ± 2 1500 ± 2 +50.0%" in text
+    assert "pp512 @ d64 ncmoe 0 128 out of memory 1000 ± 2" in text
+    assert "tg128 x2 @ d64 ncmoe 8" in text
+    row = list(csv.DictReader((parallel.saved / "sweep.csv").open()))[3]
+    assert (row["n_prompt"], row["depth"], row["n_cpu_moe"], row["gain_percent"]) == ("512", "64", "8", "50.0")
+    assert "-ub 128 -r 3 -d 0,64 -ncmoe 0,8 -npl 2\n" in (parallel.saved / "sweep.md").read_text()
+    assert parallel.cli("sweep", "--show", "out").stdout == done.stdout
+
+
+def test_a_sweep_of_version_1_resumes_and_takes_a_longer_list(parallel):
+    """The file is an interrupted sweep on the scripted benches, as the code for version 1 wrote it."""
+    flags = ("-p", 512, "-ub", 128, "-ncmoe", 8, "-t", 4, "-npl", 2)
+    parallel(flags=("-ub", 128, "-n", 0))
+    old = json.loads(Path(__file__).with_name("sweep-version-1.json").read_text())
+    old["environment"] = parallel.document["environment"]
+    (file := parallel.saved / "sweep.json").write_text(text := json.dumps(old))
+
+    for depths, cause in [("0,x", "-d takes"), ("0,32", "(-d 64 -> [0, 32])")]:
+        assert cause in parallel(flags=(*flags, "-d", depths), status=1).stderr
+        assert file.read_text() == text
+    assert "-d takes" in parallel({}, "--force", flags=(*flags, "-d", "0,x"), status=1).stderr
+    assert (parallel.names, file.read_text()) == ([], text)
+
+    parallel(flags=(*flags, "-d", 64))
+    assert parallel.names == ["trial", "stock gen", "stock x2", "ours x2"]
+    parallel(flags=(*flags, "-d", "0,64"))
+    assert len(parallel.names) == 7
+    new = parallel.document
+    assert (new["version"], new["complete"], new["started"]) == (2, True, old["started"])
+    assert [(row["depth"], row["ours_ts"]) for row in new["summary"][:2]] == [(0, 1000), (64, 1234)]
 
 
 def test_a_host_without_the_batched_bench(sweep):
@@ -382,7 +441,7 @@ def test_saved_files_as_they_may_come_back(sweep):
     for damaged, cause in [
         (text[:200], "not valid JSON"),
         ("[]", "not a saved sweep"),
-        (text.replace('"version": 1', '"version": 2'), "version 2"),
+        (text.replace('"version": 2', '"version": 3'), "version 3"),
         (text.replace('"gpu"', '"card"'), "lacks 'gpu'"),
         (text.replace("998.0", "NaN"), "not speeds"),
     ]:

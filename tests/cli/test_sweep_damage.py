@@ -18,13 +18,14 @@ NOT_FINITE = [math.nan, math.inf, -math.inf]
 OTHERS = [None, True, 0, -1, 1.5, 1e308, 1e-320, 10**400, "", "text", "\ud800", [], [1], [[]], {}, {"a": math.nan}]
 
 
-@pytest.fixture
-def document():
+@pytest.fixture(params=[1, 2], ids="version {}".format)
+def document(request):
     """A real sweep, with one row of each kind, and without the keys that are not read."""
-    data = json.loads(RELEASED.read_bytes())
+    data = json.loads(RELEASED.read_bytes() if request.param == 1 else json.dumps(store.to_json(store.load(RELEASED))))
     data["plan"]["ubatches"], data["rows"] = [32], [data["rows"][0], data["rows"][-1]]
     data["parallel_rows"] = [copy.deepcopy(data["rows"][1]) | {"n_seq": 4}]
-    return {key: value for key, value in data.items() if key not in ("complete", "summary", "advice")}
+    unread = ("complete", "summary", "parallel_summary", "advice")
+    return {key: value for key, value in data.items() if key not in unread}
 
 
 def _places(value, place=()):

@@ -1,5 +1,6 @@
 """A sweep that version 0.1.0 saved opens whole, and what is added to it reaches the chart and comparisons."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -22,8 +23,10 @@ def _holds(new, old):
 
 def _with_sequences(speed):
     fresh = store.load(RELEASED)
-    fresh.parallel_rows = [Row(None, Series([499, 501]), Series([speed - 1, speed + 1]), n_seq=4)]
-    return measure.resume(store.load(RELEASED), fresh)
+    fresh.plan = dataclasses.replace(fresh.plan, sequences=(4,))
+    sweep = measure.resume(store.load(RELEASED), fresh)
+    sweep.parallel_rows[0].stock, sweep.parallel_rows[0].ours = Series([499, 501]), Series([speed - 1, speed + 1])
+    return sweep
 
 
 @pytest.fixture
@@ -39,15 +42,16 @@ def axes_of(monkeypatch):
 
 def test_saving_it_again_keeps_every_value(tmp_path):
     store.save(store.load(RELEASED), tmp_path)
-    assert _holds(json.loads((tmp_path / "sweep.json").read_bytes()), json.loads(RELEASED.read_bytes()))
+    assert _holds(
+        json.loads((tmp_path / "sweep.json").read_bytes()), json.loads(RELEASED.read_bytes()) | {"version": 2}
+    )
 
 
 def test_parallel_rows_leave_its_own_as_they_were(tmp_path):
     store.save(sweep := _with_sequences(505), tmp_path)
     assert store.load(tmp_path) == sweep
     new, old = json.loads((tmp_path / "sweep.json").read_bytes()), json.loads(RELEASED.read_bytes())
-    assert new["plan"] == old["plan"]
-    assert _holds(new, old)
+    assert _holds(new, old | {"version": 2})
 
 
 def test_parallel_rows_are_compared():

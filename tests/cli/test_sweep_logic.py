@@ -7,7 +7,7 @@ import pytest
 from ggml_ssd.errors import UserError
 from ggml_ssd.sweep import batched_bench
 from ggml_ssd.sweep.advice import advise
-from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.plan import Case, Plan
 from ggml_ssd.sweep.results import Row, Series, Sweep
 from ggml_ssd.sweep.speed import Gain, Speed
 
@@ -15,7 +15,7 @@ from ggml_ssd.sweep.speed import Gain, Speed
 def test_flags_replace_the_defaults_and_others_pass_through():
     plan = Plan.from_flags(["--n_prompt", "512", "-ngl", "20", "-fa", "0", "--no-warmup", "-r", "5"])
     assert plan.ubatches == (32, 64, 128, 256, 512)
-    flags = plan.flags(n_prompt=plan.n_prompt, n_gen=0, ubatches=[64])
+    flags = plan.flags(Case(0, 0, 512, 64))
     assert " ".join(flags) == "-fa 0 -p 512 -n 0 -b 8192 -ub 64 -r 5 -ngl 20 --no-warmup"
 
 
@@ -43,8 +43,18 @@ def test_ubatches(flags, ubatches):
         ("-ub 64-512*1", "positive sizes"),
         ("-ub 16384", "never filled"),
         ("-ub", "needs a value"),
-        ("-p 512,1024", "one whole number"),
-        ("-p 512 -p 1024", "one whole number"),
+        ("-n 16,32", "one whole number"),
+        ("-b 512 -b 1024", "one whole number"),
+        ("-p 0,512", "-p takes up to 256 positive sizes"),
+        ("-p 64,128 -ub 256", "never filled with -p 128"),
+        ("-d -1", "-d takes up to 256 whole numbers"),
+        ("-d 0,", "-d takes"),
+        ("-d 0-4096*2", "-d takes"),
+        ("-d 2147483648", "-d takes"),
+        pytest.param("-d " + "9" * 5000, "-d takes", id="endless digits"),
+        ("--n_cpu_moe all", "-ncmoe takes"),
+        ("-ncmoe", "needs a value"),
+        ("-d 0-255 -ncmoe 0-255", "655360 tests"),
         ("-r 0", "1 or more"),
         ("-npl 4,0", "-npl takes up to"),
         ("-npl 257", "at most 256"),
@@ -68,14 +78,13 @@ def test_bad_flags(flags, cause):
     ],
 )
 def test_parallel_sequences_run_under_the_same_flags(given, passed):
-    flags = batched_bench.flags(Plan.from_flags(["-d", "72", "-r", "2", *given.split()]), 5)
+    flags = batched_bench.flags(Plan.from_flags(["-r", "2", *given.split()]), Case(0, 72, n_seq=5))
     assert " ".join(flags) == f"-fa 1 -c 1000 -b 8192 -ub 512 -npp 72 -ntg 128 -npl 5,5,5 {passed}"
 
 
-@pytest.mark.parametrize(("flags", "cause"), [("-embd 1", "nothing for llama-bench's -embd"), ("-d 0,9", "one whole")])
-def test_a_flag_is_never_dropped_from_parallel_sequences(flags, cause):
-    with pytest.raises(UserError, match=cause):
-        batched_bench.flags(Plan.from_flags(flags.split()), 4)
+def test_a_flag_is_never_dropped_from_parallel_sequences():
+    with pytest.raises(UserError, match="nothing for llama-bench's -embd"):
+        batched_bench.flags(Plan.from_flags(["-embd", "1"]), Case(0, 0, n_seq=4))
 
 
 @pytest.mark.parametrize(

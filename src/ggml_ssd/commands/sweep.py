@@ -2,12 +2,15 @@
 
 It drives llama-bench, by default with -fa 1 -p 16384 -n 128 -b 8192 -ub 32,64,...,8192 -r 3, and
 llama-batched-bench with -npl 4,8,32 parallel sequences. Flags after -- are llama-bench's or -npl, and replace those.
+-ub, -p, -d, -ncmoe and -npl take lists, such as 0,4096 or 512-8192*4, and every combination is measured.
 JSON, Markdown, CSV and a chart are saved in a folder; the same command resumes a sweep that was interrupted.
 
 examples:
   ggml-ssd sweep -m model.gguf
   ggml-ssd sweep -m model.gguf -o short -- -p 2048 -ub 128,512 -ngl 20
   ggml-ssd sweep -m model.gguf -o slots -- -p 512 -ub 512 -npl 2-64*2
+  ggml-ssd sweep -m model.gguf -o deep -- -p 512,4096 -ub 512 -d 0,8192,32768
+  ggml-ssd sweep -m model.gguf -o experts -- -p 2048 -ub 512,2048 -ncmoe 0-24+8
   ggml-ssd sweep --show short --format markdown
   ggml-ssd sweep --compare before after
 """
@@ -79,7 +82,7 @@ def _measure(args: argparse.Namespace) -> Sweep:
         saved = store.load(folder) if os.path.lexists(folder / store.RESULTS_NAME) and not args.force else None
         sweep = measure.begin(host, args.model, plan)
         if saved:
-            if differences := saved.differences(sweep):
+            if differences := saved.conflicts(sweep):
                 raise UserError(
                     f"{folder} holds a sweep made under other conditions ({', '.join(differences)}): "
                     "name another folder with -o, or replace it with --force"

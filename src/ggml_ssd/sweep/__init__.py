@@ -1,4 +1,4 @@
-"""Sweeps over ubatch sizes and counts of sequences, stock against the backend.
+"""Sweeps over ubatches, prompts, depths, experts on the CPU and counts of sequences, stock against the backend.
 
 plan -> measure (through the two benches) -> results, which `store` keeps -> advice -> report, compare and chart.
 """

@@ -8,7 +8,7 @@ from ggml_ssd.errors import UserError
 from ggml_ssd.hosts import Host
 from ggml_ssd.hosts.host import ToolError
 from ggml_ssd.sweep.llama_bench import Result, run_counted
-from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.plan import Case, Plan
 
 TOOL = "llama-batched-bench"
 
@@ -26,7 +26,6 @@ _WITH_VALUE = {
     "--lazy-mode": ("-lzm",),
     "--load-mode": ("-lm",),
     "--main-gpu": ("-mg",),
-    "--n-cpu-moe": ("-ncmoe",),
     "--n-gpu-layers": ("-ngl",),
     "--numa": (),
     "--override-tensor": ("-ot",),
@@ -36,7 +35,6 @@ _WITH_VALUE = {
     "--split-mode": ("-sm",),
     "--tensor-split": ("-ts",),
     "--threads": ("-t",),
-    "-npp": ("-d", "--n-depth"),
 }
 _SEPARATORS = {"--device": "/", "--tensor-split": "/", "--override-tensor": ";"}
 # These have no value here: the flag, and the value of llama-bench's that calls for it.
@@ -55,22 +53,21 @@ def problem(host: Host, plan: Plan) -> str | None:
     if not host.find_command(TOOL):
         return f"the llama.cpp in {host.bin_dir} has no {TOOL}: build that, or run `ggml-ssd host install --force`"
     try:
-        flags(plan, 1)
+        list(_translated(plan.other_flags))
     except UserError as error:
         return str(error)
     return None
 
 
-def flags(plan: Plan, n_seq: int) -> list[str]:
+def flags(plan: Plan, case: Case) -> list[str]:
     """The tool has no repetitions, so the count is repeated, and once more for a warm-up of the same shape."""
-    pairs = [("-npp", "0"), *_translated(plan.other_flags)]
-    if not (depth := dict(pairs)["-npp"]).isdecimal():
-        raise UserError(f"-d takes one whole number, not {depth!r}")
+    n_seq = case.n_seq or 1
     counts = ",".join([str(n_seq)] * (plan.repetitions + 1))
-    n_ctx = n_seq * max(int(depth) + plan.n_gen, _WARM_UP_TOKENS)
+    n_ctx = n_seq * max(case.depth + plan.n_gen, _WARM_UP_TOKENS)
     words = ["-fa", plan.flash_attn, "-c", n_ctx, "-b", plan.n_batch]
-    words += ["-ub", plan.generation_ubatch, "-npp", depth, "-ntg", plan.n_gen, "-npl", counts]
-    return [*map(str, words), *(word for pair in pairs if pair[0] != "-npp" for word in pair if word)]
+    words += ["-ub", plan.generation_ubatch, "-npp", case.depth, "-ntg", plan.n_gen, "-npl", counts]
+    words += ["--n-cpu-moe", case.n_cpu_moe] if case.n_cpu_moe else []
+    return [*map(str, words), *(word for pair in _translated(plan.other_flags) for word in pair if word)]
 
 
 def _translated(bench_flags: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -90,12 +87,12 @@ def _translated(bench_flags: Sequence[str]) -> Iterator[tuple[str, str]]:
             raise UserError(f"{TOOL} has nothing for llama-bench's {word}")
 
 
-def run(host: Host, model: Path, plan: Plan, n_seq: int, backend_settings: Mapping[str, str] | None) -> Result:
+def run(host: Host, model: Path, plan: Plan, case: Case, backend_settings: Mapping[str, str] | None) -> Result:
     """The samples are the tokens a second of all sequences together.
 
     The tool exits without waiting for its logger, so a run that lacks its last lines is repeated.
     """
-    arguments = ["-m", model, "--output-format", "jsonl", *flags(plan, n_seq)]
+    arguments = ["-m", model, "--output-format", "jsonl", *flags(plan, case)]
     for _ in range(_ATTEMPTS):
         output, counters = run_counted(host, TOOL, arguments, backend_settings)
         if len(samples := list(map(float, _SPEED.findall(output)))[1:]) == plan.repetitions and all(samples):

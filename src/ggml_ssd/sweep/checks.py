@@ -31,6 +31,13 @@ def _is_plain(value: Any) -> bool:
     return math.isfinite(value) if isinstance(value, float) else not isinstance(value, list | dict)
 
 
+def _rising(kind: _Kind) -> _Kind:
+    values = _list_of("", kind.holds)
+    return _Kind(
+        f"a rising list, each {kind.name}", lambda value: values.holds(value) and [] != value == sorted(set(value))
+    )
+
+
 _COUNT, _SIZE = _whole(0), _whole(1)
 _TEXT = _Kind("a string", lambda value: isinstance(value, str))
 _TEXTS = _list_of("a list of strings", _TEXT.holds)
@@ -49,9 +56,12 @@ _SWEEP = {
 }
 _PLAN = {
     "n_prompt": _SIZE,
+    "prompts": _rising(_SIZE),
+    "depths": _rising(_COUNT),
+    "cpu_moe_layers": _rising(_COUNT),
     "n_gen": _COUNT,
     "n_batch": _SIZE,
-    "ubatches": _list_of("a list of sizes", _SIZE.holds),
+    "ubatches": _rising(_SIZE),
     "repetitions": _SIZE,
     "rounds": _SIZE,
     "flash_attn": _TEXT,
@@ -59,6 +69,7 @@ _PLAN = {
 }
 _ENVIRONMENT = {"model": _TEXT, "model_bytes": _COUNT, "min_tokens": _COUNT}
 _ROW = {"ubatch": _or_null(_SIZE), "stock": _OBJECT, "ours": _OBJECT, "lowered": _or_null(_OBJECT), "n_seq": _NULL}
+_ROW |= dict.fromkeys(("n_prompt", "depth", "n_cpu_moe"), _COUNT)
 _PARALLEL_ROW = _ROW | {"ubatch": _NULL, "lowered": _NULL, "n_seq": _SIZE}
 _SERIES = {
     "samples": _list_of("speeds", _is_speed),

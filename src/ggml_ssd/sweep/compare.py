@@ -38,13 +38,21 @@ def records(before: Sweep, after: Sweep) -> list[dict[str, Any]]:
         | report.speed_fields("after", new.ours)
         | report.gain_fields("change", new.ours.gain_over(old.ours))
         | report.gain_fields("stock_change", new.stock.gain_over(old.stock))
-        | {"path_before": old.ours.path, "path_after": new.ours.path, "sequences": new.n_seq}
+        | {"path_before": old.ours.path, "path_after": new.ours.path}
+        | report.case_fields(new)
         for test, old, new in _pairs(before, after)
     ]
 
 
 def _pairs(before: Sweep, after: Sweep) -> list[tuple[str, Row, Row]]:
-    old, new = ({(sweep.test_name(row), row.ubatch): row for row in sweep.all_rows} for sweep in (before, after))
+    """Where each sweep has one depth, or one -ncmoe, that may be the very change to be compared."""
+    varied = before.plan.varied | after.plan.varied
+    old, new = (
+        {(sweep.test_name(row, varied), row.ubatch): row for row in sweep.all_rows} for sweep in (before, after)
+    )
     if not (shared := [key for key in new if key in old]):
-        raise UserError("the two sweeps have no test in common: they need the same -p and a ubatch, or the same -n")
+        raise UserError(
+            "the two sweeps have no test in common: they need to share a -p and a ubatch, or -n, "
+            "and a value of any list for -d or -ncmoe"
+        )
     return [(key[0], old[key], new[key]) for key in shared]

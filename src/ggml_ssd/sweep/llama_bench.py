@@ -101,5 +101,7 @@ def _only_test(output: str) -> dict[str, Any]:
         raise UserError(f"llama-bench printed no result, but: {output.strip()[:200]!r}") from error
     if len(tests) > 1:
         varied = [key for key in first if not key.startswith(_MEASURED) and any(t[key] != first[key] for t in tests)]
-        raise UserError(f"only the ubatch may vary in a sweep: give one value for {' and '.join(varied) or 'a flag'}")
+        raise UserError(
+            f"only -ub, -p, -d and -ncmoe take lists in a sweep: give one value for {' and '.join(varied) or 'a flag'}"
+        )
     return first

@@ -19,7 +19,7 @@ from ggml_ssd.hosts import Host, cache
 from ggml_ssd.hosts.host import ToolError
 from ggml_ssd.hosts.probe import probe_attached
 from ggml_ssd.sweep import batched_bench, llama_bench
-from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.plan import Case, Plan
 from ggml_ssd.sweep.report import DEFAULT_SETTINGS
 from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
 
@@ -36,15 +36,22 @@ def begin(host: Host, model: Path, plan: Plan) -> Sweep:
     if plan.sequences and (problem := batched_bench.problem(host, plan)):
         raise UserError(f"parallel sequences cannot be measured: {problem}")
     description = probe_attached(host)
-    flags = dataclasses.replace(plan, repetitions=1).flags(n_prompt=1, n_gen=0, ubatches=plan.ubatches[:1])
-    trial = llama_bench.run(host, model, flags, {})
-    threshold = description["settings"]["min_tokens"]
-    rows = [Row(size, lowered=Series() if 1 < size <= threshold else None) for size in plan.ubatches]
-    if plan.n_gen:
-        rows.append(Row(None))
+    smallest = Case(n_cpu_moe=plan.cpu_moe_layers[-1], depth=0, n_prompt=1, ubatch=plan.ubatches[0])  # likeliest to fit
+    trial = llama_bench.run(host, model, dataclasses.replace(plan, repetitions=1).flags(smallest), {})
     started = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    parallel_rows = [Row(None, n_seq=count) for count in plan.sequences]
-    return Sweep(plan, environment(model, trial.test, description), started, rows, parallel_rows)
+    return _with_every_row(Sweep(plan, environment(model, trial.test, description), started))
+
+
+def _with_every_row(sweep: Sweep) -> Sweep:
+    """Adds an empty row for each case of the plan that has none."""
+    present, threshold = {row.case: row for row in sweep.all_rows}, sweep.environment["min_tokens"]
+    rows = [
+        present.get(case) or Row(**case._asdict(), lowered=Series() if 1 < (case.ubatch or 0) <= threshold else None)
+        for case in sweep.plan.cases()
+    ]
+    return dataclasses.replace(
+        sweep, rows=[row for row in rows if not row.n_seq], parallel_rows=[row for row in rows if row.n_seq]
+    )
 
 
 def environment(model: Path, test: dict[str, Any], description: dict[str, Any]) -> dict[str, Any]:
@@ -88,17 +95,7 @@ def _other_variables(settings: dict[str, Any]) -> dict[str, str]:
 
 def resume(saved: Sweep, fresh: Sweep) -> Sweep:
     """`saved`, with any further rows and rounds that `fresh` asks for. Failed runs are to be tried again."""
-    rows = {row.ubatch: row for row in (*fresh.rows, *saved.rows)}
-    ubatches = tuple(sorted(size for size in rows if size))
-    parallel = {row.n_seq: row for row in (*fresh.parallel_rows, *saved.parallel_rows)}
-    sequences = tuple(sorted(filter(None, parallel)))
-    rounds = max(saved.plan.rounds, fresh.plan.rounds)
-    sweep = dataclasses.replace(
-        saved,
-        plan=dataclasses.replace(saved.plan, ubatches=ubatches, rounds=rounds, sequences=sequences),
-        rows=[rows[size] for size in (*ubatches, None) if size in rows],
-        parallel_rows=[parallel[count] for count in sequences],
-    )
+    sweep = _with_every_row(dataclasses.replace(saved, plan=saved.plan.joined(fresh.plan)))
     for series in sweep.failures:
         series.failure = None
     return sweep
@@ -114,19 +111,13 @@ def finish(sweep: Sweep, host: Host, model: Path, save: Callable[[Sweep], None])
                 for kind, series in list(row.series().items())[:: -1 if (index + turn) % 2 else 1]:
                     if sweep.runs_left(series) < sweep.plan.rounds - turn:
                         continue
-                    title = f"{row.title}, {kind}"
+                    title = f"{sweep.title(row)}, {kind}"
                     bar.set_description(title)
                     if bar.disable:  # a log gets a line a run
                         print(f"[{n_run - sweep.n_run_left + 1}/{n_run}] {title}", file=sys.stderr)
                     _run(host, model, sweep.plan, row, _backend_settings(kind, row), series)
                     save(sweep)
                     bar.update(n_run - sweep.n_run_left - bar.n)
-
-
-def _flags(plan: Plan, row: Row) -> list[str]:
-    if row.ubatch:
-        return plan.flags(n_prompt=plan.n_prompt, n_gen=0, ubatches=[row.ubatch])
-    return plan.flags(n_prompt=0, n_gen=plan.n_gen, ubatches=[plan.generation_ubatch])
 
 
 def _backend_settings(kind: str, row: Row) -> dict[str, str] | None:
@@ -138,9 +129,9 @@ def _backend_settings(kind: str, row: Row) -> dict[str, str] | None:
 def _run(host: Host, model: Path, plan: Plan, row: Row, settings: dict[str, str] | None, series: Series) -> None:
     try:
         if row.n_seq:
-            result = batched_bench.run(host, model, plan, row.n_seq, settings)
+            result = batched_bench.run(host, model, plan, row.case, settings)
         else:
-            result = llama_bench.run(host, model, _flags(plan, row), settings)
+            result = llama_bench.run(host, model, plan.flags(row.case), settings)
     except ToolError as error:
         series.failure = OUT_OF_MEMORY if llama_bench.ran_out_of_memory(error) else error.cause
         return

@@ -5,7 +5,7 @@ import shlex
 from typing import Any
 
 from ggml_ssd.sweep.advice import advise
-from ggml_ssd.sweep.plan import SEQUENCES_FLAG
+from ggml_ssd.sweep.plan import SEQUENCES_FLAG, write_list
 from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
 from ggml_ssd.sweep.speed import Gain
 from ggml_ssd.sweep.table import Table
@@ -39,7 +39,7 @@ def table(sweep: Sweep) -> Table:
 
 def _cells(sweep: Sweep, row: Row, ours: Series) -> list[str]:
     return [
-        sweep.test_name(row) + (" (lowered)" if ours is row.lowered else ""),
+        sweep.test_name(row, sweep.plan.varied) + (" (lowered)" if ours is row.lowered else ""),
         str(row.ubatch or ""),
         speed_cell(row.stock),
         speed_cell(ours),
@@ -75,8 +75,8 @@ def describe(sweep: Sweep) -> list[str]:
 def command(sweep: Sweep) -> str:
     plan = sweep.plan
     rounds = ["--rounds", str(plan.rounds)] if plan.rounds > 1 else []
-    flags = plan.flags(n_prompt=plan.n_prompt, n_gen=plan.n_gen, ubatches=plan.ubatches)
-    flags += [SEQUENCES_FLAG, ",".join(map(str, plan.sequences))] if plan.sequences else []
+    flags = plan.flags()
+    flags += [SEQUENCES_FLAG, write_list(plan.sequences)] if plan.sequences else []
     model = sweep.environment["model"]
     words = ["ggml-ssd", "sweep", "-m", f"./{model}" if model.startswith("-") else model, *rounds, "--", *flags]
     return " ".join([*_changed_settings(sweep), shlex.join(words)])
@@ -100,12 +100,16 @@ def _notes(sweep: Sweep) -> list[str]:
         notes.append("(lowered): with GGML_SSD_MIN_TOKENS just below that ubatch.")
     if sweep.parallel_rows:
         notes.append("xN: N sequences generate at once, and the speed is their sum.")
+    if "-d" in sweep.plan.varied:
+        notes.append("dN: after N tokens of context, whose filling is not timed but counts in path, took and scratch.")
+    if "-ncmoe" in sweep.plan.varied:
+        notes.append("ncmoe N: with the experts of the first N layers on the CPU.")
     for row in sweep.all_rows:
         for kind, series in row.series().items():
             if series.failure not in (None, OUT_OF_MEMORY):
-                notes.append(f"At {row.title}, {kind} failed: {series.failure}")
+                notes.append(f"At {sweep.title(row)}, {kind} failed: {series.failure}")
         if row.ubatch and not row.lowered and not row.ours.scan_paths and row.ours.declined:
-            notes.append(f"At {row.title} the backend declined the scans: {'; '.join(row.ours.declined)}.")
+            notes.append(f"At {sweep.title(row)} the backend declined the scans: {'; '.join(row.ours.declined)}.")
     if sweep.drift:
         notes.append(
             "Speeds differ where the backend took nothing, so the machine's may drift: more --rounds would tell."
@@ -118,16 +122,20 @@ def _notes(sweep: Sweep) -> list[str]:
 def records(sweep: Sweep) -> list[dict[str, Any]]:
     """A record a row, with the same keys in each."""
     return [
-        {"model": sweep.environment["model"], "test": sweep.test_name(row), "ubatch": row.ubatch}
+        {"model": sweep.environment["model"], "test": sweep.test_name(row, sweep.plan.varied), "ubatch": row.ubatch}
         | speed_fields("stock", row.stock)
         | speed_fields("ours", row.ours)
         | gain_fields("gain", row.gain)
         | {"path": row.ours.path, "took": row.ours.scope, "scratch_bytes": row.ours.scratch_bytes}
         | speed_fields("lowered", row.lowered or Series())
         | {"failure": "; ".join(f"{kind}: {each.failure}" for kind, each in row.series().items() if each.failure)}
-        | {"sequences": row.n_seq}
+        | case_fields(row)
         for row in sweep.all_rows
     ]
+
+
+def case_fields(row: Row) -> dict[str, Any]:
+    return {"sequences": row.n_seq, "n_prompt": row.n_prompt, "depth": row.depth, "n_cpu_moe": row.n_cpu_moe}
 
 
 def speed_fields(name: str, series: Series) -> dict[str, Any]:

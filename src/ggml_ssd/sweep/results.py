@@ -1,9 +1,10 @@
 """What a sweep has measured so far."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.plan import Case, Plan
 from ggml_ssd.sweep.speed import Gain, Speed
 
 OUT_OF_MEMORY = "out of memory"
@@ -47,19 +48,25 @@ class Series:
 
 @dataclass
 class Row:
-    """One test: the prompt at one ubatch size, or generation in one sequence or in several."""
+    """One test: a prompt at one ubatch size, or generation in one sequence or in several. `Case` has the sizes."""
 
-    ubatch: int | None  # None for generation
+    ubatch: int | None
     stock: Series = field(default_factory=Series)
     ours: Series = field(default_factory=Series)
     lowered: Series | None = None  # ours with the threshold put below this ubatch, where it is not already
-    n_seq: int | None = None  # that generate at once; None in llama-bench's tests
+    n_seq: int | None = None
+    n_prompt: int = 0
+    depth: int = 0
+    n_cpu_moe: int = 0
 
     @property
-    def title(self) -> str:
-        if self.n_seq:
-            return f"{self.n_seq} parallel sequence{'s' * (self.n_seq != 1)}"
-        return f"ubatch {self.ubatch}" if self.ubatch else "generation"
+    def case(self) -> Case:
+        return Case(self.n_cpu_moe, self.depth, self.n_prompt, self.ubatch, self.n_seq)
+
+    def setting(self, flags: Collection[str]) -> str:
+        """Its values of these flags, as in `-p 512 -d 4096`."""
+        values = ({"-p": self.n_prompt} if self.ubatch else {}) | {"-d": self.depth, "-ncmoe": self.n_cpu_moe}
+        return " ".join(f"{flag} {value}" for flag, value in values.items() if flag in flags)
 
     @property
     def gain(self) -> Gain | None:
@@ -71,13 +78,13 @@ class Row:
 
 @dataclass
 class Sweep:
-    """A plan, where it ran, and its rows: the prompt's by rising ubatch, then generation."""
+    """A plan, where it ran, and its rows, in the order of the plan's cases."""
 
     plan: Plan
     environment: dict[str, Any]  # flat; `measure.environment` lists its keys
     started: str  # ISO 8601
     rows: list[Row] = field(default_factory=list)
-    parallel_rows: list[Row] = field(default_factory=list)  # by rising count of sequences
+    parallel_rows: list[Row] = field(default_factory=list)
     # The SHA-256 of each file that it may replace, by name. None in a saved sweep that does not say.
     reports: dict[str, str] | None = field(default_factory=dict)
 
@@ -95,6 +102,17 @@ class Sweep:
     def prompt_rows(self) -> list[Row]:
         return [row for row in self.rows if row.ubatch]
 
+    def prompt_groups(self) -> list[list[Row]]:
+        """The prompts' rows that differ only in their ubatch.
+
+        The first group is the main one: of those that ran, it has the longest prompt, then the least depth, and then
+        the fewest experts on the CPU.
+        """
+        groups: dict[tuple[int, int, int], list[Row]] = {}
+        for row in self.prompt_rows:
+            groups.setdefault((-row.n_prompt, row.depth, row.n_cpu_moe), []).append(row)
+        return sorted((groups[key] for key in sorted(groups)), key=lambda rows: not any(row.ours.speed for row in rows))
+
     def runs_left(self, series: Series) -> int:
         return 0 if series.failure else max(0, self.plan.rounds - len(series.samples) // self.plan.repetitions)
 
@@ -110,19 +128,33 @@ class Sweep:
         """The series that failed, and not for want of memory."""
         return [series for series in self.all_series() if series.failure not in (None, OUT_OF_MEMORY)]
 
-    def test_name(self, row: Row) -> str:
-        """As llama-bench names it, with any count of sequences after that."""
+    def title(self, row: Row) -> str:
+        """A row's name in a sentence."""
         if row.n_seq:
-            return f"tg{self.plan.n_gen} x{row.n_seq}"
-        return f"pp{self.plan.n_prompt}" if row.ubatch else f"tg{self.plan.n_gen}"
+            kind = f"{row.n_seq} parallel sequence{'s' * (row.n_seq != 1)}"
+        else:
+            kind = f"ubatch {row.ubatch}" if row.ubatch else "generation"
+        return f"{kind} with {setting}" if (setting := row.setting(self.plan.varied)) else kind
+
+    def test_name(self, row: Row, varied: Collection[str]) -> str:
+        """As llama-bench names it, with any count of sequences, and with -d and -ncmoe if they are `varied`."""
+        name = f"pp{row.n_prompt}" if row.ubatch else f"tg{self.plan.n_gen}" + f" x{row.n_seq}" * bool(row.n_seq)
+        return name + f" @ d{row.depth}" * ("-d" in varied) + f" ncmoe {row.n_cpu_moe}" * ("-ncmoe" in varied)
 
     def conditions(self) -> dict[str, Any]:
         """All that two figures must share to be figures of the same thing."""
         plan = self.plan
-        flags = {"-p": plan.n_prompt, "-n": plan.n_gen, "-b": plan.n_batch, "-r": plan.repetitions}
+        lists = {flag: list(values) if len(values) > 1 else values[0] for flag, values in plan.lists.items()}
+        flags = lists | {"-n": plan.n_gen, "-b": plan.n_batch, "-r": plan.repetitions}
         return flags | {"-fa": plan.flash_attn, "other flags": " ".join(plan.other_flags)} | self.environment
 
-    def differences(self, later: "Sweep") -> list[str]:
+    def differences(self, later: "Sweep", but: Collection[str] = ()) -> list[str]:
         """The conditions that differ, in words."""
         old, new = self.conditions(), later.conditions()
-        return [f"{key} {old.get(key)!r} -> {new.get(key)!r}" for key in old | new if old.get(key) != new.get(key)]
+        keys = (key for key in old | new if key not in but and old.get(key) != new.get(key))
+        return [f"{key} {old.get(key)!r} -> {new.get(key)!r}" for key in keys]
+
+    def conflicts(self, later: "Sweep") -> list[str]:
+        """The differences that keep `later` from resuming this sweep. A list that shares a value extends it."""
+        shared = [flag for flag, values in self.plan.lists.items() if set(values) & set(later.plan.lists[flag])]
+        return self.differences(later, but=shared)

@@ -10,11 +10,12 @@ from ggml_ssd.errors import UserError
 from ggml_ssd.sweep import report
 from ggml_ssd.sweep.advice import advise
 from ggml_ssd.sweep.checks import check_document
-from ggml_ssd.sweep.plan import Plan
+from ggml_ssd.sweep.migration import from_version_1
+from ggml_ssd.sweep.plan import Case, Plan
 from ggml_ssd.sweep.results import Row, Series, Sweep
 
 FORMAT = "ggml-ssd-sweep"
-VERSION = 1
+VERSION = 2
 RESULTS_NAME = "sweep.json"
 
 
@@ -22,6 +23,7 @@ def to_json(sweep: Sweep) -> dict[str, Any]:
     """The sweep, and for other readers what follows from it: `load` does not read the last four keys."""
     fields, records = dataclasses.asdict(sweep), report.records(sweep)
     del fields["plan"]["sequences"]  # `parallel_rows` has them
+    fields["plan"]["n_prompt"] = sweep.plan.prompts[-1]  # for readers that know of one prompt
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -47,36 +49,36 @@ def load(path: Path) -> Sweep:
         raise UserError(f"{file} is not a saved sweep: it is not valid JSON ({error})") from error
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise UserError(f'{file} is not a saved sweep: its "format" is not "{FORMAT}"')
-    if data.get("version") != VERSION:
-        raise UserError(f"{file} is a sweep of version {data.get('version')}, and this ggml-ssd reads {VERSION}")
+    if (version := data.get("version")) not in (1, VERSION):
+        raise UserError(f"{file} is a sweep of version {version}, and this ggml-ssd reads 1 and {VERSION}")
     try:
         check_document(data)
-        sweep = _from_json(data)
+        sweep = _from_json(from_version_1(data) if version == 1 else data)
         report.table(sweep)  # reads every field, so that a missing one shows here
     except KeyError as error:
         raise UserError(f"{file} is damaged: it lacks {error}") from error
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError, RecursionError, UserError) as error:
         raise UserError(f"{file} is damaged: {error}") from error
     return sweep
 
 
 def _from_json(data: dict[str, Any]) -> Sweep:
-    plan = Plan(**data["plan"])
     rows, parallel_rows = list(map(_row, data["rows"])), list(map(_row, data.get("parallel_rows", [])))
-    sequences = tuple(row.n_seq or 0 for row in parallel_rows)
-    if list(sequences) != sorted(set(sequences) - {0}):
-        raise ValueError("its parallel_rows do not have rising counts of sequences")
-    plan = dataclasses.replace(
-        plan, ubatches=tuple(plan.ubatches), other_flags=tuple(plan.other_flags), sequences=sequences
-    )
-    if not plan.ubatches or plan.ubatches != tuple(row.ubatch for row in rows if row.ubatch):
+    fields: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in data["plan"].items()
+    }
+    fields.pop("n_prompt", None)
+    fields["sequences"] = tuple(sorted({row.n_seq or 0 for row in parallel_rows}))
+    plan = Plan(**fields)
+    if [row.case for row in rows + parallel_rows] != plan.cases():
         raise ValueError("its rows are not those of its plan")
     return Sweep(plan, data["environment"], data["started"], rows, parallel_rows, data.get("reports"))
 
 
 def _row(data: dict[str, Any]) -> Row:
     lowered = _series(data["lowered"]) if data["lowered"] is not None else None
-    return Row(data["ubatch"], _series(data["stock"]), _series(data["ours"]), lowered, data.get("n_seq"))
+    case = Case(data["n_cpu_moe"], data["depth"], data["n_prompt"], data["ubatch"], data.get("n_seq"))
+    return Row(**case._asdict(), stock=_series(data["stock"]), ours=_series(data["ours"]), lowered=lowered)
 
 
 def _series(data: dict[str, Any]) -> Series:
