@@ -85,6 +85,8 @@ def check_document(data: Mapping[str, Any]) -> None:
     """Raises ValueError for a wrong value. A missing one is left for its reader to find."""
     _check(data, _SWEEP, "")
     _check(data["plan"], _PLAN, "plan.")
+    reports = data.get("reports") or {}
+    _check(reports, dict.fromkeys(reports, _TEXT), "reports.")
     _check(data["environment"], dict.fromkeys(data["environment"], _PLAIN) | _ENVIRONMENT, "environment.")
     for key, kinds in (("rows", _ROW), ("parallel_rows", _PARALLEL_ROW)):
         for index, row in enumerate(data.get(key, [])):
