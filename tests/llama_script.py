@@ -121,3 +121,11 @@ class Player:
             records.seek(0)
             stock, ours = (_read_records(records, script, model) for _ in range(2))
         return Playback(stock, ours, library.read_stats(stats_file), done.stderr.decode(errors="replace"))
+
+
+def generation(*lengths):
+    """The last steps are replayed."""
+    script = Script().decode(*(5 * length for length in lengths))
+    for _ in range(4):
+        script.decode(*lengths)
+    return script

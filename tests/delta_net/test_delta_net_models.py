@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from host_process import EMULATED, GPU
-from llama_script import Player, Script
+from llama_script import Player, Script, generation
 from small_models import OTHER_SPECS, write_lora, write_small_model
 
 from ggml_ssd.ops.delta_net.bounds import CHUNKED
@@ -77,14 +77,6 @@ def assert_all_taken(playback, model, n_short, n_prompt=0):
 
 def gatherers(playback):
     return set(re.findall(r"; the (\w+) gathers the states", playback.log))
-
-
-def generation(*lengths):
-    """The last steps are replayed."""
-    script = Script().decode(*(5 * length for length in lengths))
-    for _ in range(4):
-        script.decode(*lengths)
-    return script
 
 
 def test_generation(play, model):

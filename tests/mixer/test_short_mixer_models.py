@@ -4,7 +4,7 @@ import re
 
 import pytest
 from host_process import EMULATED, GPU
-from llama_script import Script
+from llama_script import Script, generation
 from mixer_harness import ROUNDED, refuse
 from small_models import write_lora
 
@@ -41,14 +41,6 @@ def assert_all_taken(playback, model, n_ubatch, n_clash=0):
 
 def gatherers(playback):
     return set(re.findall(r"; the (\w+) gathers the histories", playback.log))
-
-
-def generation(*lengths):
-    """The last steps are replayed."""
-    script = Script().decode(*(5 * length for length in lengths))
-    for _ in range(4):
-        script.decode(*lengths)
-    return script
 
 
 def test_generation(play, model):
