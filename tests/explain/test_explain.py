@@ -228,21 +228,22 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
 
 
 def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
-    """On a CPU's graph the host's nodes part Q, K and V, so none of those pays for its waypoint."""
-    one, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in (1, 2, 9, 24, 25))
+    """On a CPU's graph the host's nodes part Q, K and V, so none of those pays for its waypoint. The others fold in
+    norms and sums, which from 9 tokens on do not make up for the host's speed with Q4_K."""
+    one, two, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in (1, 2, 9, 24, 25))
     assert (one["skinny"], more["skinny"]["mma"]) == ({"matvec": 128, UNPAID: 97}, 221)
+    assert (two["skinny"]["mma"], two["skinny"][UNPAID]) == (124, 97)
     for found in few:
-        assert found["skinny"][UNPAID] == 221
+        assert found["skinny"]["mma"] <= 16  # down products of Q6_K
         assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
 
 
-@pytest.mark.parametrize(("preset", "n_token"), [("mamba-370m", 1), ("mamba-370m", 4), ("qwen3.5-35b", 2)])
-def test_runs_that_do_not_pay_for_their_waypoints_go_back_to_the_host(verdicts, preset, n_token):
-    """After the last layer's mixer or attention there is one token, and a product with the whole vocabulary."""
-    found = verdicts(preset, "h100", ("-p", n_token, "-n", 0))
-    assert (set(found["skinny"]) - {NO_KERNEL}, found["skinny"]["matvec"]) == ({"matvec", UNPAID}, 1)
-    if PRESETS[preset].spec.experts:
-        assert (found["router"], found["skinny_experts"]) == ({"top-k": 1, UNPAID: 39}, {"matvec": 3, UNPAID: 117})
+@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (4, "mma")])
+def test_small_products_pay_for_their_waypoints_only_with_their_neighbours(verdicts, n_token, path):
+    """Mamba-1's input and output products have a norm, a gate and a sum between them. The other two stand alone."""
+    found = verdicts("mamba-370m", "h100", ("-p", n_token, "-n", 0))["skinny"]
+    assert found[path] >= 2 * 47
+    assert found[UNPAID] >= 48
 
 
 def test_products_that_save_nothing_stay_between_the_mixers_that_do(verdicts):

@@ -3,7 +3,7 @@
 //
 //     NAME, FOLDABLE                        the rule's name, and the nodes after a product that its kernels can fold in
 //     would_join(survey, position)          none of the everyday reasons keeps that node from a group
-//     saving(target, problem)               see Take::saving
+//     saving(target, node, problem, first)  see Take::saving; the first of a group stands for the function before it
 //     plan(survey, position, problem)       throws a Mismatch or an Error to decline
 //     prove(target, problem, plan)          throws a Mismatch where the kernel is wrong
 
@@ -156,7 +156,7 @@ template <class Kind> class Group {
             const matmul::Plan & plan = each.plan;
             Kind::prove(survey.target, problem, plan);
             take.counts.push_back({Kind::NAME, path_name(plan.path), settings().log ? describe(problem, plan) : ""});
-            take.saving += Kind::saving(survey.target, problem);
+            take.saving += Kind::saving(survey.target, nodes[each.position], problem, &each == &members[0]);
             take.steps.emplace_back(each.position, ProductStep{problem, plan, &each != &members[0],
                                                                is_encoded_once(source) ? &input : nullptr});
         }

@@ -78,7 +78,8 @@ struct Kind {
     static constexpr auto prove = projection::prove;
 
     static bool would_join(const Survey & survey, int position) { return would_take(survey, position, true); }
-    static double saving(Target &, const matmul::Problem &) { return INFINITY; } // its crossovers count the cut
+    // Its crossovers count the cut.
+    static double saving(Target &, const Tensor &, const matmul::Problem &, bool) { return INFINITY; }
 
     static matmul::Plan plan(const Survey & survey, int position, const matmul::Problem & problem) {
         Target & target = survey.target;

@@ -57,24 +57,40 @@ bool would_take(const Survey & survey, int position) {
 // By tools/time-presets on an H100. The host is as fast as our tensor cores for 2 to 24 tokens, but faster for a small
 // matrix. From 9 on it is faster with Q4_K and slower with Q5_0, and from 25 on slower by a third. On other cards, a
 // tuning record has found a gain.
-double estimate_saving(Target & target, const matmul::Problem & p) {
+double saving_of_product(Target & target, const matmul::Problem & p) {
     constexpr int64_t LEAST_WEIGHTS = 1 << 22, MOST_HOST_TOKENS = 24;
     const int n_token = p.activations.n_token;
     const bool is_small = int64_t(p.weights.n_row) * p.weights.n_column < LEAST_WEIGHTS;
-    const double megabytes = double(p.weights.n_row * p.weights.row_bytes) / 1e6;
-    if (setting() == "on") {
-        return INFINITY;
-    }
     if (n_token == 1) {
-        return is_small ? -0.25 : MATVEC_SAVING * megabytes;
+        return is_small ? 1 : MATVEC_SAVING * megabytes_of(p.weights); // the host has a launch to round the token
     }
     if (n_token > MOST_HOST_TOKENS || (!is_small && !target.card().has_built_in_costs())) {
-        return 4 + 0.25 * megabytes;
+        return 4 + 0.25 * megabytes_of(p.weights);
     }
     const double per_megabyte = p.weights.type == WeightType::Q4_K   ? -0.08
                                 : p.weights.type == WeightType::Q5_0 ? 0.25
                                                                      : 0;
-    return is_small ? -1 : n_token > DECODE_TOKENS ? per_megabyte * megabytes : 0;
+    return is_small ? -1 : n_token > DECODE_TOKENS ? per_megabyte * megabytes_of(p.weights) : 0;
+}
+
+// With one token, the host's own matvec applies a gate, a scale and the first sum. It has one launch for two sums.
+int host_launches_around(const matmul::Problem & p, bool applies_prologue) {
+    const matmul::Epilogue & e = p.epilogue;
+    const bool is_matvec = p.activations.n_token == 1, has_factor = e.factor != 1;
+    const matmul::Prologue function = applies_prologue ? p.activations.prologue : matmul::Prologue::NONE;
+    const bool has_function =
+        function != matmul::Prologue::NONE && !(is_matvec && function == matmul::Prologue::SWIGLU);
+    const bool has_first_sum = e.residual && !is_matvec;
+    return has_function + (e.scales && !is_matvec) + has_first_sum + has_factor +
+           (e.second_residual && (has_factor || !has_first_sum));
+}
+
+// The host reads the weights again for each sequence that lies along the third dimension.
+double estimate_saving(Target & target, const Tensor & node, const matmul::Problem & p, bool applies_prologue) {
+    const double rereading = double(node.ne[2] * node.ne[3] - 1) * (1 + MATVEC_SAVING * megabytes_of(p.weights));
+    return setting() == "on"
+               ? INFINITY
+               : saving_of_product(target, p) + LAUNCH_SAVING * host_launches_around(p, applies_prologue) + rereading;
 }
 
 template <matmul::Path PATH> struct Kind {

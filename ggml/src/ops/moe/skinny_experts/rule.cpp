@@ -121,7 +121,7 @@ double estimate_saving(const Problem & p) {
     const int n_token = p.routing.n_token;
     double megabytes = 0;
     for (const matmul::Problem & stage : p.stages) {
-        megabytes += double(p.routing.n_assignment() * stage.weights.n_row * stage.weights.row_bytes) / 1e6;
+        megabytes += p.routing.n_assignment() * megabytes_of(stage.weights);
     }
     const bool breaks_fusion = p.stages.size() == 3 && n_token > 1 && n_token <= DECODE_TOKENS;
     return breaks_fusion ? MATVEC_SAVING * megabytes * (n_token - 1) / n_token - FUSION_SAVING
