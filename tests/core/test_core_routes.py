@@ -47,7 +47,15 @@ def test_a_graph_that_is_built_for_each_token_is_read_once(play):
 
 
 def test_steps_of_a_few_sizes_in_turn_are_each_read_once(play):
-    assert play(steps(1, *[2, 3, 4] * 3))[:2] == (4, 0)
+    assert play(steps(1, *[2, 3, 4] * 5))[:2] == (4, 0)
+
+
+@pytest.mark.parametrize("play", [EMULATED.param()], indirect=True)
+def test_steps_of_a_few_sizes_in_turn_come_to_be_replayed(play):
+    """Each gets its anchor in the third round, and is captured in the fourth."""
+    *_, playback = play(steps(1, *[2, 3, 4] * 6), {"GGML_SSD_FAULT": "tells-replays"})
+    n_in_proof = 1  # of the waypoints
+    assert playback.log.count("the host replays a graph") == n_in_proof + 2 * 3
 
 
 def test_a_cache_that_grows_past_its_padding_renews_only_the_attention(play):

@@ -8,6 +8,7 @@
 //     launch, capture     the first launch of a step fails, outside a capture or in one
 //     one-graph           it keeps one graph, and fails where such a host would stop capturing for good
 //     steady              it fails where a graph would displace another that has the same first node
+//     tells-replays       it prints a line for each graph that it replays
 //     reads-past          it fails unless an empty node follows a part's last, where the host would read one
 //     scale               its tensor cores, integer dot products and exponentials give 3% too much
 //     repack              see tests/faults/repack.cpp
@@ -19,6 +20,7 @@
 #include "host/executor.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -125,6 +127,9 @@ int compute(Backend backend, Graph * graph) {
         evaluate(backend, *graph);
         emulator::capture = nullptr;
     } else {
+        if (emulator::has_fault("tells-replays")) {
+            std::fputs("the host replays a graph\n", stderr);
+        }
         for (const auto & work : known.captured) {
             work();
         }

@@ -16,9 +16,6 @@
 namespace ssd::host {
 namespace {
 
-// The host allocates as it computes, and aborts if it cannot. Our kernels' code takes memory too.
-constexpr size_t HOST_MARGIN = 128 << 20;
-
 // A host from before graphs had uids may stop capturing for good once it has been given four changed graphs in a row,
 // as the parts of one prefill are. It overlooks a graph that adds more than one row, so each part gets such a node.
 struct BatchMark {
@@ -69,11 +66,8 @@ class CudaExecutor : public Executor {
         return *queue;
     }
 
-    // The host is asked what is free. Under unified memory, CUDA leaves out all that the system could reclaim.
     bool grow_scratch(int64_t bytes) override {
-        size_t free = 0, total = 0;
-        ggml.backend_dev_memory(stock.device, &free, &total);
-        if (free < bytes + HOST_MARGIN) {
+        if (!has_free_memory(bytes)) {
             warn("the card is too full: raise llama.cpp's --fit-target to what `ggml-ssd doctor -m MODEL` says");
             return false;
         }
@@ -135,7 +129,9 @@ class CudaExecutor : public Executor {
     void place_waypoints(const Graph & graph, Route & route) {
         std::vector<Tensor *> nodes;
         std::vector<const Stretch *> runs;
-        if (route.stretches.front().nodes.empty()) {
+        if (route.anchor) {
+            nodes.push_back(&*route.anchor);
+        } else if (route.stretches.front().nodes.empty()) {
             nodes.push_back(&(routes.anchor_of(graph) = waypoints->idle_node()));
         }
         for (const Stretch & stretch : route.stretches) {
@@ -152,7 +148,7 @@ class CudaExecutor : public Executor {
 
     // What the host captured while a step failed lacks that step. So a failure changes the signature.
     int run_uncut(const Graph & graph, Route & route) {
-        if (route.runs.empty()) {
+        if (route.uncut.empty()) {
             place_waypoints(graph, route);
         }
         const uint64_t signature =

@@ -19,6 +19,10 @@ namespace {
 
 constexpr size_t N_PADDING = 32;                 // nodes; more than the host fuses at once
 constexpr std::chrono::seconds REFUSAL_LASTS{1}; // or else each node would pay for an attempt to get scratch
+constexpr int RETURNS_FOR_ANCHOR = 2;
+constexpr size_t ANCHOR_MARGIN = 64 << 20;
+// The host allocates as it computes, and aborts if it cannot. Our kernels' code takes memory too.
+constexpr size_t HOST_MARGIN = 128 << 20;
 
 struct Installed {
     std::mutex mutex;
@@ -96,9 +100,10 @@ int Executor::follow(Graph & graph, Route * route) {
         return stock.compute(stock.backend, &graph);
     }
     int status = STATUS_FAILED;
-    has_begun = route->stretches.empty();
+    has_begun = false;
     try {
-        status = has_begun ? run_as_it_is(graph, *route) : run(graph, *route);
+        anchor_if_it_pays(*route);
+        status = route->stretches.empty() ? run_as_it_is(graph, *route) : run(graph, *route);
     } catch (const std::exception & error) {
         warn(has_begun ? "a graph failed: %s" : "%s, so the host runs as stock", error.what());
     }
@@ -152,12 +157,39 @@ int Executor::run(const Graph & graph, Route & route) {
     }
 }
 
+// A capture costs as much as several steps gain by it, and takes memory on the card. The host frees it once it has lain
+// unused for ten seconds.
+void Executor::anchor_if_it_pays(Route & route) {
+    if (route.anchor || route.n_return < RETURNS_FOR_ANCHOR || !stock.abi.graphs_have_uid ||
+        settings().host_forks_streams) {
+        return;
+    }
+    route.n_return = 0;
+    if (has_free_memory(ANCHOR_MARGIN)) {
+        route.anchor.emplace();
+        route.uncut.clear();
+    }
+}
+
+bool Executor::has_free_memory(size_t bytes) const {
+    size_t free = 0, total = 0;
+    stock.abi.ggml.backend_dev_memory(stock.device, &free, &total);
+    return free >= bytes + HOST_MARGIN;
+}
+
 // With the signature as its uid, the host need not compare every node of a graph that it has built again.
-int Executor::run_as_it_is(Graph & graph, const Route & route) {
+int Executor::run_as_it_is(Graph & graph, Route & route) {
+    if (route.anchor && route.uncut.empty()) {
+        std::vector<Tensor *> nodes{&*route.anchor};
+        nodes.insert(nodes.end(), graph.nodes, graph.nodes + graph.n_node);
+        pad(nodes);
+        route.uncut = std::move(nodes);
+    }
+    has_begun = true;
     if (uid_of(graph) == 0 || route.signature.whole == 0) {
         return stock.compute(stock.backend, &graph);
     }
-    Graph renamed = graph;
+    Graph renamed = route.anchor ? for_host(graph, route.uncut) : graph;
     renamed.uid = route.signature.whole;
     return stock.compute(stock.backend, &renamed);
 }

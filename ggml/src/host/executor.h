@@ -57,6 +57,10 @@ class Executor : public Target {
     // and cannot end a capture that our stream has not rejoined.
     void detour(const std::function<void(const Resources &)> & work);
 
+    // Beyond a margin for the host, which is asked: under unified memory, CUDA leaves out all that the system could
+    // reclaim.
+    bool has_free_memory(size_t bytes) const;
+
     int64_t scratch_size() const { return scratch_bytes; } // without the kept part, which follows it
 
     const Stock stock;
@@ -70,7 +74,8 @@ class Executor : public Target {
     static void optimize_hook(Backend backend, Graph * graph, void * parameters);
 
     int follow(Graph & graph, Route * route); // with no route the host has it all
-    int run_as_it_is(Graph & graph, const Route & route);
+    void anchor_if_it_pays(Route & route);
+    int run_as_it_is(Graph & graph, Route & route);
     int route_head(const Graph & graph, Route & route) noexcept;
     Route * route_for(const Graph & graph, Route & unkept) noexcept;
     uint64_t uid_of(const Graph & graph) const { return stock.abi.graphs_have_uid ? graph.uid : 0; }

@@ -5,6 +5,8 @@
 #include "graph/selection.h"
 #include "graph/signature.h"
 
+#include <optional>
+
 namespace ssd::host {
 
 // The nodes that stay with the host, then a step of ours unless the graph has ended.
@@ -29,6 +31,11 @@ struct Route {
     std::vector<Stretch> stretches; // none if the host has it all
     graph::Signature signature;     // of the graph, if the route is kept for it
     uint64_t uid = 0;               // that the host last gave the graph
+
+    // The host keeps a CUDA graph for each first node. So a graph that takes turns with others is replayed only if it
+    // begins with a node of its own, which does nothing.
+    int n_return = 0; // how often it has come back soon after another
+    std::optional<graph::Tensor> anchor;
 
     // For a graph that stays whole: the host's nodes with a waypoint for each run, and where each of those begins.
     std::vector<graph::Tensor *> uncut;

@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t MOST_FAMILIES = 1024; // a model that is split over devices has several graphs for each token
 constexpr size_t MOST_IN_FAMILY = 32;  // a route for a whole model has about half a megabyte
+constexpr size_t MOST_IN_TURN = 8;     // as many as a draft has lengths
 
 // None if they are more than a third.
 std::vector<int> changed_nodes(const graph::Signature & before, const graph::Signature & now) {
@@ -36,6 +37,8 @@ Route * Routes::find(const graph::Graph & graph, const graph::Signature & signat
     if (found == routes.end()) {
         return nullptr;
     }
+    const size_t age = std::distance(routes.begin(), found);
+    found->n_return += age > 0 && age < MOST_IN_TURN;
     routes.splice(routes.begin(), routes, found);
     return &routes.front();
 }

@@ -51,7 +51,7 @@ CARDS = {
 USUAL_WORK = ("-p", "2048", "-ub", "2048", "-n", "1")
 CPU_WORK = ("-p", "128", "-n", "1")  # which is computed
 
-_HOST_MARGIN = 128 << 20  # that scratch must leave free: HOST_MARGIN in ggml/src/host/cuda_executor.cpp
+_HOST_MARGIN = 128 << 20  # that scratch must leave free: HOST_MARGIN in ggml/src/host/executor.cpp
 
 
 def card_key(text: str) -> str:
