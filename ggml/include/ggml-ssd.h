@@ -350,7 +350,7 @@ typedef struct ggml_ssd_delta_plan {
 } ggml_ssd_delta_plan;
 
 // A pure function that reads no tensor. Any pointer to one may be NULL, but `ids` counts if it is set. `mixer` may be
-// NULL, here and below. An `n_warp` of 1, 2 or 4 asks for mma.sync with that many; 0 leaves the choice to the plan.
+// NULL, here and below. An `n_warp` of 1, 2 or 4 asks for blocks of that many; 0 leaves the choice to the plan.
 GGML_SSD_API ggml_ssd_status ggml_ssd_plan_delta(const ggml_ssd_delta_params * params,
                                                  const ggml_ssd_delta_mixer * mixer, int n_warp,
                                                  const ggml_ssd_device * device, ggml_ssd_delta_plan * plan);

@@ -24,7 +24,8 @@ def plan(shape=QWEN, device=H100, mixer=None, n_warp=0, **fields):
 @pytest.mark.parametrize(
     ("shape", "device", "words"),
     [
-        (QWEN, H100, "64 chunks in 1 segments, 64 blocks of 64 channels on wgmma, 4 stages by TMA"),
+        (QWEN, H100, "64 chunks in 1 segments, 128 blocks of 32 channels on mma.sync, 4 stages by TMA"),
+        (Shape(16, 48, 2048), H100, "96 blocks of 64 channels on wgmma"),
         (QWEN, RTX_3090, "64 blocks of 64 channels on mma.sync, 2 stages by cp.async"),
         (QWEN, RTX_5090, "128 blocks of 32 channels on mma.sync, 2 stages by TMA"),
         (Shape(4, 8, 2048), A100, "64 blocks of 16 channels on mma.sync"),

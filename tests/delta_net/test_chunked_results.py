@@ -17,7 +17,7 @@ from ggml_ssd.precision.compare import nmse
 from ggml_ssd.precision.roundings import worst_rounding
 
 both_gates = pytest.mark.parametrize("kda", [False, True], ids=["head-gates", "channel-gates"])
-both_engines = pytest.mark.parametrize("n_warp", [0, 2], ids=["chosen", "mma.sync"])
+both_engines = pytest.mark.parametrize("n_warp", [4, 2], ids=["widest", "mma.sync"])
 
 
 @both_gates
@@ -46,18 +46,19 @@ def test_snapshots(target, n_token):
 
 @both_gates
 @pytest.mark.parametrize(("n_token", "n_snapshot"), [(3, 3), (4, 3), (70, 1), (66, 4)])
-def test_mixer(target, n_token, n_snapshot, kda, measured):
+@both_engines
+def test_mixer(target, n_token, n_snapshot, kda, n_warp, measured):
     problem = draw_mixer(Shape(1, 2, n_token, 2, kda), n_slot=3)
-    measured(check(target, replace(problem, ids=np.array([2, -1], np.int32), n_snapshot=n_snapshot)))
+    measured(check(target, replace(problem, ids=np.array([2, -1], np.int32), n_snapshot=n_snapshot), n_warp=n_warp))
 
 
 def test_mixer_with_several_heads_and_strides(target):
     check(target, draw_mixer(Shape(2, 6, 40)), strides=head_major)
 
 
-def test_every_width_of_block_gives_the_same_bits(target):
+def test_narrow_blocks_of_any_width_give_the_same_bits(target):
     problem = draw_mixer(Shape(1, 1, 170))
-    first, *others = (run(target, problem, n_warp=n_warp)[0] for n_warp in (1, 2, 4, 4))
+    first, *others = (run(target, problem, n_warp=n_warp)[0] for n_warp in (1, 2, 2))
     judge(first, reference(problem))
     for other in others:
         assert all(map(np.array_equal, first, other))

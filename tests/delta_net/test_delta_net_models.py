@@ -12,8 +12,7 @@ from small_models import OTHER_SPECS, write_lora, write_small_model
 from ggml_ssd.ops.delta_net.bounds import CHUNKED
 
 SHORT, PROMPT = "short_delta_net", "delta_net"
-UNTUNED = "it is not known to be faster on this card: run `ggml-ssd tune`"
-QWENS = ("qwen35", "qwen35moe", "qwen3next")
+ARCHITECTURES = ("qwen35", "qwen35moe", "qwen3next", "kimi-linear")
 
 EXACT = 1e-9  # both sides compute in F32
 # On a GPU the host rounds operands to 10 bits, and may round the two sides apart. So does the chunked kernel, anywhere.
@@ -39,7 +38,7 @@ def model_named(tmp_path_factory):
     return write
 
 
-@pytest.fixture(params=QWENS)
+@pytest.fixture(params=ARCHITECTURES)
 def model(request, model_named):
     return model_named(request.param)
 
@@ -100,7 +99,8 @@ def test_the_next_product_applies_the_norm_of_one_token(play, model_named, name,
 
 
 def test_several_sequences_need_no_gather(play, model):
-    playback = play(model, generation(1, 1, 1), n_seq=3)
+    """The host cannot build this Kimi with a cache for each sequence."""
+    playback = play(model, generation(1, 1, 1), n_seq=3, kv_unified=1)
     assert_all_taken(playback, model, 5)
     assert gatherers(playback) == {"kernel"}
 
@@ -167,21 +167,15 @@ def test_a_prompt_that_a_callback_cuts_has_its_node_taken(play, qwen):
 
 
 @only_emulated
-def test_auto_waits_for_a_record(play, qwen, tmp_path):
+def test_auto_needs_no_record_on_hopper(play, qwen, tmp_path):
     settings = {"GGML_SSD_SHORT_DELTA_NET": "auto", "GGML_SSD_DELTA_NET": "auto", "XDG_CACHE_HOME": str(tmp_path)}
-    playback = play(qwen, Script().decode(65).decode(1), settings=settings)
-    assert [(playback.paths(rule), playback.declined(rule)) for rule in (SHORT, PROMPT)] == [
-        ({}, {UNTUNED: qwen.n_mixer})
-    ] * 2
+    assert_all_taken(play(qwen, Script().decode(65).decode(1), settings=settings), qwen, 1, 1)
 
 
-def test_of_kimis_mixers_only_a_prompts_is_taken(play, model_named):
-    """Forced, the rule for prompts also takes the short steps that the other leaves."""
+def test_kimis_prompts_of_slots_that_fork_and_move(play, model_named):
     script = Script().decode(70).decode(65, 65, 65).decode(65, 0, 65).copy(0, 1).decode(66, 66)
     playback = play(model := model_named("kimi-linear"), script.decode(1, 1), n_seq=3, kv_unified=1)
-    assert playback.paths(PROMPT) == {"mixer": 4 * model.n_mixer, "node": model.n_mixer}
-    ((reason, count),) = playback.declined(SHORT).items()
-    assert (playback.paths(SHORT), reason.endswith("as Kimi's does"), count) == ({}, True, model.n_mixer)
+    assert_all_taken(playback, model, 1, 4)
 
 
 @only_emulated

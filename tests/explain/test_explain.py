@@ -362,16 +362,10 @@ def test_an_older_host_is_refused(conda_host, hollow, capsys):
     assert "too old" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small"])
+@pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small", "kimi-linear-small"])
 def test_every_gated_delta_net_is_taken_whole(verdicts, write_record, preset):
     """A record is enough to have the nodes reordered, without which their inputs would share memory."""
     write_record("delta_net 65", "short_delta_net 1 64")
     n_layer = PRESETS[preset].spec.layers.count(DELTA)
     found = verdicts(preset, "rtx-4090", ONE_UBATCH_AND_A_DECODE)
     assert (found["delta_net"], found["short_delta_net"]) == ({"mixer": n_layer}, {"recurrent": n_layer})
-
-
-def test_kimis_prompts_are_taken_whole(verdicts, write_record):
-    write_record("delta_net 65")
-    found = verdicts("kimi-linear-small", "rtx-4090", ("-p", 2048, "-n", 0, "-ub", 2048))
-    assert found["delta_net"] == {"mixer": PRESETS["kimi-linear-small"].spec.layers.count(DELTA)}

@@ -49,7 +49,7 @@ def test_it_names_just_the_rules_that_take_work(host, named, hollow, unread, mon
     monkeypatch.setenv("LD_PRELOAD", str(unread))
     runs = [explain(host, hollow(preset), CARDS[card], flags)["taken"] for preset, flags in WORK.items()]
     assert set(said["rules"]) == {rule for taken in runs for rule, count in taken.items() if count}
-    assert bool(said["untuned"]) != is_forced
+    assert bool(said["untuned"]) == (not is_forced and card != "h200")
 
 
 def test_a_record_adds_and_removes_rules(named):

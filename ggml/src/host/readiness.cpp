@@ -9,7 +9,7 @@ namespace ssd::host {
 namespace {
 
 // Where a rule takes work under `auto` with no tuning record.
-enum class Untuned { ANYWHERE, WITH_BUILT_IN_COSTS, NOWHERE };
+enum class Untuned { ANYWHERE, WITH_BUILT_IN_COSTS };
 
 struct Needs {
     bool (Card::*feature)() const = &Card::has_mma;
@@ -28,8 +28,8 @@ Needs needs_of(std::string_view rule) {
         {"experts", {&Card::has_async_copies, Untuned::WITH_BUILT_IN_COSTS}},
         {"decode_attention", {&Card::has_async_copies, Untuned::WITH_BUILT_IN_COSTS}},
         {"prefill_attention", {&Card::has_wgmma, Untuned::WITH_BUILT_IN_COSTS}},
-        {"short_delta_net", {&Card::has_mma, Untuned::NOWHERE}},
-        {"delta_net", {&Card::has_async_copies, Untuned::NOWHERE}},
+        {"short_delta_net", {&Card::has_mma, Untuned::WITH_BUILT_IN_COSTS}},
+        {"delta_net", {&Card::has_async_copies, Untuned::WITH_BUILT_IN_COSTS}},
     };
     const auto found = std::find_if(std::begin(NEEDS), std::end(NEEDS), [&](auto & row) { return row.first == rule; });
     return found == std::end(NEEDS) ? Needs{} : found->second;
@@ -58,8 +58,7 @@ State state_of(const std::string & rule, const Card & card, const TuningRecord &
             gains |= finding.least > 0;
         }
     }
-    const bool needs_no_record = needs.untuned == Untuned::ANYWHERE ||
-                                 (needs.untuned == Untuned::WITH_BUILT_IN_COSTS && card.has_built_in_costs());
+    const bool needs_no_record = needs.untuned == Untuned::ANYWHERE || card.has_built_in_costs();
     return gains || is_forced(rule) || (needs_no_record && whole == record.end()) ? State::READY
            : is_measured                                                          ? State::UNUSED
                                                                                   : State::UNTUNED;

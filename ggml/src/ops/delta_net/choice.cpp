@@ -8,18 +8,12 @@ namespace {
 
 using namespace graph;
 
-// Neither rule has been timed in a whole model.
-constexpr bool PROMPTS_ARE_FASTER_ON_HOPPER = false;
-constexpr bool SHORT_STEPS_ARE_FASTER_ON_HOPPER = false;
-
 std::string_view read(const char * variable) { return read_choice(variable, {"auto", "on", "off"}); }
 
 } // namespace
 
 const char * Choice::why_not(Target & target, int64_t n_token) const {
-    return is_forced()                                        ? nullptr
-           : is_faster_on_hopper || finding_for(target, rule) ? why_not_faster(target, rule, "", n_token)
-                                                              : UNTUNED;
+    return is_forced() ? nullptr : why_not_faster(target, rule, "", n_token);
 }
 
 bool Choice::may_take(Target & target) const {
@@ -31,12 +25,12 @@ bool Choice::may_take(Target & target) const {
 }
 
 const Choice & prompt_choice() {
-    static const Choice choice{"delta_net", read("GGML_SSD_DELTA_NET"), PROMPTS_ARE_FASTER_ON_HOPPER};
+    static const Choice choice{"delta_net", read("GGML_SSD_DELTA_NET")};
     return choice;
 }
 
 const Choice & short_choice() {
-    static const Choice choice{"short_delta_net", read("GGML_SSD_SHORT_DELTA_NET"), SHORT_STEPS_ARE_FASTER_ON_HOPPER};
+    static const Choice choice{"short_delta_net", read("GGML_SSD_SHORT_DELTA_NET")};
     return choice;
 }
 

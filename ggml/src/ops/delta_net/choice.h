@@ -9,7 +9,6 @@ namespace ssd::delta_net {
 struct Choice {
     const char * rule;
     std::string_view setting; // "auto", "on" or "off"
-    bool is_faster_on_hopper; // so that it needs no tuning record there
 
     bool is_forced() const { return setting == "on"; }
     bool is_on() const { return setting != "off"; }

@@ -130,12 +130,13 @@ bool Mixer::is_settled(const CacheWork & work) const {
     std::vector<const Tensor *> bases;
     for_inputs(work, [&](const Tensor & input, const Tensor * reader, int) {
         const float * const data = floats(input);
-        if (data != p.q.data && data != p.g.data && data != p.beta.data && reader != gate && reader != history_store) {
+        const std::array fresh{p.q.data, p.k.data, p.v.data, p.g.data, p.beta.data};
+        if (!std::count(fresh.begin(), fresh.end(), data) && reader != gate && reader != history_store) {
             bases.push_back(&nodes.base(input));
         }
     });
     return work.gathers_histories && work.gathers_states && are_settled(nodes, bases, last_position(), [&](int i) {
-               return &nodes[i] == history_store || &nodes[i] == state_store ||
+               return std::count(history_stores.begin(), history_stores.end(), &nodes[i]) || &nodes[i] == state_store ||
                       (work.takes_fills && (i == history_fill->position || i == state_fill->position));
            });
 }

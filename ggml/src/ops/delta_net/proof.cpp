@@ -8,12 +8,11 @@ namespace ssd::delta_net {
 using namespace graph;
 
 void prove(Target & target, const Problem & real, const chunked::Plan & plan) {
-    const int n_warp = plan.wgmma ? 0 : plan.n_warp; // any other number asks for mma.sync
-    target.prove({"delta_net", "chunked", "", {n_warp, form_of(real)}}, [&](Rig & rig) {
+    target.prove({"delta_net", "chunked", "", {plan.n_warp, form_of(real)}}, [&](Rig & rig) {
         constexpr int N_TOKEN = 71; // it ends inside a later chunk
         const Sample sample(rig, real, 1, N_TOKEN);
         const Problem & p = sample.problem;
-        const chunked::Plan small = chunked::plan(p, target.card(), n_warp);
+        const chunked::Plan small = chunked::plan(p, target.card(), plan.n_warp);
         const Resources r = rig.resources(small.scratch_bytes);
         chunked::run(p, small, r.scratch, r.ordinal, r.stream);
         rig.compare(p.norm.weights ? p.norm.out.data : p.out.data, sample.output);

@@ -50,7 +50,7 @@ void require_kernel(const Problem & p, const Card & card) {
 }
 
 // A head's chunks run one after another, so its channels spread over as many blocks as have an SM each. But every block
-// reads all of the head's operands, so no further.
+// reads all of the head's operands, so no further. Filling the card gains more than wgmma does.
 int choose_warps(const Problem & p, const Card & card) {
     int n_warp = 1;
     while (n_warp < MOST_WARPS && p.n_seq * p.n_head * (HEAD_WARPS / n_warp) > card.n_processor) {
@@ -66,8 +66,8 @@ Plan plan(const Problem & p, const Card & card, int n_warp) {
     require_kernel(p, card);
 
     Plan plan{};
-    plan.wgmma = !n_warp && card.has_wgmma();
-    plan.n_warp = n_warp ? n_warp : plan.wgmma ? MOST_WARPS : choose_warps(p, card);
+    plan.n_warp = n_warp ? n_warp : choose_warps(p, card);
+    plan.wgmma = plan.n_warp == MOST_WARPS && card.has_wgmma();
     plan.n_stage = int(lesser<int64_t>(MOST_STAGES, (card.shared_bytes - BARRIER_BYTES) / STAGE_BYTES));
     require(plan.n_stage >= 2, "the card has too little shared memory");
     plan.shared_bytes = BARRIER_BYTES + plan.n_stage * STAGE_BYTES;

@@ -28,7 +28,7 @@ struct Plan {
 };
 
 // Throws an Error that is INVALID for a wrong size, and UNSUPPORTED with the reason where there is no kernel.
-// An `n_warp` of 1, 2 or 4 asks for mma.sync with that many, and 0 leaves the choice to the plan.
+// An `n_warp` of 1, 2 or 4 asks for blocks of that many, and 0 leaves the choice to the plan.
 Plan plan(const Problem & problem, const Card & card, int n_warp = 0);
 
 std::string describe(const Problem & problem, const Plan & plan);

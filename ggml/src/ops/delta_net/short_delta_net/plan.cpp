@@ -15,6 +15,7 @@ Plan plan(const Problem & problem, const Card & card, int block_channels) {
     const delta_net::Problem & p = problem.mixer;
     const HistoryStore & store = p.q.next_history;
     require(card.has_mma(), "the card is older than Turing");
+    require(p.gates_channels == p.norm.is_sigmoid, "its output's gate is not the one that goes with its form of g");
     require(p.n_seq <= MOST_SEQUENCES && p.n_head <= MOST_HEADS, "it is too large");
     require(!problem.is_lone() || p.n_key_head <= N_TICKET, "it has too many key heads");
     require(is_aligned(p.state_in, 16) && is_aligned(store.data, 16) && (store.stride_slot | store.stride_seq) % 4 == 0,

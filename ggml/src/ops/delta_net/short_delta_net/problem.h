@@ -11,8 +11,8 @@ using delta_net::HEAD_DIM, delta_net::HEAD_STATE_SIZE;
 constexpr int MOST_TOKENS = 64; // of a sequence
 
 struct Problem {
-    // It has every part, a gate for each head, a SiLU gate and a dense output, and its rows hold q, k and v side by
-    // side. So q's rows, convolution and histories stand for all three. No snapshot is from before the first token.
+    // It has every part and a dense output. A row of its histories holds q, k and v side by side, so q's store stands
+    // for all three. No snapshot is from before the first token.
     delta_net::Problem mixer;
 
     bool is_settled = false; // no earlier node of the graph writes the caches, the ids or the weights
@@ -22,7 +22,7 @@ struct Problem {
     float * waiting_states = nullptr;
 
     // A *lone* mixer has one token of one sequence, and one launch. It leaves the norm to the product after it, and
-    // writes [2][d_inner] here: the rule's output, and then the norm's weights times silu(z).
+    // writes [2][d_inner] here: the rule's output, and then the norm's weights times its gate.
     float * lone_output = nullptr;
 
     SSD_ANYWHERE bool is_lone() const { return lone_output; }

@@ -26,10 +26,7 @@ struct MixerStep {
 
 class Planner {
   public:
-    Planner(const Survey & survey, int position) : survey(survey), nodes(survey.nodes), m(nodes, position, false) {
-        expect(m.windows.size() == 1 && !m.problem.gates_channels && !m.problem.norm.is_sigmoid,
-               "its mixer has three convolutions, a gate for each channel or a sigmoid gate, as Kimi's does");
-    }
+    Planner(const Survey & survey, int position) : survey(survey), nodes(survey.nodes), m(nodes, position, true) {}
 
     // Only a lone mixer is left open. Its result may lie at the end of either of two members.
     static Offer offer(std::shared_ptr<const Planner> self) {

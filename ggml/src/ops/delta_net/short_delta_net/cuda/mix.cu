@@ -4,6 +4,8 @@
 //     S = S exp(g)     S = S + beta (v - S k) k^T     y = scale S q      with q and k of unit length
 //     out = y / sqrt(mean(y^2) + epsilon) factors                        where factors = weights silu(z)
 //
+// With KDA each key channel has a g of its own, and the gate is sigmoid(z).
+//
 // A block of 256 threads has 32 or 64 value channels of one head of one sequence. It holds their state in registers
 // from its one read, which does not wait for the launch before, to its one write. Tokens pass through shared memory a
 // tile at a time: a thread convolves one channel of q or k, and then a warp finds one token's lengths and gates.
@@ -33,13 +35,15 @@ struct Job : Problem {
     unsigned * tickets;
 };
 
-template <int CHANNELS, int COUNT> struct alignas(16) Tokens {
+template <int CHANNELS, int COUNT, bool IS_KDA> struct alignas(16) Tokens {
     float q_and_k[COUNT][2 * HEAD_DIM];
+    float decays[IS_KDA ? COUNT : 1][HEAD_DIM];
     float v[COUNT][CHANNELS];
     Factors factors[COUNT];
 };
 
 // A block's place, and a thread's parts in it. The first CHANNELS threads also have a channel of v, and the next of z.
+// With KDA, those that have a channel of k have its g as well.
 template <int CHANNELS> struct Block {
     SSD_DEVICE explicit Block(const Job & m)
         : m(m), p(m.mixer), seq(blockIdx.y), first_channel(blockIdx.x * CHANNELS), head(first_channel / HEAD_DIM),
@@ -48,10 +52,12 @@ template <int CHANNELS> struct Block {
     SSD_DEVICE static bool has_v() { return threadIdx.x < CHANNELS; }
     SSD_DEVICE static bool has_z() { return !has_v() && threadIdx.x < 2 * CHANNELS; }
 
-    // Among the convolution's.
-    SSD_DEVICE int key_channel() const {
-        return threadIdx.x / HEAD_DIM * m.key_channels() + key_head * HEAD_DIM + threadIdx.x % HEAD_DIM;
-    }
+    SSD_DEVICE static bool has_k() { return threadIdx.x >= HEAD_DIM; }
+    SSD_DEVICE const delta_net::Input & q_or_k() const { return has_k() ? p.k : p.q; }
+    SSD_DEVICE int own_key() const { return key_head * HEAD_DIM + threadIdx.x % HEAD_DIM; }
+
+    // Among those of a row of the histories.
+    SSD_DEVICE int key_channel() const { return has_k() * m.key_channels() + own_key(); }
     SSD_DEVICE int value_channel() const { return 2 * m.key_channels() + own; }
 
     // A key head's first block hands the histories of its q and k to the commit.
@@ -87,39 +93,42 @@ template <int CHANNELS> struct Block {
 };
 
 // What a thread reads for a tile. Tokens past the end repeat the last, so that no load has a branch of its own.
-template <int CHANNELS, int COUNT> struct Share {
+template <int CHANNELS, int COUNT, bool IS_KDA> struct Share {
     SSD_DEVICE Share(const Block<CHANNELS> & block, int first) {
         const delta_net::Problem & p = block.p;
-        const float *const rows = p.q.at(block.seq, 0, 0), *const keys = rows + block.key_channel();
-        const float * const own =
-            block.has_v() ? rows + block.value_channel() : p.norm.z.at(block.seq, 0, block.head) + block.own % HEAD_DIM;
-        const int64_t own_stride = block.has_v() ? p.q.stride_token : p.norm.z.stride_token;
+        const delta_net::Heads &keys = block.q_or_k(), &own = block.has_v() ? p.v : p.norm.z;
         SSD_UNROLL
         for (int t = 0; t < COUNT; ++t) {
             const int token = lesser(first + t, p.n_token - 1);
-            q_or_k[t] = keys[token * p.q.stride_token];
-            v_or_z[t] = threadIdx.x < 2 * CHANNELS ? own[token * own_stride] : 0;
+            q_or_k[t] = keys.at(block.seq, token, 0)[block.own_key()];
+            v_or_z[t] = threadIdx.x < 2 * CHANNELS ? own.at(block.seq, token, block.head)[block.own % HEAD_DIM] : 0;
+            if (IS_KDA) {
+                alphas[t] = block.has_k() ? p.g.at(block.seq, token, block.head)[threadIdx.x % HEAD_DIM] : 0;
+            }
         }
         const int token = lesser(first + int(threadIdx.x / WARP), p.n_token - 1);
-        alpha = *p.g.at(block.seq, token, block.head);
+        if (!IS_KDA) {
+            alphas[0] = *p.g.at(block.seq, token, block.head);
+        }
         beta = *p.beta.at(block.seq, token, block.head);
     }
 
-    float q_or_k[COUNT], v_or_z[COUNT], alpha, beta;
+    float q_or_k[COUNT], v_or_z[COUNT], beta;
+    float alphas[IS_KDA ? COUNT : 1]; // of the thread's channel, or of the warp's token
 };
 
 // A thread's channels of the convolution, as the tokens pass.
 template <int CHANNELS> struct Windows {
-    SSD_DEVICE Windows(const Block<CHANNELS> & block, const float * history)
-        : key(block.p.q.conv, history, block.key_channel(), false),
-          value(block.p.q.conv, history, block.value_channel(), false),
+    SSD_DEVICE explicit Windows(const Block<CHANNELS> & block)
+        : key(block.q_or_k().conv, block.p.first_history(block.q_or_k(), block.seq), block.own_key(), false),
+          value(block.p.v.conv, block.p.first_history(block.p.v, block.seq), block.own, false),
           norm_weight(block.p.norm.weights[block.own % HEAD_DIM]) {}
 
     // Fills the tile's q, k and v, and writes the norm's factors and the histories that are due.
-    template <int COUNT>
-    SSD_DEVICE void pass(const Block<CHANNELS> & block, const Share<CHANNELS, COUNT> & share, int first, int count,
-                         Tokens<CHANNELS, COUNT> & tile) {
-        const auto convolve_to = [&](Window & window, const float (&inputs)[COUNT], float * to, int pitch,
+    template <int COUNT, bool IS_KDA>
+    SSD_DEVICE void pass(const Block<CHANNELS> & block, const Share<CHANNELS, COUNT, IS_KDA> & share, int first,
+                         int count, Tokens<CHANNELS, COUNT, IS_KDA> & tile) {
+        const auto convolve_to = [&](Window & window, int channel, const float (&inputs)[COUNT], float * to, int pitch,
                                      bool stores) {
             SSD_UNROLL
             for (int t = 0; t < COUNT; ++t) {
@@ -127,20 +136,21 @@ template <int CHANNELS> struct Windows {
                     first + t == 0 ? window.take(inputs[t]) : window.slide(inputs[t]);
                     to[t * pitch] = window.convolved();
                     if (float * const next = stores ? block.next_history(first + t) : nullptr) {
-                        store_history(next, window.channel, window.values);
+                        store_history(next, channel, window.values);
                     }
                 }
             }
         };
-        convolve_to(key, share.q_or_k, tile.q_and_k[0] + threadIdx.x, 2 * HEAD_DIM,
+        convolve_to(key, block.key_channel(), share.q_or_k, tile.q_and_k[0] + threadIdx.x, 2 * HEAD_DIM,
                     !block.m.is_lone() && block.leads());
         if (block.has_v()) {
-            convolve_to(value, share.v_or_z, tile.v[0] + threadIdx.x, CHANNELS, true);
+            convolve_to(value, block.value_channel(), share.v_or_z, tile.v[0] + threadIdx.x, CHANNELS, true);
         } else if (block.has_z()) {
             SSD_UNROLL
             for (int t = 0; t < COUNT; ++t) {
                 if (t < count) {
-                    block.m.factors[block.row(first + t) + block.own] = norm_weight * silu(share.v_or_z[t]);
+                    const float z = share.v_or_z[t];
+                    block.m.factors[block.row(first + t) + block.own] = norm_weight * (IS_KDA ? sigmoid(z) : silu(z));
                 }
             }
         }
@@ -150,11 +160,11 @@ template <int CHANNELS> struct Windows {
     float norm_weight;
 };
 
-template <int CHANNELS, int COUNT>
+template <int CHANNELS, int COUNT, bool IS_KDA>
 __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const __grid_constant__ Job m) {
     constexpr int ROWS = CHANNELS * ROW_LANES / THREADS;
     static_assert(ROWS * THREADS == CHANNELS * ROW_LANES && CHANNELS % WARP == 0 && COUNT <= TILE_TOKENS);
-    __shared__ Tokens<CHANNELS, COUNT> tile;
+    __shared__ Tokens<CHANNELS, COUNT, IS_KDA> tile;
     ptx::release_next_launch();
     const Block<CHANNELS> block(m);
     const delta_net::Problem & p = m.mixer;
@@ -167,8 +177,10 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
     const int seq = block.seq, in_block = threadIdx.x / ROW_LANES * ROWS, channel = block.first_channel + in_block;
     const float * const first_state = p.first_state(seq, 0);
     State<ROWS> state(first_state ? first_state + int64_t(channel) * HEAD_DIM : nullptr);
-    Windows<CHANNELS> windows(block, p.first_history(p.q, seq));
-    const float A = p.A[block.head], dt_bias = p.dt_bias[block.head];
+    Windows<CHANNELS> windows(block);
+    const float A = p.A[block.head],
+                dt_bias = p.dt_bias[IS_KDA ? block.head * HEAD_DIM + threadIdx.x % HEAD_DIM : block.head];
+    const auto g_of = [&](float alpha) { return exact_softplus(alpha + dt_bias) * A; };
     const bool crossed = m.may_cross() && block.is_crossed();
     ptx::await_previous_launch();
 
@@ -178,15 +190,20 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
         (crossed ? m.waiting_states : p.state_out) + seq * m.state_size() + int64_t(channel) * HEAD_DIM;
     const unsigned last_ticket = p.heads_per_key() * (HEAD_DIM / CHANNELS) - 1;
     unsigned ticket = last_ticket + 1;
-    Share<CHANNELS, COUNT> share(block, 0);
+    Share<CHANNELS, COUNT, IS_KDA> share(block, 0);
     for (int first = 0; first < n_token; first += COUNT) {
         const int count = lesser(COUNT, n_token - first);
         const bool has_more = first + COUNT < n_token;
         windows.pass(block, share, first, count, tile);
-        const float g = exact_softplus(share.alpha + dt_bias) * A,
-                    beta = p.beta_is_logit ? sigmoid(share.beta) : share.beta;
+        SSD_UNROLL
+        for (int t = 0; t < (IS_KDA ? COUNT : 0); ++t) {
+            if (block.has_k() && t < count) {
+                tile.decays[t][threadIdx.x % HEAD_DIM] = expf(g_of(share.alphas[t]));
+            }
+        }
+        const float g = IS_KDA ? 0 : g_of(share.alphas[0]), beta = p.beta_is_logit ? sigmoid(share.beta) : share.beta;
         if (has_more) {
-            share = Share<CHANNELS, COUNT>(block, first + COUNT);
+            share = Share<CHANNELS, COUNT, IS_KDA>(block, first + COUNT);
         }
         __syncthreads();
         if (COUNT == 1 && m.is_lone() && threadIdx.x == THREADS - 1) {
@@ -201,6 +218,9 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
         __syncthreads();
 #pragma unroll 1
         for (int t = 0; t < count; ++t) {
+            if (IS_KDA) {
+                state.decay(tile.decays[t]);
+            }
             state.advance(tile.q_and_k[t], tile.q_and_k[t] + HEAD_DIM, tile.v[t] + in_block, tile.factors[t],
                           m.outputs + block.row(first + t) + channel);
             if (const int back = n_token - 1 - first - t; back < p.n_snapshot) {
@@ -214,15 +234,18 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
 
     if (COUNT == 1 && m.is_lone()) {
         if (float * const next = block.next_history(0); __syncthreads_or(ticket == last_ticket) && next) {
-            store_history(next, windows.key.channel, windows.key.values);
+            store_history(next, block.key_channel(), windows.key.values);
         }
     } else if (blockIdx.x == 0 && threadIdx.x == 0) {
         m.crossed[seq] = crossed;
     }
 }
 
-template <int CHANNELS> auto kernel_for(int n_token) {
-    return n_token == 1 ? mix_kernel<CHANNELS, 1> : mix_kernel<CHANNELS, TILE_TOKENS>;
+template <int CHANNELS> auto kernel_for(const delta_net::Problem & p) {
+    if (p.gates_channels) {
+        return p.n_token == 1 ? mix_kernel<CHANNELS, 1, true> : mix_kernel<CHANNELS, TILE_TOKENS, true>;
+    }
+    return p.n_token == 1 ? mix_kernel<CHANNELS, 1, false> : mix_kernel<CHANNELS, TILE_TOKENS, false>;
 }
 
 Job job_of(const Problem & problem, const Plan & plan, char * scratch, unsigned * tickets) {
@@ -249,7 +272,7 @@ void mix(const Problem & problem, const Plan & plan, void * scratch, unsigned * 
     const delta_net::Problem & p = problem.mixer;
     const Job job = job_of(problem, plan, align_scratch(scratch), tickets);
     chained(plan.mixing, dim3(job.d_inner() / plan.block_channels, p.n_seq), THREADS, 0, stream)
-        .run(plan.block_channels == NARROW ? kernel_for<NARROW>(p.n_token) : kernel_for<WIDE>(p.n_token), job);
+        .run(plan.block_channels == NARROW ? kernel_for<NARROW>(p) : kernel_for<WIDE>(p), job);
     if (problem.is_lone()) {
         return;
     }

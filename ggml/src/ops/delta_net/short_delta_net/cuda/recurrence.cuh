@@ -60,6 +60,15 @@ template <int ROWS> struct State {
         }
     }
 
+    // By a factor for each key channel. The token that follows then has a decay of 1.
+    SSD_DEVICE void decay(const float * decays) {
+        SSD_UNROLL
+        for (int i = 0; i < ROWS * QUADS; ++i) {
+            const Quad factors = Quad::at(decays + column(i % QUADS));
+            quads[i] = make_quad([&](int j) { return quads[i][j] * factors[j]; });
+        }
+    }
+
     // Takes in a token, and writes its output.
     SSD_DEVICE void advance(const float * q, const float * k, const float * v, const Factors f, float * out) {
         Quad keys[QUADS];
