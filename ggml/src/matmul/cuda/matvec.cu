@@ -59,6 +59,7 @@ class Producer : Block {
                 const char * const start = rows + first * row_bytes;
                 const int within = uintptr_t(start) % 16;
                 ring.await_empty();
+                ptx::proxy_fence_shared();
                 fetch(ring, start - within, (within + lesser(l.stage_rows, n_row - first) * row_bytes + 15) & ~15);
             }
         };
@@ -221,10 +222,7 @@ class Consumer : Block {
                 row += pass_rows * row_bytes;
                 partial += pass_rows * l.partial_pitch;
             }
-            // Where TMA fills the stage again, an arrival alone does not order this warp's loads before that.
-            if (first + (l.n_stage - 1) * l.stage_rows < n_row) {
-                ptx::proxy_fence_shared();
-            }
+            // The shuffles have used every load, so none is in flight, and the proxy fence can be the producer's.
             ring.release<1>();
         }
     }
