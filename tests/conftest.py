@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from emulated import emulated_gpu, real_gpu
+from stock_llama import StockLlama
 
 from ggml_ssd import library
 from ggml_ssd.hosts import Host, cache
@@ -47,6 +48,11 @@ def host():
 def conda_host(request):
     """Each of the older builds, from conda-forge."""
     return _installed(cache.conda_dir(request.param))
+
+
+@pytest.fixture(scope="session")
+def stock(host, tmp_path_factory):
+    return StockLlama(host, tmp_path_factory.mktemp("stock"))
 
 
 def _installed(*directories):

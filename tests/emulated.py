@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import math
+import mmap
 
 import numpy as np
 import pytest
@@ -99,6 +100,9 @@ class Target:
         """The one of two values that suits this target."""
         return emulated if self.emulated else gpu
 
+    def unwritten(self, n_byte):
+        return self.framework.empty((n_byte,), "uint8")
+
     def place(self, values, strides=None, offset=0):
         return Placed(self, values, strides, offset)
 
@@ -111,6 +115,10 @@ class Target:
 
 class EmulatedTarget(Target):
     emulated = True
+
+    def unwritten(self, n_byte):
+        """Only the pages that are used take memory."""
+        return _array_type(self.framework.ordinal)(n_byte, np.uint8, mmap.mmap(-1, n_byte))
 
     def view(self, buffer, shape, dtype, start, strides):
         return type(buffer)(shape, dtype, buffer, start, strides)

@@ -14,8 +14,9 @@ from ggml_ssd.precision.compare import mismatch, nmse
 
 
 class Script:
-    def __init__(self, saves_states=True):
-        """A model with no mixers has no states to compare."""
+    def __init__(self, saves_states=True, text=None):
+        """A model with no mixers has no states to compare. `text` has each sequence's tokens, or they are random."""
+        self._text = text
         self.lines, self.records, self._saves_states = [], [], saves_states
         self._lengths, self._rng = Counter(), np.random.default_rng(0)
 
@@ -24,7 +25,8 @@ class Script:
         tokens = []
         for seq, length in enumerate(lengths):
             start = self._lengths[seq]
-            tokens += [f"{seq} {start + i} {token}" for i, token in enumerate(self._rng.integers(256, size=length))]
+            chosen = self._text[start : start + length] if self._text else self._rng.integers(256, size=length)
+            tokens += [f"{seq} {start + i} {token}" for i, token in enumerate(chosen)]
             self._lengths[seq] += length
         self.lines.append(f"decode {len(tokens)} {' '.join(tokens)}")
         self.records.append("logits")

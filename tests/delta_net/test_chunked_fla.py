@@ -1,18 +1,15 @@
 """ggml_ssd.chunk_gated_delta_rule against float64, and in transformers' place."""
 
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from api_examples import examples
 from chunked_harness import ROWS
 
 import ggml_ssd
-from ggml_ssd.interop.frameworks import numpy_dtype
 from ggml_ssd.ops import ArgumentError, UnsupportedError
 from ggml_ssd.ops.delta_net import bounds
-from ggml_ssd.ops.delta_net.launch import delta_rule
 from ggml_ssd.ops.delta_net.problems import Shape, draw
 from ggml_ssd.ops.delta_net.reference import reference
 from ggml_ssd.precision.compare import nmse
@@ -20,26 +17,6 @@ from ggml_ssd.precision.roundings import worst_rounding
 
 torch = pytest.importorskip("torch")
 rule = ggml_ssd.chunk_gated_delta_rule
-
-
-@pytest.fixture
-def device(target, monkeypatch):
-    """Where to put tensors. The emulated card reads the CPU's in place."""
-    if not target.emulated:
-        return "cuda" if torch.cuda.is_available() else pytest.skip("PyTorch has no CUDA")
-    array_type = type(target.upload(np.zeros(1)))
-
-    def view(each):
-        if not isinstance(each, torch.Tensor):
-            return each
-        bits = each.detach().view(torch.int16) if each.dtype == torch.bfloat16 else each.detach()
-        return bits.numpy().view(numpy_dtype(str(each.dtype).removeprefix("torch."))).view(array_type)
-
-    def emulated(*rows, **options):
-        return delta_rule(*map(view, rows), **{name: view(each) for name, each in options.items()})
-
-    monkeypatch.setattr("ggml_ssd.ops.delta_net.torch_op.delta_rule", emulated)
-    return "cpu"
 
 
 def tensors(problem, device):
@@ -113,8 +90,7 @@ def test_it_agrees_with_transformers(device):
 
 
 def test_the_manuals_example(device, capsys):
-    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
-    (example,) = (each for each in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if rule.__name__ in each)
+    (example,) = (each for each in examples("python") if rule.__name__ in each and "transformers" not in each)
     exec(example.replace('"cuda"', repr(device)), {})
     assert capsys.readouterr().out == "(1, 100, 4, 128) (1, 4, 128, 128)\n"
 

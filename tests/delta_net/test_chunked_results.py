@@ -82,14 +82,48 @@ def test_bf16(target, n_warp):
     assert nmse(outputs.states, exact.states) <= bounds.CHUNKED
 
 
+@both_engines
 @pytest.mark.parametrize("name", HARD_INPUTS)
-def test_hard_inputs(target, name, measured):
+def test_hard_inputs(target, name, n_warp, measured):
     problem, bound, judged = HARD_INPUTS[name]()
-    measured(judge(judged(run(target, problem)[0]), judged(reference(problem)), bound))
+    if target.emulated and problem.shape.n_token > 2048:
+        pytest.skip("the emulator has one long input, in the test of segments")
+    outputs, _ = run(target, problem, n_warp=n_warp)
+    measured(judge(judged(outputs), judged(reference(problem)), bound))
+    if not target.emulated:
+        again, _ = run(target, problem, n_warp=n_warp)
+        assert [each.tobytes() for each in again[:2]] == [each.tobytes() for each in outputs[:2]]
+
+
+@pytest.mark.parametrize("split", [1, 31, 32, 33])
+def test_a_state_is_carried_from_call_to_call(target, split):
+    whole = draw(Shape(1, 1, 100), g=(-0.01, 0))
+    head, tail = ({name: getattr(whole, name)[:, part] for name in ROWS} for part in (slice(split), slice(split, None)))
+    first, _ = run(target, replace(whole, **head))
+    second, _ = run(target, replace(whole, **tail, state=first.states[0]))
+    judge(second._replace(out=np.concatenate((first.out, second.out), axis=1)), reference(whole))
+
+
+def test_offsets_past_32_bits(target, monkeypatch):
+    """Tokens lie 32 MiB apart, and the first state 4 GiB into its cache."""
+    monkeypatch.setattr(Arguments, "check_overlaps", lambda self: None)  # the arrays share one span, but no byte
+    problem, stride, slot = draw(Shape(1, 1, 130)), 1 << 25, 1 << 16
+    memory = target.unwritten(130 * stride + (1 << 20))
+    arrays = {name: target.upload(getattr(problem, name)) for name in ("g", "beta")}
+    for index, name in enumerate(("q", "k", "v", "out")):
+        arrays[name] = target.view(
+            memory, problem.v.shape, np.dtype("f4"), (1 << 16) + 512 * index, (512, stride, 512, 4)
+        )
+        arrays[name][...] = target.upload(getattr(problem, name)) if name != "out" else np.nan
+    state = target.view(memory, (slot + 1, *problem.state.shape[1:]), np.dtype("f4"), 0, problem.state.strides)
+    state[slot] = target.upload(problem.state[0])
+    out = arrays.pop("out")
+    result = delta_rule(**arrays, out=out, state=state, ids=target.upload(np.int32([slot])))
+    judge(Outputs(target.download(out), target.download(result.states)), reference(problem))
 
 
 def test_no_error_builds_up_over_segments(target, measured):
-    problem = replace(few_directions(70000).problem, state=None, n_snapshot=2)
+    problem = replace(few_directions(Shape(1, 1, 70000)).problem, state=None, n_snapshot=2)
     outputs, plan = run(target, problem)
     assert "in 2 segments" in plan
     measured(judge(outputs, reference(problem)))

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from host_process import EMULATED, GPU
+from host_process import EMULATED
 from llama_script import Player, Script, generation
 from small_models import OTHER_SPECS, write_lora, write_small_model
 
@@ -20,11 +20,6 @@ ROUNDED = 50 * CHUNKED
 QUANTIZED = 2e-3  # the host rounds a quantized product's activations to 8 bits
 
 only_emulated = pytest.mark.parametrize("variant", [EMULATED.param()])
-
-
-@pytest.fixture(params=[EMULATED.param(), GPU.param()])
-def variant(request):
-    return request.param
 
 
 @pytest.fixture(scope="module")

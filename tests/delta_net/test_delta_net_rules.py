@@ -8,25 +8,20 @@ from functools import partial
 import delta_net_graphs as graphs
 import numpy as np
 import pytest
-from host_process import EMULATED, GPU, Child
+from host_process import EMULATED, Child
+from trained_model import BOTH_ON
 
 from ggml_ssd import library
 from ggml_ssd.check.launcher import Launcher
 from ggml_ssd.check.runner import Run, run_job
-from ggml_ssd.ops.delta_net.bounds import CHUNKED
-from ggml_ssd.ops.delta_net.in_host import RECURRENT_BOUND, Mixing
+from ggml_ssd.ops.delta_net.bounds import CHUNKED, RECURRENT
+from ggml_ssd.ops.delta_net.in_host import Mixing
 from ggml_ssd.ops.delta_net.problems import Shape
 from ggml_ssd.ops.registry import specs
 from ggml_ssd.precision.compare import nmse
 from ggml_ssd.spec.jobs import Card
 
-BOTH_ON = {"GGML_SSD_SHORT_DELTA_NET": "on", "GGML_SSD_DELTA_NET": "on"}
 SEEN = "another node, or the caller, reads one of its intermediates"
-
-
-@pytest.fixture(params=[EMULATED.param(), GPU.param()])
-def variant(request):
-    return request.param
 
 
 @pytest.mark.parametrize("op", ["delta-net", "short-delta-net"])
@@ -65,19 +60,19 @@ def test_of_another_mixer_only_the_node_is_taken(host, variant, change, reason):
 @pytest.mark.parametrize("gather", [0, 1], ids=["histories", "states"])
 def test_a_gather_that_another_node_needs_stays_with_the_host(host, variant, gather):
     work = Mixing(Shape(1, 2, 5, 3), ids=(1, 2, 0))
-    counts = counts_beside_stock(Child(host, variant, **BOTH_ON), work, ("get_rows", gather, None), RECURRENT_BOUND)
+    counts = counts_beside_stock(Child(host, variant, **BOTH_ON), work, ("get_rows", gather, None), RECURRENT)
     assert counts["short_delta_net"].paths == {"recurrent": 1}
 
 
 def test_crossed_states_wait_in_scratch_where_their_node_lies_over_an_input(host, variant, capfd):
     """This child starts here, so its log is this test's."""
     work, child = Mixing(Shape(1, 2, 5, 3), 2, ids=(1, 2, 0)), Child(host, variant, **BOTH_ON, GGML_SSD_LOG="1")
-    counts = counts_beside_stock(child, work, ("add", 0, partial(graphs.in_wide_rows, work.shape)), RECURRENT_BOUND)
+    counts = counts_beside_stock(child, work, ("add", 0, partial(graphs.in_wide_rows, work.shape)), RECURRENT)
     assert counts["short_delta_net"].paths == {"recurrent": 1}
     assert "crossed states wait in scratch" in capfd.readouterr().err
 
 
-def test_llama_cpps_own_cases(host, variant, tmp_path, monkeypatch):
+def test_llama_cpps_own_cases(host, variant, tmp_path, monkeypatch, measured):
     """Under emulation, those of few heads and tokens. Padded heads are not aligned, so they stay with the host."""
     monkeypatch.setenv("GGML_SSD_LIBRARY", variant.settings.get("GGML_SSD_LIBRARY", str(library.library_path())))
     chosen = () if variant.on_gpu else ("-p", r"head_count=[2348],head_size=(64|128),n_seq_tokens=\d\d?,")
@@ -93,3 +88,4 @@ def test_llama_cpps_own_cases(host, variant, tmp_path, monkeypatch):
     assert ([case for case, verdict in cases if verdict != "OK"], done.returncode) == ([], 0), done.stdout[-2000:]
     n_ours = sum("head_size=128" in case and not re.search("padded_.=1", case) for case, _ in cases)
     assert library.read_stats(tmp_path / "stats")["paths"]["delta_net"]["node"] == n_ours > 0
+    measured(f"all {len(cases)} cases passed, and {n_ours} were ours")

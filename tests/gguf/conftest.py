@@ -13,11 +13,6 @@ from ssd_gguf.errors import ModelError
 
 
 @pytest.fixture(scope="session")
-def stock(host, tmp_path_factory):
-    return StockLlama(host, tmp_path_factory.mktemp("stock"))
-
-
-@pytest.fixture(scope="session")
 def older_stock(conda_host, tmp_path_factory):
     return StockLlama(conda_host, tmp_path_factory.mktemp("older-stock"))
 

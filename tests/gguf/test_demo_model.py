@@ -36,8 +36,9 @@ def test_it_predicts_text_that_it_has_not_seen(stock, measured):
     assert perplexity < 30  # an untrained model has the vocabulary's size, 1024
 
 
-def test_llama_cpp_runs_the_network_that_the_script_trains(stock, tmp_path, monkeypatch):
+def test_llama_cpp_runs_the_network_that_the_script_trains(stock, tmp_path):
     import torch
+    from demo_model.network import SPEC, NemotronH
     from safetensors.torch import load_file
 
     novels, folder = tmp_path / "novels.txt", tmp_path / "checkpoint"
@@ -46,9 +47,6 @@ def test_llama_cpp_runs_the_network_that_the_script_trains(stock, tmp_path, monk
     subprocess.run([sys.executable, SCRIPTS / "train-demo-model", *arguments], check=True)
     assert (folder / "demo.txt").read_text() == TEXT
     convert(folder, tmp_path / "model.gguf", "f32")
-
-    monkeypatch.syspath_prepend(SCRIPTS)
-    from demo_model.network import SPEC, NemotronH
 
     network = NemotronH(SPEC, dropout=0)
     weights = load_file(folder / "model.safetensors")

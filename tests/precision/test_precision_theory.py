@@ -8,10 +8,11 @@ import pytest
 
 from ggml_ssd.ops import Shape
 from ggml_ssd.ops.mamba2 import bounds
-from ggml_ssd.ops.mamba2.emulation import FORMATS, Format, emulate
+from ggml_ssd.ops.mamba2.emulation import FORMATS, emulate
 from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, Ranges, draw
 from ggml_ssd.ops.mamba2.reference import Y_AXES, reference
 from ggml_ssd.precision.compare import mismatch, nmse
+from ggml_ssd.precision.formats import Format
 from ggml_ssd.precision.roundings import MANTISSA_BITS, round_mantissa, rounding
 
 SHAPE = Shape(n_head=4, head_dim=48, n_group=2, d_state=64, n_token=300)

@@ -83,7 +83,7 @@ def follow_the_manual(monkeypatch):
         return result
 
     def follow():
-        (example,) = (each for each in examples("python") if "transformers" in each)
+        (example,) = (each for each in examples("python") if "modeling_mamba2" in each)
         exec(example, {})
         monkeypatch.setattr(torch_op, "scan", recorded)
         return scans

@@ -1,6 +1,7 @@
-"""Measure the scan's error beside its derived bound, or the backend's effect on a model's predictions.
+"""Measure an op's error beside its derived bound, or the backend's effect on a model's predictions.
 
-With no model: each path, stock, and emulated F16, TF32 and BF16 operands against float64, by value range and length.
+With no model: the scan, or the gated delta rule, against float64, by value range and length. It shows each path,
+stock, and emulated F16, TF32 and BF16 operands.
 With -m: perplexity, KL divergence and top-1 agreement, for stock and for the backend, against the host's serial F32
 scan. The backend has its default settings, or those in the environment. With --reference, quantization's loss is told
 from ours, and the limits apply to ours. Flags after -- go to llama-perplexity.
@@ -10,6 +11,7 @@ The exit status is 1 if the backend is past a bound or a limit.
 examples:
   ggml-ssd precision
   ggml-ssd precision --values usual large-x --tokens 512 8192 --shape 8x64x1x128
+  ggml-ssd precision --delta-net --tokens 512
   ggml-ssd precision -m model.gguf -f text.txt --max-mean-kl 1e-4 -- -ngl 20
   ggml-ssd precision -m model-q4.gguf -f text.txt --reference model-f32.gguf
   ggml-ssd precision -m model.gguf -f text.txt --projections
@@ -31,15 +33,14 @@ from ggml_ssd.bench.options import add_common_arguments, choose_device, print_ta
 from ggml_ssd.console import positive_int, print_json
 from ggml_ssd.errors import UserError, say
 from ggml_ssd.hosts import find_host
-from ggml_ssd.ops.mamba2.problems import VALUE_RANGES, parse_sizes
-from ggml_ssd.ops.mamba2.study import Study
+from ggml_ssd.ops.delta_net.study import DeltaNetStudy
+from ggml_ssd.ops.mamba2.study import ScanStudy
 from ggml_ssd.precision import model_level
 from ggml_ssd.precision.model_level import Limits
 from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.sweep.table import Table
 from ggml_ssd.weight_types import PATHS
 
-_SHAPE = "4x80x2x128"
 _TOKENS = (128, 512, 2048)
 _MODEL_DEFAULTS = {"ctx_size": 2048, "ubatch": 512, "chunks": 4}
 _PROJECTIONS = ("auto", "fp8")
@@ -72,8 +73,13 @@ def _limit(text: str) -> float:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_common_arguments(parser)
     op = parser.add_argument_group("with no model")
+    op.add_argument("--delta-net", action="store_true", default=None, help="study the gated delta rule, not the scan")
     op.add_argument("--values", nargs="+", metavar="NAME", help="value ranges, such as usual or spikes (default: all)")
-    op.add_argument("--shape", help=f"a model's name or HEADSxDIMxGROUPSxSTATE (default: {_SHAPE})")
+    op.add_argument(
+        "--shape",
+        help=f"a model's name, or HEADSxDIMxGROUPSxSTATE (default: {ScanStudy.default_shape}), "
+        f"or with --delta-net KEY_HEADSxHEADS (default: {DeltaNetStudy.default_shape})",
+    )
     model = parser.add_argument_group("with a model")
     model.add_argument("-m", "--model", type=Path, help="a GGUF file")
     model.add_argument(
@@ -106,8 +112,8 @@ def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> int:
     if args.projections == []:
         args.projections = _PROJECTIONS
-    if args.model and (stray := _given(args, "values", "shape", "tokens")):
-        raise UserError(f"--{next(iter(stray))} does not go with -m")
+    if args.model and (stray := _given(args, "delta_net", "values", "shape", "tokens")):
+        raise UserError(f"--{next(iter(stray)).replace('_', '-')} does not go with -m")
     if not args.model and (
         stray := _given(args, "file", "flags", "projections", "reference", *_MODEL_DEFAULTS, *_LIMITS)
     ):
@@ -135,16 +141,17 @@ def _finite_or_null(value: Any) -> Any:
 
 
 def _op_level(args: argparse.Namespace, device: str, device_name: str) -> tuple[Table, dict[str, Any], list[str]]:
-    if unknown := [name for name in args.values or () if name not in VALUE_RANGES]:
-        raise UserError(f"there is no value range {unknown[0]!r}: choose from {', '.join(VALUE_RANGES)}")
-    cases = list(itertools.product(args.values or VALUE_RANGES, args.tokens or _TOKENS))
+    kind = DeltaNetStudy if args.delta_net else ScanStudy
+    if unknown := [name for name in args.values or () if name not in kind.value_ranges]:
+        raise UserError(f"there is no value range {unknown[0]!r}: choose from {', '.join(kind.value_ranges)}")
+    cases = list(itertools.product(args.values or kind.value_ranges, args.tokens or _TOKENS))
     try:
-        study = Study(device, args.host, parse_sizes(args.shape or _SHAPE))
+        study = kind(device, args.host, args.shape or kind.default_shape)
         rows = [study.measure(*case) for case in tqdm(cases, unit="row", leave=False, disable=None)]
     except MemoryError as error:
         raise UserError(f"the inputs do not fit in memory: {error}") from None
     document = {
-        "shape": dict(zip(("n_head", "head_dim", "n_group", "d_state"), study.sizes, strict=True)),
+        "shape": study.sizes,
         "subjects": {each.name: {"kind": each.kind, "bound": each.bound} for each in study.subjects},
         "dropped": study.dropped,
         "rows": list(map(dataclasses.asdict, rows)),
@@ -167,7 +174,8 @@ def _model_level(args: argparse.Namespace, device: str, device_name: str) -> tup
     arguments = ["-c", n_ctx, "-b", n_ctx, "--chunks", n_chunk]
     arguments += ["--device", "none"] * (args.device == "cpu") + args.flags
     host = find_host(args.host)
-    planned = model_level.runs(device, min(ubatch, n_ctx), args.projections or (), args.reference)
+    delta_net = model_level.has_delta_net(args.model)
+    planned = model_level.runs(device, min(ubatch, n_ctx), args.projections or (), args.reference, delta_net)
 
     with exit_on_termination(), tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="ggml-ssd-text-") as text:
         print(files.read_text(args.file), end="", file=text, flush=True)  # the tool would take any bytes for text

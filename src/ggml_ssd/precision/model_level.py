@@ -17,6 +17,8 @@ from ggml_ssd.signals import exit_on_termination
 from ggml_ssd.sweep.table import Table
 
 SERIAL_UBATCH = 128  # on a GPU, the host's scan goes token by token up to this length; on the CPU it always does
+SERIAL_DELTA_UBATCH = 32  # on some GPUs, the host chunks its delta rule from 64 tokens on
+_HEADER_BYTES = 64 << 20  # the tensors' names follow a vocabulary of a few MB
 DEFAULT = "default"  # as a run's setting: the library's own, or the one in the environment
 ANY_RULE = "any"
 # Of stock from a reference. The demo model has 0.04 as Q2_K, and 0.7 with one matrix's rows reversed.
@@ -73,9 +75,21 @@ class Result:
         return Loss(abs(self.perplexity_change), agreement.mean_kl, agreement.worst_kl, 100 - agreement.same_top)
 
 
-def runs(device: str, ubatch: int, projections: Sequence[str] = (), reference_model: Path | None = None) -> list[Run]:
+def has_delta_net(model: Path) -> bool:
+    """By the product that gives beta. The gguf package refuses a file with a type that it does not know."""
+    with model.open("rb") as file:
+        return re.search(rb"blk\.\d+\.ssm_(beta|ba)\.weight", file.read(_HEADER_BYTES)) is not None
+
+
+def runs(
+    device: str,
+    ubatch: int,
+    projections: Sequence[str] = (),
+    reference_model: Path | None = None,
+    delta_net: bool = False,
+) -> list[Run]:
     """The reference comes first. Unless `projections` names settings to measure, ours have the default ones."""
-    serial = ubatch if device == "cpu" else min(ubatch, SERIAL_UBATCH)
+    serial = ubatch if device == "cpu" else min(ubatch, SERIAL_DELTA_UBATCH if delta_net else SERIAL_UBATCH)
     if projections:
         ours = [
             Run(f"ours, projection={setting}", ubatch, "fast", setting, "projection")
@@ -83,7 +97,7 @@ def runs(device: str, ubatch: int, projections: Sequence[str] = (), reference_mo
         ]
     else:
         ours = [Run("ours", ubatch, DEFAULT, DEFAULT, ANY_RULE)]
-        if device != "cpu":
+        if device != "cpu" and not delta_net:  # only the scan has a strict form
             ours.append(Run("ours, strict", ubatch, "strict", DEFAULT, ANY_RULE))
         # The ubatch also changes how the host rounds its products. This run differs from the reference in us alone.
         if serial != ubatch:
@@ -127,7 +141,7 @@ def _perplexity(
 
 def _why_nothing(rule: str, declined: dict[str, dict[str, int]], log: str) -> str:
     reasons = [reason for name, counts in declined.items() if rule in (name, ANY_RULE) for reason in counts]
-    lacking = "weights on a GPU" if rule == "projection" else "Mamba-2 layer"
+    lacking = "weights on a GPU" if rule == "projection" else "Mamba-2 or delta net layer"
     reasons = reasons or [f"the model has no {lacking}, or `ggml-ssd doctor` can say why"]
     what = "scan nor any other node" if rule == ANY_RULE else rule
     cause = "; ".join([*reasons, *re.findall(r"^ggml-ssd: (.*)", log, re.MULTILINE)])

@@ -7,7 +7,8 @@ import numpy as np
 from ggml_ssd.ggml.caches import Cells
 from ggml_ssd.ggml.graph import Graph, Tensor
 from ggml_ssd.interop.capi import UnsupportedError
-from ggml_ssd.ops.delta_net.problems import CONV_WIDTH, HEAD_DIM, Mixer, Problem
+from ggml_ssd.ops.delta_net.problems import CONV_WIDTH, HEAD_DIM, Floats, Mixer, Problem
+from ggml_ssd.ops.delta_net.reference import Outputs
 
 
 def _node(graph: Graph, problem: Problem, *sources: Tensor) -> Tensor:
@@ -24,6 +25,13 @@ def add_delta_net(graph: Graph, problem: Problem) -> Tensor:
         raise ValueError("GATED_DELTA_NET needs a first state, and tiles its key heads")
     arrays = (problem.q, problem.k, problem.v, problem.g, problem.beta[..., None], problem.first_rows(problem.state))
     return graph.output(_node(graph, problem, *map(graph.input, arrays)))
+
+
+def split_outputs(node: Floats, problem: Problem) -> Outputs:
+    """From the values of `add_delta_net`'s node."""
+    shape, (out, snapshots) = problem.shape, np.split(node, [problem.v.size])
+    states = snapshots.reshape(-1, shape.n_seq, shape.n_head, HEAD_DIM, HEAD_DIM)
+    return Outputs(out.reshape(problem.v.shape), states[: shape.n_token])
 
 
 def _unit_length(graph: Graph, problem: Problem, heads: Tensor, epsilon: float) -> Tensor:

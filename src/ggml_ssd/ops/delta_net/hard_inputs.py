@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ggml_ssd.ops.delta_net import bounds
-from ggml_ssd.ops.delta_net.problems import HEAD_DIM, Floats, Problem, Shape, draw, unit_length
+from ggml_ssd.ops.delta_net.problems import HEAD_DIM, Floats, Mapping, Problem, Shape, draw, unit_length
 from ggml_ssd.ops.delta_net.reference import Outputs
 
 _USUAL = Shape(1, 2, 130)
+_REPEATS = Shape(1, 2, 256)
 _KDA = Shape(1, 1, 130, gates_channels=True)
 
 
@@ -29,17 +30,18 @@ def _powers_of_ten(limit: int, *axes: int) -> Floats:
     return np.asarray(10 ** np.random.default_rng(2).uniform(-limit, limit, axes), np.float32)
 
 
-def _repeated_key(beta: float, spread: float, shape: Shape = _USUAL) -> HardInput:
+def _repeated_key(beta: float, spread: float, shape: Shape = _REPEATS) -> HardInput:
     """I + A is full of ones or twos, and the powers of A reach 1e8 and more."""
-    problem = draw(replace(shape, n_token=256), g=(0, 0))
+    problem = draw(shape, g=(0, 0))
     k = unit_length(problem.k[:, :1] + np.float32(spread) * problem.k)
-    bound = bounds.CHUNKED if beta <= 1 else bounds.reflecting(256)
-    return HardInput(replace(problem, k=k, beta=np.full_like(problem.beta, beta), state=None), bound)
+    bound = bounds.CHUNKED if beta <= 1 else bounds.reflecting(shape.n_token)
+    state = np.zeros_like(problem.first_states())
+    return HardInput(replace(problem, k=k, beta=np.full_like(problem.beta, beta), state=state), bound)
 
 
-def few_directions(n_token: int) -> HardInput:
+def few_directions(shape: Shape) -> HardInput:
     """Nothing decays, and nothing erases what lies outside the keys' 8 dims."""
-    problem = draw(Shape(1, 1, n_token), g=(0, 0))
+    problem = draw(shape, g=(0, 0))
     return HardInput(replace(problem, k=unit_length(problem.k[..., :8] @ _normal(8, HEAD_DIM))))
 
 
@@ -49,9 +51,24 @@ def _resets(g: float, shape: Shape = _USUAL) -> HardInput:
     return HardInput(problem)
 
 
-def _unlike_gates() -> HardInput:
-    problem = draw(_KDA, g=(0, 0))
+def _unlike_gates(shape: Shape) -> HardInput:
+    problem = draw(replace(shape, gates_channels=True), g=(0, 0))
     problem.g[..., ::2] = -20
+    return HardInput(problem)
+
+
+def _mixed_steps(shape: Shape) -> HardInput:
+    """A rounded running sum of these log-decays can step upwards, and its exponential then overflows."""
+    problem = draw(shape, g=(np.log(1e-6), np.log(33)))
+    return HardInput(replace(problem, g=np.float32(-1e7) * np.exp(problem.g)))
+
+
+def _spikes(shape: Shape) -> HardInput:
+    """Three tokens in ten wipe out the state, and write next to nothing."""
+    problem = _scaled(shape, (-0.6, -0.1), state=1e-4).problem
+    spikes = np.random.default_rng(1).random(problem.v.shape[:2]) < 0.3
+    problem.g[spikes] = -5200 * 33.5
+    problem.v[spikes] *= np.float32(3e-6)
     return HardInput(problem)
 
 
@@ -69,9 +86,9 @@ def _forgotten_state(shape: Shape, size: float = 1e12, token: int = 32) -> HardI
     return HardInput(problem, judged=lambda outputs: outputs._replace(out=outputs.out[:, token:]))
 
 
-def _silent_key_head(n_head: int, grouped: bool) -> HardInput:
-    problem = replace(draw(Shape(2, n_head, 40)), state=None, mapping="grouped" if grouped else "tiled")
-    problem.k[:, :, 0] = 0
+def _silent_key_head(n_head: int, mapping: Mapping) -> HardInput:
+    problem = replace(draw(Shape(16, n_head, 33)), state=None, mapping=mapping)
+    problem.k[:, :, 5] = 0
     return HardInput(problem)
 
 
@@ -103,31 +120,47 @@ def _nan_in_one_sequence() -> HardInput:
     return HardInput(problem, judged=lambda outputs: Outputs(outputs.out[::2], outputs.states[:, ::2]))
 
 
-HARD_INPUTS: dict[str, Callable[[], HardInput]] = {
-    "no-decay": partial(_scaled, replace(_USUAL, n_head=1, n_token=600), (0, 0)),
-    "fast-decay": partial(_scaled, _USUAL, (-20, 0)),
-    **{
-        f"{name}-beta-{beta}": partial(_repeated_key, beta, spread)
-        for name, spread in (("one-key", 0), ("close-keys", 1e-3))
-        for beta in (1, 2)
-    },
-    "few-directions": partial(few_directions, 1024),
+# These take any shape, and are judged whole against the usual bound.
+VALUE_RANGES: dict[str, Callable[[Shape], HardInput]] = {
+    "usual": _scaled,
+    "no-decay": partial(_scaled, g=(0, 0)),
+    "steady-decay": partial(_scaled, g=(-3, -3)),  # the sum passes -88 within a chunk
+    "fast-decay": partial(_scaled, g=(-20, 0)),
     "resets": partial(_resets, -80),
-    "infinite-resets": partial(_resets, -np.inf),
+    "spikes": _spikes,
+    "mixed-steps": _mixed_steps,
+    "one-key-beta-1": partial(_repeated_key, 1, 0),
+    "close-keys-beta-1": partial(_repeated_key, 1, 1e-3),
+    "few-directions": few_directions,
     "large-v": partial(_scaled, v=1e5),
     "small-v": partial(_scaled, v=1e-6, state=1e-7),
     "large-state": partial(_scaled, state=1e6),
+    "kda-unlike-gates": _unlike_gates,
+}
+_SHAPES = {
+    "no-decay": Shape(1, 1, 600),
+    "one-key-beta-1": _REPEATS,
+    "close-keys-beta-1": _REPEATS,
+    "few-directions": Shape(1, 1, 1024),
+    "kda-unlike-gates": _KDA,
+}
+
+HARD_INPUTS: dict[str, Callable[[], HardInput]] = {
+    **{name: partial(make, _SHAPES.get(name, _USUAL)) for name, make in VALUE_RANGES.items()},
+    "few-directions-32768": partial(few_directions, Shape(1, 1, 32768)),
+    "one-key-beta-2": partial(_repeated_key, 2, 0),
+    "close-keys-beta-2": partial(_repeated_key, 2, 1e-3),
+    "infinite-resets": partial(_resets, -np.inf),
     "first-state-alone": partial(_scaled, g=(-0.01, -0.01), beta=0),
     "forgotten-state": partial(_forgotten_state, _USUAL),
     "forgotten-within-a-chunk": partial(_forgotten_state, _USUAL, 1e4, 48),
-    "silent-key-head": partial(_silent_key_head, 4, False),
-    "silent-key-head-grouped": partial(_silent_key_head, 6, True),
+    "silent-key-head": partial(_silent_key_head, 48, "tiled"),
+    "silent-key-head-grouped": partial(_silent_key_head, 32, "grouped"),
     "channels-of-unlike-size": _unlike_channels,
     "tokens-of-unlike-size": _unlike_tokens,
     **{f"zeros-in-{name}": partial(_runs_of_zeros, name) for name in "qkv"},
     "nan-in-one-sequence": _nan_in_one_sequence,
-    "kda-unlike-gates": _unlike_gates,
     "kda-resets": partial(_resets, -80, _KDA),
-    "kda-close-keys": partial(_repeated_key, 1, 1e-3, _KDA),
+    "kda-close-keys": partial(_repeated_key, 1, 1e-3, replace(_KDA, n_token=256)),
     "kda-forgotten-state": partial(_forgotten_state, _KDA),
 }

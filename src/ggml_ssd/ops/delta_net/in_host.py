@@ -10,7 +10,7 @@ import numpy as np
 from ggml_ssd.ggml.caches import Cells
 from ggml_ssd.ggml.graph import Graph, Tensor
 from ggml_ssd.ops.delta_net import bounds
-from ggml_ssd.ops.delta_net.graph import add_delta_net, add_mixer
+from ggml_ssd.ops.delta_net.graph import add_delta_net, add_mixer, split_outputs
 from ggml_ssd.ops.delta_net.problems import (
     CONV_WIDTH,
     HEAD_DIM,
@@ -25,14 +25,11 @@ from ggml_ssd.ops.delta_net.problems import (
 from ggml_ssd.ops.delta_net.reference import Outputs, reference
 from ggml_ssd.spec.workload import Arrays, Workload, hold, refuse
 
-RECURRENT_BOUND = 1e-10  # an NMSE. Every step of the short kernel is in F32, which gives about 1e-13.
-_PEER_BOUND = 1e-3  # on some cards the host has a chunked kernel of its own
-
 _OUT_AXES = ("seq", "token", "head", "channel")
 _STATE_AXES = ("snapshot", "seq", "head", "value channel", "key channel")
 
 
-def _error(out: Floats, states: Floats, exact: Outputs, bound: float) -> float:
+def hold_outputs(out: Floats, states: Floats, exact: Outputs, bound: float) -> float:
     return max(
         hold("output", out.reshape(exact.out.shape), exact.out, bound, _OUT_AXES),
         hold("state", states, exact.states, bound, _STATE_AXES),
@@ -44,10 +41,10 @@ class _InHost(Workload):
     shape: Shape
     n_snapshot: int = 1
 
-    peer_bound = _PEER_BOUND
+    peer_bound = bounds.PEER
 
     def bound(self, path: str) -> float:
-        return RECURRENT_BOUND if path == "recurrent" else bounds.CHUNKED
+        return bounds.RECURRENT if path == "recurrent" else bounds.CHUNKED
 
     def moved_bytes(self) -> int:
         """q, k, v, the output, the first states and the snapshots."""
@@ -70,9 +67,8 @@ class Node(_InHost):
         return [add_delta_net(graph, self.problem)]
 
     def error(self, outputs: Arrays, bound: float) -> float:
-        exact = self.exact
-        out, states, _ = np.split(outputs[0], [exact.out.size, exact.out.size + exact.states.size])
-        return _error(out, states.reshape(exact.states.shape), exact, bound)
+        out, states, _ = split_outputs(outputs[0], self.problem)
+        return hold_outputs(out, states, self.exact, bound)
 
 
 @dataclass
@@ -125,7 +121,7 @@ class Mixing(_InHost):
         states, others = states.reshape(before.shape), np.setdiff1d(np.arange(len(before)), written)
         refuse(None if np.array_equal(histories, self._next_histories().ravel()) else "the histories are wrong")
         refuse(None if np.array_equal(states[others], before[others]) else "another cell's state has changed")
-        return _error(out, states[written], self.exact, bound)
+        return hold_outputs(out, states[written], self.exact, bound)
 
     def moved_bytes(self) -> int:
         """It also reads z, and reads and writes the histories."""

@@ -6,8 +6,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_ssd.console import parse_shape
+from ggml_ssd.errors import require
+
 HEAD_DIM = 128
 CONV_WIDTH = 4
+
+MODELS = {"qwen-35b": (16, 32), "qwen-27b": (16, 48)}
+SHAPE_FORM = "KEY_HEADSxHEADS"
 
 Floats = NDArray[np.floating[Any]]
 Mapping = Literal["tiled", "grouped"]  # value head h reads key head h % n_key_head, or h // (n_head / n_key_head)
@@ -72,6 +78,17 @@ class Problem:
         rows = cache[np.maximum(ids, 0)]
         rows[ids < 0] = 0
         return rows
+
+    def first_states(self) -> Floats:
+        if self.state is None:
+            return np.zeros((len(self.v), *self.v.shape[2:], self.k.shape[3]), np.float32)
+        return self.first_rows(self.state)
+
+
+def parse_heads(text: str) -> tuple[int, int]:
+    n_key_head, n_head = parse_shape(text, SHAPE_FORM, MODELS)
+    require(n_head % n_key_head == 0, f"the key heads of {text} do not divide its heads")
+    return n_key_head, n_head
 
 
 def unit_length(x: Floats) -> Floats:

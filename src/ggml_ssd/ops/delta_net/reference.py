@@ -47,10 +47,8 @@ def _sigmoid(x: Floats) -> Floats:
 
 def _recurrence(problem: Problem) -> Outputs:
     q, k = (x.astype(np.float64)[:, :, problem.key_heads()] for x in (problem.q, problem.k))
-    decay, (n_seq, n_token, n_head, dim) = np.exp(problem.g.astype(np.float64)), problem.v.shape
-    state = np.zeros((n_seq, n_head, dim, k.shape[3]))
-    if problem.state is not None:
-        state += problem.first_rows(problem.state)
+    decay, n_token = np.exp(problem.g.astype(np.float64)), problem.v.shape[1]
+    state = problem.first_states().astype(np.float64)
     out, states = np.empty(problem.v.shape), []
     for t in range(n_token):
         state *= decay[:, t, :, None]

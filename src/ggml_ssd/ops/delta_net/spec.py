@@ -4,12 +4,11 @@ from functools import partial
 
 from ggml_ssd.console import positive_int
 from ggml_ssd.ops.delta_net.in_host import Mixing, Node
-from ggml_ssd.ops.delta_net.problems import Shape
-from ggml_ssd.spec import Card, Case, Job, Option, Row, Spec, Trial, require
+from ggml_ssd.ops.delta_net.problems import MODELS, SHAPE_FORM, Shape, parse_heads
+from ggml_ssd.ops.delta_net.torch_columns import TORCH_COLUMNS
+from ggml_ssd.spec import Card, Case, Job, Option, Row, Spec, Trial
 from ggml_ssd.spec.benchmark import ANY_DEVICE, FLOOR, HOST, STOCK
 from ggml_ssd.spec.jobs import HOST_RUNS
-
-MODELS = {"qwen-35b": (16, 32), "qwen-27b": (16, 48)}
 
 
 def _tuned(n_token: int, n_seq: int = 1) -> Mixing:
@@ -36,13 +35,11 @@ def _mixers(n_token: int) -> dict[str, Mixing]:
 
 class _AnyDeltaNetSpec(Spec):
     columns = {"stock": STOCK, "host": HOST, "floor": FLOOR}
-    shape_form, models = "KEY_HEADSxHEADS", MODELS
+    shape_form, models = SHAPE_FORM, MODELS
     shapes = tuple(MODELS)
 
     def workload(self, row: Row) -> Mixing:
-        n_key_head, n_head = self.parse(row.shape)
-        require(n_head % n_key_head == 0, f"the key heads of {row.shape} do not divide its heads")
-        return Mixing(Shape(n_key_head, n_head, row.size, row.choices.get("batch", 1)))
+        return Mixing(Shape(*parse_heads(row.shape), row.size, row.choices.get("batch", 1)))
 
     def _cases(self, path: str, usual: tuple[int, ...], lengths: tuple[int, ...]) -> list[Case]:
         named = {f"{name}, {n} tokens": work for n in usual for name, work in _mixers(n).items()}
@@ -63,6 +60,7 @@ class _AnyDeltaNetSpec(Spec):
 class DeltaNetSpec(_AnyDeltaNetSpec):
     rule, rival = "delta_net", "short_delta_net"
     subject = "one gated delta net mixer: all between a layer's projections"
+    columns = {**_AnyDeltaNetSpec.columns, **TORCH_COLUMNS}
     sizes = dict.fromkeys(ANY_DEVICE, (128, 512, 2048))
     example = "--shapes qwen-35b --tokens 512"
 

@@ -3,58 +3,15 @@
 It shows what a format costs without a kernel for it. The operands rounded are those that the GPU paths round.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ggml_ssd.ops.mamba2.bounds import FAST, LOG2_DECAY_FLOOR, STRICT, operand_bound
+from ggml_ssd.ops.mamba2.bounds import LOG2_DECAY_FLOOR, STRICT, operand_bound
 from ggml_ssd.ops.mamba2.problems import Problem
 from ggml_ssd.ops.mamba2.reference import Outputs
-from ggml_ssd.precision.roundings import MANTISSA_BITS, round_mantissa
-
-Doubles = NDArray[np.float64]
+from ggml_ssd.precision.formats import Doubles, Format, formats
 
 CHUNK = 64
-_SCALED_EXPONENT = 14  # a scaled row's largest value lies just under 2^14, and F16 ends at 2^16
-
-
-def _f16(values: Doubles) -> Doubles:
-    return values.astype(np.float16).astype(np.float64)
-
-
-def _two_f16(values: Doubles) -> Doubles:
-    high = _f16(values)
-    return high + _f16(values - high)
-
-
-@dataclass(frozen=True)
-class Format:
-    """A way to round operands."""
-
-    round: Callable[[Doubles], Doubles]
-    scaled: bool = False  # each row is first brought into F16's range by a power of two
-    bound: float = FAST  # of the NMSE that it gives
-
-    def scale(self, rows: Doubles) -> Doubles:
-        if not self.scaled:
-            return np.ones((*rows.shape[:-1], 1))
-        return np.asarray(np.ldexp(1.0, np.frexp(np.abs(rows).max(axis=-1, keepdims=True))[1] - _SCALED_EXPONENT))
-
-    def operand(self, rows: Doubles) -> Doubles:
-        scale = self.scale(rows)
-        return self.round(rows / scale) * scale
-
-
-FORMATS = {
-    "f16": Format(_f16, scaled=True),
-    "f16-unscaled": Format(_f16),  # its bound holds only while the operands stay in range
-    "tf32": Format(partial(round_mantissa, bits=MANTISSA_BITS["tf32"]), bound=operand_bound("tf32")),
-    "bf16": Format(partial(round_mantissa, bits=MANTISSA_BITS["bfloat16"]), bound=operand_bound("bfloat16")),
-    "f16-split": Format(_two_f16, scaled=True, bound=STRICT),
-}
+FORMATS = formats(operand_bound, STRICT)
 
 
 def _chunk(

@@ -4,23 +4,18 @@ Each has a first and a final state. A gated one adds dt_bias, D and z to the sca
 """
 
 import argparse
-import contextlib
 import functools
 import importlib
 import importlib.util
-import itertools
-import multiprocessing
-import os
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ggml_ssd.bench import replay, timing
+from ggml_ssd.bench import peer_kernels, replay, timing
 from ggml_ssd.errors import UserError
 from ggml_ssd.interop.frameworks import Array, Torch
 from ggml_ssd.ops.mamba2.bounds import PEER_SCAN, gated_bound
@@ -37,7 +32,6 @@ _ALWAYS: dict[str, Any] = {"dt_softplus": True, "return_final_states": True}
 
 # Triton tunes a kernel on its first call and keeps the result for every length, so that call has a usual length.
 _TUNING_TOKENS = 2048
-_TUNING_MS = {"warmup": 5, "rep": 20}  # for each candidate, which is still dozens of runs
 
 
 def _upload(problem: Problem, form: str, framework: Torch) -> dict[str, Array]:
@@ -99,15 +93,9 @@ def _kernel() -> Any:
 
 @functools.cache
 def _tuners() -> list[Any]:
-    """The kernels of the forward pass, set to spend less time on each candidate."""
+    """The kernels of the forward pass."""
     _kernel()
-    triton = importlib.import_module("triton")
-    modules = [module for name, module in sys.modules.items() if name.startswith("mamba_ssm.ops.triton.ssd_")]
-    members = [member for module in modules for name, member in vars(module).items() if name.endswith("_fwd_kernel")]
-    tuners = [member for member in members if isinstance(member, triton.runtime.Autotuner)]
-    for tuner in tuners:
-        tuner.do_bench = functools.partial(triton.testing.do_bench, **_TUNING_MS)
-    return tuners
+    return peer_kernels.find_tuners(r"mamba_ssm\.ops\.triton\.ssd_.*_fwd_kernel")
 
 
 @functools.cache
@@ -115,24 +103,13 @@ def _tune(shape: Shape, form: str, chunk: int) -> None:
     _kernel()(**_upload(draw(shape), form, Torch(0)), chunk_size=chunk, **_ALWAYS)
 
 
-def _compile_share(tasks: Sequence[tuple[Shape, str, int]], worker: int, n_worker: int) -> None:
-    """Most shapes and chunk sizes run the same binaries, so the workers divide each kernel's candidates."""
-    for tuner in _tuners():
-        tuner.configs = tuner.configs[worker % len(tuner.configs) :: n_worker]
-    for task in tasks:
-        with contextlib.suppress(Exception):  # one that matters comes again in the parent, which reports it
-            _tune(*task)
-
-
 def _triton(form: str, chunks: Sequence[int], work: Scan) -> Prepared:
     sets, captured = _sets(work, form), {}
-    try:
+    with peer_kernels.reporting_errors():
         for chunk in chunks:
             _tune(replace(work.problem.shape, n_token=_TUNING_TOKENS), form, chunk)
             call = partial(_kernel(), chunk_size=chunk, **_ALWAYS)
             captured[f"chunk {chunk}"] = replay.replayed(work.place.torch, call, sets)
-    except Exception as error:  # Triton's errors have no common base
-        raise UserError(f"{type(error).__name__}: {str(error).strip()[-200:]}") from error
     samples = timing.sample({name: runnable for name, (runnable, _) in captured.items()}, 3)
     best = min(samples, key=lambda name: min(samples[name]))
     runnable, outputs = captured[best]
@@ -140,13 +117,11 @@ def _triton(form: str, chunks: Sequence[int], work: Scan) -> Prepared:
 
 
 def _start_triton(form: str, place: Place, args: argparse.Namespace) -> Prepare:
-    """Fills Triton's disk cache from several processes. They disturb each other, so their tuning is not kept."""
-    n_worker = min(max((len(tuner.configs) for tuner in _tuners()), default=1), len(os.sched_getaffinity(0)))
+    _tuners()
     prepare = needing("torch", partial(_triton, form, args.triton_chunks))(place, args)
     shapes = [Shape(*parse_sizes(shape), _TUNING_TOKENS) for shape in args.shapes]
-    with ProcessPoolExecutor(n_worker, multiprocessing.get_context("spawn")) as pool:
-        for worker in range(n_worker):
-            pool.submit(_compile_share, list(itertools.product(shapes, [form], args.triton_chunks)), worker, n_worker)
+    calls = [partial(_tune, shape, form, chunk) for shape in shapes for chunk in args.triton_chunks]
+    peer_kernels.compile_ahead(_tuners, calls)
     return prepare
 
 

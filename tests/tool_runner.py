@@ -60,12 +60,12 @@ class Outcome:
 class Runner:
     """`form` is "cpu" or a value of GGML_SSD_SCAN. Keyword arguments in capitals are environment variables."""
 
-    def __init__(self, host, form, folder):
+    def __init__(self, host, form, folder, model=MODEL):
         self.host = host
         self.form = form
         self.path = form.removesuffix("-mma")  # as the counters name it
         self.on_gpu = form != "cpu"
-        self.model_flags = ("-m", MODEL, "-t", 2, "-ngl", 99 if self.on_gpu else 0)
+        self.model_flags = ("-m", model, "-t", 2, "-ngl", 99 if self.on_gpu else 0)
         self._files = (folder / str(number) for number in itertools.count())
 
     def environment(self, **variables):
@@ -112,7 +112,7 @@ class Runner:
         return outcome.perplexity
 
     @contextlib.contextmanager
-    def serve(self, tool, *arguments, stock=False):
+    def serve(self, tool, *arguments, stock=False, **variables):
         """Runs a server on loopback. Yields its port, and an outcome that is filled in once it has stopped."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -121,7 +121,7 @@ class Runner:
         with log_file.open("w") as log:
             server = subprocess.Popen(
                 self._command(tool, (*arguments, "--host", "127.0.0.1", "--port", port), stock),
-                env=self.environment(GGML_SSD_STATS=stats_file),
+                env=self.environment(GGML_SSD_STATS=stats_file, **variables),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

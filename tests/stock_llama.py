@@ -39,8 +39,12 @@ class StockLlama:
 
 def worst_kl(expected, actual):
     """The largest KL divergence at any position, or NaN."""
+    return float(kl_divergences(expected, actual).max())
+
+
+def kl_divergences(expected, actual):
     p, q = (log_softmax(logits) for logits in (expected, actual))
-    return float((np.exp(p) * (p - q)).sum(-1).max())
+    return (np.exp(p) * (p - q)).sum(-1)
 
 
 def log_softmax(logits):

@@ -20,7 +20,7 @@ static int apply_lora(struct llama_context * context, struct llama_adapter_lora 
 
 static int write_logits(struct llama_model * model, const char * lora, const llama_token * tokens, int n_token) {
     struct llama_context_params params = llama_context_default_params();
-    params.n_ctx = params.n_batch = params.n_ubatch = 512;
+    params.n_ctx = params.n_batch = params.n_ubatch = n_token > 512 ? n_token : 512;
     params.n_threads = params.n_threads_batch = 1;
     params.type_k = params.type_v = GGML_TYPE_F32;
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
