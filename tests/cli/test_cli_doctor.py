@@ -6,6 +6,7 @@ import re
 import pytest
 
 from ggml_ssd.explain import CARDS
+from ggml_ssd.tune.record import in_file_name
 
 
 def _lines(done):
@@ -68,6 +69,14 @@ def test_it_shows_a_cards_record_and_rules(cli, host, tmp_path):
     lines = _lines(cli("doctor", "--host", host.bin_dir, **settings))
     assert "projection" in lines["rules"]
     assert lines["tuning"].startswith(f"{file}; ")
+    assert "is from another version of ggml-ssd: `ggml-ssd tune` renews it" in lines["warning"]
+
+    other = file.with_suffix(f".{in_file_name(lines['ggml-ssd'].split(',')[0])}.sm89.0-1-0-abc.txt")
+    other.write_text("ggml-ssd-tune 3\nprojection:q4_K 64 cublas\nindexer wrong\n")
+    text = cli("doctor", "--host", host.bin_dir, **settings).stdout
+    assert f" {other}; " in text
+    assert "is from another version of llama.cpp" in text
+    assert "indexer is off on NVIDIA GeForce RTX 4090, where it was found wrong" in text
 
 
 def test_missing_host(cli):

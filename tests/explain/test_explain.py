@@ -10,6 +10,7 @@ from hollow_models import write_hollow
 
 from ggml_ssd import cli
 from ggml_ssd.explain import CARDS, explain
+from ggml_ssd.hosts import cache
 from ggml_ssd.hosts.probe import probe
 from ggml_ssd.spec.jobs import Card
 from ggml_ssd.tune import record
@@ -90,7 +91,7 @@ def present(counts_by_rule):
 
 def tune(card, tokens):
     """Gives it the stored record of version 1, with these tokens for every type."""
-    path = record.file_of(CARDS[card].name)
+    path = cache.tuning_dir() / f"{record.in_file_name(CARDS[card].name)}.txt"
     path.parent.mkdir(parents=True)
     path.write_text((RECORDS / "version-1.txt").read_text().replace(" 128\n", f" {tokens}\n"))
     return path
@@ -156,13 +157,11 @@ def test_a_record_as_windows_saves_it(verdicts):
 
 @pytest.fixture
 def write_record(host, verdicts):
-    """Of version 2."""
-
     def write(*lines, card="rtx-4090", capability=89, host_version=None):
         found = probe(host)
         owner = Card(CARDS[card].name, capability)
         path = HostCard(owner, "", found["version"], host_version or found["host"]["version"]).record_file
-        record.check_writable(path)
+        record.check_updatable(path)
         path.write_text("".join(f"{line}\n" for line in (record.HEADER, *lines)))
         return path
 
@@ -187,13 +186,35 @@ def test_a_rule_that_was_found_wrong_is_off(verdicts, write_record, monkeypatch,
     assert off == {name for name in found if WRONG in found[name]} == {rule, *["mixer"] * (rule == "scan")}
 
 
-@pytest.mark.parametrize("owner", [{"capability": 80}, {"host_version": "0.9 other"}])
-def test_the_record_of_other_code_or_another_host_is_not_read(verdicts, write_record, owner):
-    write_record("scan wrong", **owner)
-    assert verdicts("mamba2-130m", "rtx-4090")["scan"]["fused"] == 24
+def test_the_record_of_another_llama_cpp_still_decides(verdicts, write_record):
+    lines = [f"projection:{kind} 64 cublas" for kind in ("q4_K", "q6_K")]
+    write_record("scan wrong", *lines, host_version="0.1.0 other")
+    found = verdicts("mamba2-130m", "rtx-4090")
+    assert (found["scan"][WRONG], found["projection"]["cublas"]) == (24, 24)
 
 
-def test_version_1_fills_in_for_version_2(verdicts, write_record):
+@pytest.mark.parametrize(
+    ("n_token", "projection", "experts"),
+    [(512, "cublas", "mma"), (1024, "the host is faster for this number of tokens", NO_GAIN), (2048, "wgmma", "wgmma")],
+)
+def test_each_size_runs_on_the_records_engine(verdicts, write_record, n_token, projection, experts):
+    kinds = ("q4_K", "q5_0", "q6_K", "q8_0")
+    lines = [f"projection:{kind} 256 512 cublas, 2048 wgmma" for kind in kinds]
+    write_record(*lines, *(f"experts:{kind} 3 24 mma, 96 wgmma" for kind in kinds), card="h100", capability=90)
+    found = verdicts("nano-30b", "h100", ("-p", n_token, "-ub", n_token, "-n", 0))
+    assert (set(found["projection"]) - {SMALL, NO_KERNEL}, found["experts"]) == ({projection}, {experts: 46})
+
+
+def test_a_setting_comes_before_the_records_engine_and_each_type_has_its_own(verdicts, write_record, monkeypatch):
+    monkeypatch.setenv("GGML_SSD_PROJECTION", "wgmma")
+    lines = ("projection:q5_0 16 cublas", "experts:q5_0 3 mma", "experts:q8_0 3 wgmma")
+    write_record(*lines, card="h100", capability=90)
+    found = verdicts("nano-30b", "h100")
+    assert ("cublas" in found["projection"], set(found["experts"])) == (False, {"mma", "wgmma"})
+    assert found["experts"]["mma"] > found["experts"]["wgmma"]  # only some down products are Q8_0
+
+
+def test_version_1_fills_in_for_a_later_record(verdicts, write_record):
     tune("rtx-4090", 128)
     write_record("scan 65", "projection:q4_K 4096", "no_such_rule 1", "mixer -1", "mixer:q4_K 0")
     found = verdicts("nano-4b", "rtx-4090")

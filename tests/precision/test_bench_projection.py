@@ -77,8 +77,8 @@ def test_the_fp8_paths(command, host):
 @pytest.mark.gpu
 def test_the_backend_obeys_a_record_of_version_1(command, host, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    path = record.file_of(library.describe()["cuda"]["gpus"][0]["name"])
-    record.check_writable(path)
+    path = tmp_path / "ggml-ssd" / "tune" / f"{record.in_file_name(library.describe()['cuda']['gpus'][0]['name'])}.txt"
+    path.parent.mkdir(parents=True)
     path.write_text("ggml-ssd-tune 1\nq4_K 1000\nq8_0 0\n")
     flags = ("--types", "q4_K", "q8_0", "--shapes", "2048x2048", "--tokens", 999, 1000, "--columns", "auto")
     done = command("bench", "--projection", "--host", host.bin_dir, *flags, "--samples", 1, "--json")

@@ -7,6 +7,7 @@ import pytest
 
 from ggml_ssd import library
 from ggml_ssd.explain import CARDS
+from ggml_ssd.tune.record import in_file_name
 
 NO_WORK = ("--list-devices",)
 
@@ -23,8 +24,8 @@ def start_lines(outcome):
         ({"GGML_SSD_SCAN": "off"}, "none"),
         (
             {"GGML_SSD_EXPLAIN": CARDS["h100"], "GGML_SSD_INDEXER": 0, "GGML_SSD_EXPERTS": "off"},
-            "mixer, short_mixer, scan, skinny, projection, decode_attention, prefill_attention; "
-            "`ggml-ssd tune` may add: short_delta_net, delta_net",
+            "mixer, short_mixer, scan, short_delta_net, delta_net, skinny, projection, decode_attention, "
+            "prefill_attention",
         ),
     ],
 )
@@ -51,6 +52,15 @@ def test_a_card_with_no_record_is_told_of_tune(cpu, tmp_path, card, log, n_hint)
     outcome = cpu.run("llama-bench", *cpu.model_flags, "-p", 64, "-n", 0, "-r", 1, **settings)
     assert outcome.counters["declined"]["projection"]
     assert sum("`ggml-ssd tune`" in line for line in outcome.backend_lines) == n_hint
+
+
+def test_it_says_that_a_record_is_old(cpu, tmp_path):
+    (folder := tmp_path / "ggml-ssd" / "tune").mkdir(parents=True)
+    name = f"NVIDIA-GeForce-RTX-4090.{in_file_name(library.describe()['version'])}.sm89.0-1-0-abc.txt"
+    (folder / name).write_text("ggml-ssd-tune 3\nprojection:q4_K 64 cublas\n")
+    (line,) = start_lines(cpu.run("llama-bench", *NO_WORK, GGML_SSD_EXPLAIN=CARDS["rtx-4090"], XDG_CACHE_HOME=tmp_path))
+    assert "projection" in line.split("; ")[1]
+    assert line.endswith("; the tuning record is from another version of llama.cpp: `ggml-ssd tune` renews it")
 
 
 def test_ollamas_fork_is_named_and_runs_as_stock(cpu, tmp_path):

@@ -1,17 +1,17 @@
-"""`ggml-ssd tune`: its search, its file and its errors. Outcomes are scripted, as there may be no GPU."""
+"""`ggml-ssd tune`: its file and its errors. Outcomes are scripted, as there may be no GPU."""
 
 import json
 import re
 from types import SimpleNamespace
 
 import pytest
+from tune_cards import timed
 
 from ggml_ssd import cli
 from ggml_ssd.commands import tune as command
 from ggml_ssd.hosts import cache
 from ggml_ssd.interop.device import Device
-from ggml_ssd.spec.trials import Rank, Trial
-from ggml_ssd.tune import cards, findings, record
+from ggml_ssd.tune import cards, record, search
 from ggml_ssd.tune.examiner import Examiner
 from ggml_ssd.tune.worker import Outcome
 from ggml_ssd.weight_types import WEIGHT_TYPES
@@ -32,39 +32,18 @@ RULES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("has_most", "speedups", "verdict"),
-    [
-        (False, (2, 2, 2, 2), "from 1"),
-        (False, (1.05, 1.05, 1.05, 1.05), "never"),
-        (False, (2, 0.9, 2, 2), "from 4"),
-        (False, (2, 2, 2, 0.9), "never"),
-        (False, (None, 2, 2, 2), "not measured"),
-        (True, (2, 2, 2, 2), "1 to 8"),
-        (True, (2, 0.9, 2, 2), "4 to 8"),
-        (True, (2, 0.9, 0.9, 2), "1 to 1"),
-        (True, (1, 1, 1, 1), "never"),
-    ],
-)
-def test_a_rule_gains_at_every_size_that_it_gets(has_most, speedups, verdict):
-    """The other build always gains."""
-    trial = Trial("rule", ["own", "other"], (1, 2, 4, 8), Rank.COMMON, has_most=has_most)
-    by_size = dict(zip(trial.sizes, speedups, strict=True))
-    found = findings.search(trial, lambda point: Outcome(by_size[point.size] if point.build == "own" else 3), 0.1)
-    assert found.verdict == verdict
-
-
 @pytest.fixture
 def tune(host, tmp_path, monkeypatch, capsys):
     """Runs the command on cards of these names, and gives its status and its output."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
-    def run(measure, *flags, names=("Card",), capability=89, devices=("CUDA0", "CUDA1", "CUDA2"), version="1.0 abc"):
+    def run(measure, *flags, names=("Card",), capability=89, devices=("CUDA0", "CUDA1", "CUDA2"), **tuning):
+        told = [{"name": name, "knows_this_build": False, "wrong": []} | tuning for name in names]
         found = {
             "version": "0.2.0",
             "cuda": {"gpus": [{"name": name} for name in names], "problem": None if names else "no CUDA driver"},
-            "host": {"version": version, "devices": [{"name": name} for name in devices]},
+            "host": {"version": "1.0 abc", "cards": told, "devices": [{"name": name} for name in devices]},
         }
         monkeypatch.setattr(cards, "probe_attached", lambda _: found)
         monkeypatch.setattr(Device, "cuda", lambda _: Device(capability, 128, 99 << 10))
@@ -75,7 +54,7 @@ def tune(host, tmp_path, monkeypatch, capsys):
 
 
 def rising(point):
-    return Outcome(note="FP8 needs Ada") if point.trial.case == "f8_e4m3" else Outcome(point.size / 50)
+    return Outcome(note="FP8 needs Ada") if point.trial.case == "f8_e4m3" else timed(point, point.size / 50)
 
 
 def stored():
@@ -90,8 +69,8 @@ def test_it_covers_every_rule(tune):
     assert {key.partition(":")[0] for key in stored()} == RULES
     wanted = {
         "scan": "65",
-        "projection:q4_K": "64",
-        "experts:q5_0": "96",
+        "projection:q4_K": "64 cublas",
+        "experts:q5_0": "96 mma",
         "skinny:q8_0": "127 127",
         "skinny:q8_0/1": "0",
         "decode_attention:32/2": "2048",
@@ -112,13 +91,13 @@ def test_each_kind_of_card_gets_a_file(tune):
 
 def test_hopper_keeps_its_defaults_for_unquantized_projections(tune):
     assert tune(rising, "--rules", "projection", capability=90)[0] == 0
-    assert set(stored()) == {f"projection:{kind.name}" for kind in WEIGHT_TYPES if kind.is_quantized}
+    assert stored() == {f"projection:{kind.name}": f"64 {kind.paths[0]}" for kind in WEIGHT_TYPES if kind.is_quantized}
 
 
 def test_the_table_of_a_dry_run(tune, tmp_path):
     status, out, _ = tune(rising, "--dry-run", "--margin", "50")
     assert status == 0
-    assert re.search(r"^projection:q4_K +from 128 +64: 1\.28x  128: 2\.56x", out, re.MULTILINE)
+    assert re.search(r"^projection:q4_K +from 128 on cublas +16: 0\.32x .* 64: 1\.28x  128: 2\.56x", out, re.MULTILINE)
     assert re.search(r"^projection:f8_e4m3 +not measured +at 2048, FP8 needs Ada", out, re.MULTILINE)
     assert list(tmp_path.iterdir()) == []
 
@@ -130,7 +109,8 @@ def test_a_wrong_rule_is_off_until_it_passes(tune):
     status, out, _ = tune(spoiled)
     assert (status, stored()["experts"], stored()["projection"], stored()["scan"]) == (1, "wrong", "wrong", "65")
     assert "WRONG, so off" in out
-    assert tune(rising, "--rules", "experts")[0] == 0
+    assert tune(rising, "--rules", "experts", wrong=["experts", "projection"])[0] == 0
+    assert stored()["passed"] == "experts"
     assert ("experts" in stored(), stored()["projection"], stored()["scan"]) == (False, "wrong", "65")
 
 
@@ -153,10 +133,10 @@ def test_once_takes_the_common_cases_first_and_ends_in_time(tune, monkeypatch):
     clock = [0]
 
     def slowly(point):
-        clock[0] += 0.5
-        return Outcome(2 if point.size > 512 else 1)
+        clock[0] += 0.25
+        return timed(point, 2 if point.size > 512 else 0.5)
 
-    for module in (command, findings):
+    for module in (command, search):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     assert tune(slowly, "--once")[0] == 0
     common = {
@@ -164,7 +144,7 @@ def test_once_takes_the_common_cases_first_and_ends_in_time(tune, monkeypatch):
         for rule in ("projection", "experts", "skinny", "skinny_experts")
         for name in ("q4_K", "q5_0", "q6_K", "q8_0")
     }
-    assert (clock[0], {"scan", "mixer", "short_mixer", "router", *common} <= set(stored()), len(stored()) < 30) == (
+    assert (clock[0], {"scan", "mixer", "short_mixer", "router", *common} <= set(stored()), len(stored()) < 50) == (
         50,
         True,
         True,
@@ -173,11 +153,12 @@ def test_once_takes_the_common_cases_first_and_ends_in_time(tune, monkeypatch):
 
 def test_once_leaves_hopper_and_cards_with_a_record_alone(tune):
     assert tune(pytest.fail, "--once", capability=90) == (0, "", "")
-    tune(rising, "--once")
-    assert tune(pytest.fail, "--once") == (0, "", "")
-    assert "tuning for Card" in tune(rising, "--once", version="1.1 def")[2]
-    record.file_of("Card").write_text("ggml-ssd-tune 1\nq4_K 64\n")
-    assert tune(pytest.fail, "--once", version="1.2 012") == (0, "", "")
+    assert tune(pytest.fail, "--once", knows_this_build=True) == (0, "", "")
+
+
+def test_once_leaves_a_wrong_rule_off(tune):
+    assert "tuning for Card" in tune(rising, "--once", wrong=["experts"])[2]
+    assert {key.partition(":")[0] for key in stored()} == RULES - {"experts"}
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ struct Rule {
     // Whether a tuning record can name this case of it. NULL if it has no cases.
     bool (*has_case)(const std::string & name) = nullptr;
     const Absorber * absorber = nullptr;
+    // Whether a record can name this engine of it. NULL if it has no choice of them.
+    bool (*has_engine)(std::string_view name) = nullptr;
 };
 
 // The result of `work`, or nothing if that declines.

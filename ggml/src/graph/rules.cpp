@@ -186,11 +186,12 @@ std::vector<std::string> active_rules(const Vocabulary & words, bool has_gpu) {
     return names;
 }
 
-bool is_record_key(const std::string & key) {
+bool may_be_recorded(const std::string & key, const std::string & engine) {
     const size_t colon = key.find(':');
     return std::any_of(std::begin(RULES), std::end(RULES), [&](const Rule * rule) {
         return key.substr(0, colon) == rule->name &&
-               (colon == key.npos || (rule->has_case && rule->has_case(key.substr(colon + 1))));
+               (colon == key.npos || (rule->has_case && rule->has_case(key.substr(colon + 1)))) &&
+               (engine.empty() || (rule->has_engine && rule->has_engine(engine)));
     });
 }
 

@@ -24,7 +24,7 @@ json::Members rule_settings();
 // The names of those that are on, that this host has the ops for, and that run on one of its devices.
 std::vector<std::string> active_rules(const Vocabulary & words, bool has_gpu);
 
-// Whether it is a rule's name, perhaps with a colon and one of its cases.
-bool is_record_key(const std::string & key);
+// Whether `key` is a rule's name, perhaps with a colon and one of its cases, and `engine` is that rule's or empty.
+bool may_be_recorded(const std::string & key, const std::string & engine);
 
 } // namespace ssd::graph

@@ -21,6 +21,9 @@ class Target {
     virtual const std::string & name() = 0;
     virtual const TuningRecord & record() = 0; // empty for the CPU
 
+    // What the setting "on" stands for on this backend, if `ggml-ssd tune` has made it to time one engine.
+    virtual std::string_view trial_engine() const { return {}; }
+
     // Whether replayable steps can run without a cut in the graph.
     virtual bool has_waypoints() { return false; }
 

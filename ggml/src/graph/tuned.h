@@ -4,6 +4,8 @@
 
 #include "graph/target.h"
 
+#include <algorithm>
+
 namespace ssd::graph {
 
 inline constexpr char UNTUNED[] = "it is not known to be faster on this card: run `ggml-ssd tune`";
@@ -15,7 +17,7 @@ constexpr double TUNED_SAVING = 4;
 
 // NULL if there is none. A rule that has no cases names none.
 inline const Finding * finding_for(Target & target, const std::string & rule, const std::string & which = "") {
-    const TuningRecord & record = target.record();
+    const Findings & record = target.record().findings;
     const auto found = record.find(which.empty() ? rule : rule + ":" + which);
     return found == record.end() ? nullptr : &found->second;
 }
@@ -40,6 +42,23 @@ inline const char * why_not_faster(Target & target, const std::string & rule, co
     return found                                ? (found->covers(size) ? nullptr : FOUND_SLOWER)
            : target.card().has_built_in_costs() ? nullptr
                                                 : UNTUNED;
+}
+
+// Whether a record can name this among the values of a rule's setting. Those that round to FP8 are the user's to ask
+// for.
+inline bool is_engine_among(std::initializer_list<std::string_view> values, std::string_view name) {
+    return std::count(values.begin(), values.end(), name) && name != "auto" && name != "on" && name != "off" &&
+           name.substr(0, 3) != "fp8";
+}
+
+// What the plan is to go by: under "auto" the engine that was found fastest, and otherwise the rule's setting.
+inline std::string_view engine_for(Target & target, const std::string & rule, const std::string & which, int64_t size,
+                                   std::string_view setting) {
+    const Finding * found = setting == "auto" ? finding_for(target, rule, which) : nullptr;
+    if (const Finding::Run * run = found ? found->run_at(size) : nullptr; run && !run->engine.empty()) {
+        return run->engine;
+    }
+    return setting == "on" && !target.trial_engine().empty() ? target.trial_engine() : setting;
 }
 
 } // namespace ssd::graph

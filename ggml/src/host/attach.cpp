@@ -91,6 +91,16 @@ std::vector<ListedCard> cards_of(const Attachment & a) try {
     return {}; // it is reported when a graph needs the card
 }
 
+// The end of the start line, if one of these cards has an old tuning record.
+std::string note_on_age(const Abi & abi, const std::vector<ListedCard> & cards) {
+    for (const ListedCard & card : cards) {
+        if (const char * program = outdated_by(record_of(abi, card))) {
+            return format("; the tuning record is from another version of %s: `ggml-ssd tune` renews it", program);
+        }
+    }
+    return "";
+}
+
 // It is no warning, so it does not begin as those do.
 void greet(const Attachment & a) noexcept try {
     std::vector<std::string> devices;
@@ -99,10 +109,11 @@ void greet(const Attachment & a) noexcept try {
             devices.push_back(name);
         }
     }
-    const Readiness ready = readiness(*a.abi, cards_of(a));
+    const std::vector<ListedCard> cards = cards_of(a);
+    const Readiness ready = readiness(*a.abi, cards);
     const std::string more = ready.untuned.empty() ? "" : "; `ggml-ssd tune` may add: " + listed(ready.untuned);
-    std::fprintf(stderr, "ggml-ssd %s on %s; rules: %s%s\n", VERSION, listed(devices).c_str(),
-                 listed(ready.rules).c_str(), more.c_str());
+    std::fprintf(stderr, "ggml-ssd %s on %s; rules: %s%s%s\n", VERSION, listed(devices).c_str(),
+                 listed(ready.rules).c_str(), more.c_str(), note_on_age(*a.abi, cards).c_str());
 } catch (const std::exception &) {
     // The backend works without its line.
 }
@@ -114,14 +125,30 @@ std::string json_names(std::vector<std::string> names) {
     return json::array(names);
 }
 
+std::vector<std::string> wrong_rules(const TuningRecord & record) {
+    std::vector<std::string> rules;
+    for (const auto & [key, finding] : record.findings) {
+        if (finding.is_wrong) {
+            rules.push_back(rule_of_key(key));
+        }
+    }
+    return rules;
+}
+
 std::string describe_cards(const Attachment & a) {
     std::vector<std::string> cards;
     for (const ListedCard & card : a.attached ? cards_of(a) : std::vector<ListedCard>{}) {
         const Readiness ready = readiness(*a.abi, {card});
+        const TuningRecord & record = record_of(*a.abi, card);
+        const char * const program = outdated_by(record);
         cards.push_back(json::object({{"name", json::string(card.name)},
                                       {"code", json::number(card.facts.compute_capability)},
                                       {"rules", json_names(ready.rules)},
-                                      {"untuned", json_names(ready.untuned)}}));
+                                      {"untuned", json_names(ready.untuned)},
+                                      {"wrong", json_names(wrong_rules(record))},
+                                      {"records", json_names(record.files)},
+                                      {"outdated_by", json::string_or_null(program ? program : "")},
+                                      {"knows_this_build", json::boolean(record.knows_this_build)}}));
     }
     return json::array(cards);
 }

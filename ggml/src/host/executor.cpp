@@ -226,9 +226,7 @@ void Executor::detour(const std::function<void(const Resources &)> & work) {
 const TuningRecord & Executor::record() {
     static const TuningRecord & none = *new TuningRecord;
     if (!own_record) {
-        own_record =
-            is_gpu() ? &tuning_record({name(), VERSION, card().compute_capability, stock.abi.version}, is_record_key)
-                     : &none;
+        own_record = is_gpu() ? &tuning_record({name(), VERSION, card(), stock.abi.version}, may_be_recorded) : &none;
     }
     return *own_record;
 }

@@ -5,6 +5,7 @@
 #include "graph/target.h"
 #include "host/abi.h"
 #include "host/routes.h"
+#include "runtime/settings.h"
 
 #include <chrono>
 #include <memory>
@@ -80,12 +81,14 @@ class Executor : public Target {
     Route * route_for(const Graph & graph, Route & unkept) noexcept;
     uint64_t uid_of(const Graph & graph) const { return stock.abi.graphs_have_uid ? graph.uid : 0; }
     const TuningRecord & record() final;
+    std::string_view trial_engine() const final { return own_trial_engine; }
     void require_scratch(int64_t bytes, int64_t kept) final;
 
     void (*stock_free)(Backend) = nullptr;
     void (*stock_optimize)(Backend, Graph *, void *) = nullptr; // a backend may have none
     bool arranges = true;
     const TuningRecord * own_record = nullptr;
+    const std::string own_trial_engine = variable("GGML_SSD_TRIAL_ENGINE");
     bool is_bypassed = false;
     size_t n_read = 0, n_renewed = 0;          // graphs, for the log
     int64_t scratch_bytes = 0, kept_bytes = 0; // the kept part comes last

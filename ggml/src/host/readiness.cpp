@@ -45,7 +45,7 @@ bool is_forced(const std::string & rule) {
 
 enum class State { UNUSED, UNTUNED, READY };
 
-State state_of(const std::string & rule, const Card & card, const TuningRecord & record) {
+State state_of(const std::string & rule, const Card & card, const Findings & record) {
     const Needs needs = needs_of(rule);
     const auto whole = record.find(rule);
     if (!(card.*needs.feature)() || (whole != record.end() && whole->second.is_wrong)) {
@@ -53,9 +53,9 @@ State state_of(const std::string & rule, const Card & card, const TuningRecord &
     }
     bool is_measured = false, gains = false;
     for (const auto & [key, finding] : record) {
-        if (key.substr(0, key.find(':')) == rule) {
+        if (rule_of_key(key) == rule) {
             is_measured = true;
-            gains |= finding.least > 0;
+            gains |= !finding.runs.empty();
         }
     }
     const bool needs_no_record = needs.untuned == Untuned::ANYWHERE || card.has_built_in_costs();
@@ -66,13 +66,16 @@ State state_of(const std::string & rule, const Card & card, const TuningRecord &
 
 } // namespace
 
+const TuningRecord & record_of(const Abi & abi, const ListedCard & card) {
+    return tuning_record({card.name, VERSION, card.facts, abi.version}, graph::may_be_recorded);
+}
+
 Readiness readiness(const Abi & abi, const std::vector<ListedCard> & cards) {
     Readiness found;
     for (const std::string & rule : graph::active_rules(abi.words, !cards.empty())) {
         State best = cards.empty() ? State::READY : State::UNUSED;
-        for (const auto & [name, facts] : cards) {
-            const Tuned whose{name, VERSION, facts.compute_capability, abi.version};
-            best = std::max(best, state_of(rule, facts, tuning_record(whose, graph::is_record_key)));
+        for (const ListedCard & card : cards) {
+            best = std::max(best, state_of(rule, card.facts, record_of(abi, card).findings));
         }
         if (best != State::UNUSED) {
             (best == State::READY ? found.rules : found.untuned).push_back(rule);

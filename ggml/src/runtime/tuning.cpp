@@ -1,29 +1,20 @@
 #include "runtime/tuning.h"
 
-#include "runtime/log.h"
 #include "runtime/settings.h"
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
-#include <fstream>
-#include <iterator>
+#include <cstdio>
+#include <cstdlib>
+#include <dirent.h>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <sstream>
-#include <vector>
+#include <sys/stat.h>
+#include <tuple>
 
 namespace ssd {
 namespace {
-
-struct Format {
-    const char * header;
-    const char * key_prefix;
-    const char * line; // for the warning
-};
-
-constexpr Format FOR_ALL_RULES{"ggml-ssd-tune 2", "", "a rule and its sizes"};
-constexpr Format FOR_PROJECTIONS{"ggml-ssd-tune 1", "projection:", "a weight type and a number of tokens"};
 
 std::string in_file_name(std::string text) {
     std::replace_if(text.begin(), text.end(), [](unsigned char c) { return !std::isalnum(c); }, '-');
@@ -35,63 +26,123 @@ std::string folder() {
     return (cache.empty() ? variable("HOME") + "/.cache" : cache) + "/ggml-ssd/tune/";
 }
 
-bool read_size(const std::string & word, int64_t & size) {
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), size);
-    return error == std::errc() && end == word.data() + word.size() && size >= 0;
+// The parts of a file's name, CARD.LIBRARY.smCODE.HOST.txt.
+struct Name {
+    std::string card, library;
+    int code;
+    std::string host;
+
+    std::string text() const { return card + "." + library + ".sm" + std::to_string(code) + "." + host + ".txt"; }
+
+    static std::optional<Name> of(const std::string & text) {
+        Name name{};
+        std::istringstream parts(text);
+        std::getline(std::getline(parts, name.card, '.'), name.library, '.').ignore(2) >> name.code;
+        std::getline(parts.ignore(1), name.host, '.');
+        return name.text() == text ? std::optional(name) : std::nullopt;
+    }
+};
+
+// Between two versions as file names have them, such as "0-9-7" and perhaps a commit. Commits have no order.
+int distance(const std::string & a, const std::string & b) {
+    const auto number = [](const std::string & version) {
+        unsigned first = 0, second = 0, third = 0;
+        std::sscanf(version.c_str(), "%3u-%3u-%3u", &first, &second, &third);
+        return int((first % 1000 * 1000 + second % 1000) * 1000 + third % 1000);
+    };
+    return a == b ? 0 : 1 + std::abs(number(a) - number(b));
 }
 
-// After the key come "wrong", or the least size, or the least and the most.
-std::optional<Finding> finding_of(const std::vector<std::string> & words) {
-    Finding found;
-    found.is_wrong = words.size() == 2 && words[1] == "wrong";
-    const bool has_sizes = (words.size() == 2 || (words.size() == 3 && read_size(words[2], found.most))) &&
-                           read_size(words[1], found.least);
-    return found.is_wrong || has_sizes ? std::optional(found) : std::nullopt;
-}
+struct Candidate {
+    std::string path;
+    Origin origin;
+    bool gives_sizes;
+    std::tuple<int, int, int, double> remoteness; // of the library, its code and the host; and the newer file first
+};
 
-void read_file(TuningRecord & record, const std::string & path, const Format & format,
-               bool (*is_known)(const std::string &)) {
-    std::ifstream lines(path);
-    std::string line;
-    if (!std::getline(lines, line)) {
-        return;
-    }
-    line.erase(0, line.rfind("\xEF\xBB\xBF", 0) == 0 ? 3 : 0); // the byte order mark of Windows' editors
-    if (line.substr(0, line.find_last_not_of(" \t\r") + 1) != format.header) {
-        warn("%s does not start with \"%s\"; ignoring it", path.c_str(), format.header);
-        return;
-    }
-    for (int number = 2; std::getline(lines, line); ++number) {
-        std::istringstream stream(line);
-        const std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
-        if (words.empty() || words[0][0] == '#') {
+// The nearest first. Code for another generation of cards has other kernels, so nothing that was found of it holds.
+std::vector<Candidate> candidates(const Name & own, const Card & card) {
+    std::vector<Candidate> found;
+    const std::unique_ptr<DIR, int (*)(DIR *)> listing(opendir(folder().c_str()), closedir);
+    while (const dirent * entry = listing ? readdir(listing.get()) : nullptr) {
+        const std::optional<Name> name = Name::of(entry->d_name);
+        const std::string path = folder() + entry->d_name;
+        struct stat status;
+        if (!name || name->card != own.card || name->code / 10 != own.code / 10 || stat(path.c_str(), &status) != 0 ||
+            !S_ISREG(status.st_mode)) {
             continue;
         }
-        const std::string key = format.key_prefix + words[0];
-        if (const std::optional<Finding> found = finding_of(words); found && is_known(key)) {
-            record[key] = *found;
-        } else {
-            warn("line %d of %s is not %s; ignoring it", number, path.c_str(), format.line);
+        const bool is_own_build = name->library == own.library && name->code == own.code;
+        const Origin origin = !is_own_build            ? Origin::OTHER_BUILD
+                              : name->host != own.host ? Origin::OTHER_HOST
+                                                       : Origin::THESE_LIBRARIES;
+        const double written = double(status.st_mtim.tv_sec) + 1e-9 * double(status.st_mtim.tv_nsec);
+        // Built-in costs were measured with this build's kernels, so they come before another build's sizes.
+        found.push_back({path,
+                         origin,
+                         is_own_build || !card.has_built_in_costs(),
+                         {distance(name->library, own.library), std::abs(name->code - own.code),
+                          distance(name->host, own.host), -written}});
+    }
+    std::sort(found.begin(), found.end(), [](const Candidate & a, const Candidate & b) {
+        return std::tie(a.remoteness, a.path) < std::tie(b.remoteness, b.path);
+    });
+    found.push_back({folder() + own.card + ".txt", Origin::OTHER_BUILD, true, {}}); // version 1 names only the card
+    return found;
+}
+
+// A key's sizes come from the nearest file that has it. But any file's "wrong" holds, unless a nearer one has passed
+// that rule since.
+TuningRecord merge(const std::vector<Candidate> & nearest_first, IsKnown is_known) {
+    TuningRecord record;
+    std::set<std::string> passed, measured;
+    for (const Candidate & each : nearest_first) {
+        const std::optional<TuningFile> file = read_tuning_file(each.path, is_known);
+        if (!file) {
+            continue;
+        }
+        const Origin origin = file->version < TuningFile::NEWEST_VERSION ? Origin::OTHER_BUILD : each.origin;
+        record.knows_this_build |= origin != Origin::OTHER_BUILD;
+        bool is_used = false;
+        for (const auto & [key, finding] : file->findings) {
+            const std::string rule = rule_of_key(key);
+            const auto nearer = record.findings.find(key);
+            const bool is_new = nearer == record.findings.end();
+            if (finding.is_wrong ? !passed.count(rule) && (is_new || !nearer->second.is_wrong)
+                                 : is_new && each.gives_sizes) {
+                record.findings[key] = finding;
+                is_used = true;
+                if (measured.insert(rule).second || finding.is_wrong) {
+                    record.origin = std::max(record.origin, origin);
+                }
+            }
+        }
+        passed.insert(file->passed.begin(), file->passed.end());
+        if (is_used) {
+            record.files.push_back(each.path);
         }
     }
+    return record;
 }
 
 } // namespace
 
-const TuningRecord & tuning_record(const Tuned & tuned, bool (*is_known)(const std::string &)) {
+const char * outdated_by(const TuningRecord & record) {
+    return record.origin == Origin::OTHER_BUILD  ? "ggml-ssd"
+           : record.origin == Origin::OTHER_HOST ? "llama.cpp"
+                                                 : nullptr;
+}
+
+const TuningRecord & tuning_record(const Tuned & tuned, IsKnown is_known) {
     static auto & known = *new std::map<std::string, TuningRecord>;
     static std::mutex mutex;
-    const std::string card = in_file_name(tuned.card);
-    const std::string name =
-        card + "." + in_file_name(tuned.library) + ".sm" + std::to_string(tuned.code) + "." + in_file_name(tuned.host);
+    const Name own{in_file_name(tuned.card), in_file_name(tuned.library), tuned.facts.compute_capability,
+                   in_file_name(tuned.host)};
     const std::lock_guard lock(mutex);
-    if (!known.count(name)) {
-        TuningRecord record;
-        read_file(record, folder() + card + ".txt", FOR_PROJECTIONS, is_known);
-        read_file(record, folder() + name + ".txt", FOR_ALL_RULES, is_known);
-        known[name] = std::move(record);
+    if (!known.count(own.text())) {
+        known.emplace(own.text(), merge(candidates(own, tuned.facts), is_known));
     }
-    return known[name];
+    return known[own.text()];
 }
 
 } // namespace ssd

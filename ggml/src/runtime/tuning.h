@@ -1,34 +1,35 @@
-// A card's tuning record: what `ggml-ssd tune` has found on it. docs/internals/formats.md gives its format.
+// A card's tuning record: what `ggml-ssd tune` has found on it, from the files that are nearest to these libraries.
+// docs/internals/formats.md says which those are.
 
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <string>
+#include "runtime/card.h"
+#include "runtime/tuning_file.h"
 
 namespace ssd {
-
-// Where a rule beats the host. Each rule has its own measure of size.
-struct Finding {
-    int64_t least = 0, most = INT64_MAX; // `least` is 0 where it never does
-    bool is_wrong = false;
-
-    bool covers(int64_t size) const { return least > 0 && size >= least && size <= most; }
-};
-
-// A key is a rule, or a rule and one of its cases, as in "projection:q4_K".
-using TuningRecord = std::map<std::string, Finding, std::less<>>;
 
 // Whose record it is.
 struct Tuned {
     std::string card;
     std::string library; // its version
-    int code;            // the compute capability that the card's kernels were built for
+    Card facts;          // with the compute capability that the card's kernels were built for
     std::string host;    // its version
 };
 
-// It is read once, and is empty if there is no file. A line that cannot be read, or whose key is not known, is named in
-// a warning and skipped.
-const TuningRecord & tuning_record(const Tuned & tuned, bool (*is_known)(const std::string & key));
+// What a file was measured with, from the nearest to the furthest.
+enum class Origin { THESE_LIBRARIES, OTHER_HOST, OTHER_BUILD };
+
+struct TuningRecord {
+    Findings findings;
+    std::vector<std::string> files;          // that the findings come from, the nearest first
+    Origin origin = Origin::THESE_LIBRARIES; // of the rule whose latest word is the furthest
+    bool knows_this_build = false;           // with any host
+};
+
+// The program of which an old record knows only another version. NULL for a record that is not old.
+const char * outdated_by(const TuningRecord & record);
+
+// It is read once, and has no findings if there is no file.
+const TuningRecord & tuning_record(const Tuned & tuned, IsKnown is_known);
 
 } // namespace ssd

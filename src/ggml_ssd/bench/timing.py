@@ -17,12 +17,26 @@ def _seconds(job: Runnable, n_launch: int) -> float:
     return time.perf_counter() - start
 
 
+def _launches_in_sample(job: Runnable) -> int:
+    quickest = min(_seconds(job, 1) for _ in range(2))  # by now the host has captured its CUDA graph
+    return math.ceil(_SAMPLE_SECONDS / quickest)
+
+
+def sustain(job: Runnable, unheeded: float, seconds: float) -> list[float]:
+    """Seconds a call, while the job has the device to itself. The clocks get the first `unheeded` seconds to settle."""
+    start = time.perf_counter()
+    n_launch = _launches_in_sample(job)
+    while time.perf_counter() < start + unheeded:
+        _seconds(job, n_launch)
+    samples: list[float] = []
+    while not samples or time.perf_counter() < start + seconds:
+        samples.append(_seconds(job, n_launch) / (n_launch * job.n_call))
+    return samples
+
+
 def sample(jobs: Mapping[str, Runnable], n_sample: int) -> dict[str, list[float]]:
     """Seconds a call. The jobs take turns, so that a drift of the clocks falls on all of them alike."""
-    n_launch = {}
-    for name, job in jobs.items():
-        quickest = min(_seconds(job, 1) for _ in range(2))  # by now the host has captured its CUDA graph
-        n_launch[name] = math.ceil(_SAMPLE_SECONDS / quickest)
+    n_launch = {name: _launches_in_sample(job) for name, job in jobs.items()}
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(n_sample):
         for name, job in jobs.items():

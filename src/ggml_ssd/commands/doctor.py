@@ -25,9 +25,6 @@ from ggml_ssd.explain.findings import Findings, examine
 from ggml_ssd.hosts import checkup, find_host, gpus
 from ggml_ssd.hosts.probe import attach_problem, has_attached_gpu, probe
 from ggml_ssd.interop.device import Device
-from ggml_ssd.spec.jobs import Card
-from ggml_ssd.tune import record
-from ggml_ssd.tune.cards import HostCard
 
 _TOOLS = (
     "llama",
@@ -103,7 +100,7 @@ def _examine(host_dir: Path | None) -> dict[str, Any]:
         report |= library.describe()
         problem = str(error)
     kinds = {card["name"]: card for card in report["host"]["cards"]}
-    report["tuning"] = [_tuning(report, card) for card in kinds.values()]
+    report["tuning"] = [card | {"record": next(iter(card["records"]), None)} for card in kinds.values()]
     return report | {"problems": [problem] if problem else [], "warnings": _warnings(report)}
 
 
@@ -114,12 +111,6 @@ def _card(report: dict[str, Any]) -> explain.Card | None:
     facts = Device.cuda(0)
     name = report["cuda"]["gpus"][0]["name"]
     return explain.Card(name, facts.compute_capability, facts.n_processor, facts.shared_bytes)
-
-
-def _tuning(report: dict[str, Any], card: dict[str, Any]) -> dict[str, Any]:
-    whose = HostCard(Card(card["name"], card["code"]), "", report["version"], report["host"]["version"] or "")
-    files = (whose.record_file, record.file_of(card["name"]))
-    return card | {"record": next((str(file) for file in files if file.exists()), None)}
 
 
 def _model_report(model: Path, found: Findings) -> dict[str, Any]:
@@ -143,6 +134,15 @@ def _warnings(report: dict[str, Any]) -> list[str]:
     if checks := report["kernel_checks"]:
         warnings += [f"{each} failed its self-check, so the host keeps that work" for each in checks["failed"]]
         warnings += [f"llama-bench failed on the demo model: {checks['problem']}"] if checks["problem"] else []
+    for card in report["tuning"]:
+        if program := card["outdated_by"]:
+            warnings.append(
+                f"the tuning record of {card['name']} is from another version of {program}: `ggml-ssd tune` renews it"
+            )
+        warnings += [
+            f"{rule} is off on {card['name']}, where it was found wrong: `ggml-ssd tune --rules {rule}` checks it again"
+            for rule in card["wrong"]
+        ]
     devices = report["host"]["devices"]
     if report["host"]["attached"] and report["cuda"]["gpus"] and not any("CUDA" in each["name"] for each in devices):
         warnings.append(
@@ -182,7 +182,7 @@ def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         for card in report["tuning"]:
             lines.append(("rules", f"{card['name']}: {', '.join(card['rules']) or 'none'}"))
             more = f"; `ggml-ssd tune` may add: {', '.join(card['untuned'])}" if card["untuned"] else ""
-            lines.append(("tuning", f"{card['record'] or 'no record'}{more}"))
+            lines.append(("tuning", f"{', '.join(card['records']) or 'no record'}{more}"))
         if changed := sorted(f"{name}={value}" for name, value in os.environ.items() if _is_setting(name, settings)):
             lines.append(("settings", " ".join(changed)))
     else:

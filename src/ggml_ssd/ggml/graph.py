@@ -17,7 +17,7 @@ Tensor = int  # a ggml_tensor *
 TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}  # GGUF files store these, so they do not drift
 POOL_MAX = 0  # ggml_op_pool
 PRECISION_F32, PRECISION_BF16 = 10, 15  # ggml_prec
-_MAX_TENSORS = 2048
+_MAX_TENSORS = 8192
 
 
 class Graph(AbstractContextManager["Graph"]):
@@ -28,9 +28,9 @@ class Graph(AbstractContextManager["Graph"]):
 
     def __init__(self, backend: Backend) -> None:
         self.api, self._backend = backend.api, backend
-        size = _MAX_TENSORS * self.api.ggml_tensor_overhead() + self.api.ggml_graph_overhead()
+        size = _MAX_TENSORS * self.api.ggml_tensor_overhead() + self.api.ggml_graph_overhead_custom(_MAX_TENSORS, False)
         self._input_context, self._context = (self.api.ggml_init(InitParams(size, None, True)) for _ in range(2))
-        self._graph = self.api.ggml_new_graph(self._context)
+        self._graph = self.api.ggml_new_graph_custom(self._context, _MAX_TENSORS, False)
         self._allocator = self.api.ggml_gallocr_new(self.api.ggml_backend_get_default_buffer_type(backend.handle))
         self._buffer: int | None = None
         self._inputs: list[tuple[Tensor, NDArray[Any]]] = []

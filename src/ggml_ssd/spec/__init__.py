@@ -6,6 +6,7 @@ says which workloads each driver gets: the rows of a `benchmark`, the cases of `
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ggml_ssd.console import parse_shape
@@ -91,8 +92,16 @@ class Spec(ABC):
         ranks = (Rank.OTHER_FEW_TOKENS, Rank.COMMON_FEW_TOKENS) if self.has_few_tokens else (Rank.OTHER, Rank.COMMON)
         return Trial(self.rule, builds, sizes, ranks[common], case, self.forced, self.has_few_tokens, tolerance)
 
-    def trial_of_type(self, kind: WeightType, builds: Sequence[Build], sizes: Sequence[int], part: str = "") -> Trial:
-        """The common types are those of a Q4_K_M or Q8_0 file."""
+    def trial_of_type(
+        self,
+        kind: WeightType,
+        builds: Sequence[Build],
+        sizes: Sequence[int],
+        part: str = "",
+        engines: Sequence[str] = (),
+    ) -> Trial:
+        """The common types are those of a Q4_K_M or Q8_0 file. With no engines to choose among, the plan chooses."""
         # On Blackwell, stock rounds the activations of FP4 weights to 4 bits.
         tolerance = 20 * STOCK_TOLERANCE if kind.name.endswith("fp4") else STOCK_TOLERANCE
-        return self.trial(builds, sizes, kind.name + part, kind.name in ("q4_K", "q5_0", "q6_K", "q8_0"), tolerance)
+        trial = self.trial(builds, sizes, kind.name + part, kind.name in ("q4_K", "q5_0", "q6_K", "q8_0"), tolerance)
+        return replace(trial, engines=engines) if engines else trial

@@ -62,6 +62,10 @@ class Place:
     @cached_property
     def backend(self) -> Backend:
         """The host's device, with ours attached."""
+        return self.new_backend()
+
+    def new_backend(self) -> Backend:
+        """Another such instance, which is the caller's to close."""
         ggml, name, _ = self._started
         return ggml.ours(name, self.n_thread)
 

@@ -23,6 +23,10 @@ class Rank(IntEnum):
         """Its rule would take nodes of the others' trials, so it needs another process."""
         return self in (Rank.COMMON_FEW_TOKENS, Rank.OTHER_FEW_TOKENS)
 
+    @property
+    def is_common(self) -> bool:
+        return self <= Rank.COMMON
+
 
 Build = Callable[[int], Work]  # the work of a size
 
@@ -37,3 +41,6 @@ class Trial:
     settings: Mapping[str, str] = field(default_factory=dict)  # with which the rule takes the work
     has_most: bool = False  # otherwise a gain at the largest size is taken to hold beyond it
     tolerance: float = STOCK_TOLERANCE
+    # The paths to choose among, as the rule's setting and its counters name them. The first wins a tie, and one that
+    # the backend declines is left out. With an empty name the rule's plan chooses.
+    engines: Sequence[str] = ("",)

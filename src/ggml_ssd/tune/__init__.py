@@ -1,4 +1,4 @@
-"""Checks each rule against stock on a card, finds where it gains there, and tells the backend.
+"""Checks each rule against stock on a card, finds where it gains there and on which engine, and tells the backend.
 
-`worker` measures one size, `findings` searches the sizes, and `record` stores the result.
+`worker` times one size, a `race` judges its timings, `search` spends the time, and `record` stores the `findings`.
 """

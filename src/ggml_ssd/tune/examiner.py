@@ -38,12 +38,13 @@ class Examiner(ExitStack):
         self.close()
 
     def measure(self, point: Point) -> Outcome:
-        worker, has_stock_run = self._worker_for(point.trial), False
+        trial = point.trial
+        worker, has_stock_run = self._worker_for(trial), False
         try:
-            if obstacle := worker.call(Worker.run_stock, point.build(point.size))():
+            if obstacle := worker.call(Worker.run_stock, point.work)():
                 return Outcome(note=obstacle)
             has_stock_run = True
-            outcome = worker.call(Worker.run_ours, point.trial.rule, point.trial.tolerance)()
+            outcome = worker.call(Worker.run_ours, trial.rule, point.engines, trial.tolerance, point.is_long)()
         except UserError as error:
             self._stop()
             return Outcome(note=str(error), is_wrong=has_stock_run)

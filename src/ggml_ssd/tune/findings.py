@@ -1,23 +1,30 @@
-"""Searches each trial's sizes for those at which its rule gains."""
+"""The runs of sizes at which a rule gains, each with its fastest engine."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
-from ggml_ssd.spec.trials import Trial
 from ggml_ssd.sweep.table import Table
-from ggml_ssd.tune.worker import Outcome, Point
+from ggml_ssd.tune.race import Race
 
-Measure = Callable[[Point], Outcome]
+
+@dataclass(frozen=True)
+class Run:
+    least: int
+    most: int | None = None  # None: there is no limit
+    engine: str = ""  # empty for a rule that has no choice
+
+    def __str__(self) -> str:
+        sizes = f"{self.least} to {self.most}" if self.most else f"from {self.least}"
+        return f"{sizes} on {self.engine}" if self.engine else sizes
 
 
 @dataclass(frozen=True)
 class Finding:
     rule: str
     case: str
-    least: int | None = None  # size that gains. 0: none does. None: the search did not end.
-    most: int | None = None  # None: there is no limit
+    runs: Sequence[Run] | None = None  # ascending. None: the search did not end.
     speedups: dict[int, float] = field(default_factory=dict)  # by size, on the build that gains least
     note: str = ""  # why it did not end
     is_wrong: bool = False
@@ -29,50 +36,43 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        if self.least is None:
+        if self.runs is None:
             return "WRONG, so off" if self.is_wrong else "not measured"
-        return "never" if not self.least else f"{self.least} to {self.most}" if self.most else f"from {self.least}"
+        return ", ".join(map(str, self.runs)) or "never"
+
+    def document(self) -> dict[str, Any]:
+        """`least` and `most` are the ends of all the runs together, and `least` is 0 where there is none."""
+        least, most = (
+            (self.runs[0].least, self.runs[-1].most) if self.runs else (None if self.runs is None else 0, None)
+        )
+        return asdict(self) | {"least": least, "most": most}
 
 
-def search(trial: Trial, measure: Measure, margin: float) -> Finding:
-    """It comes down from the largest size. A rule with no limit must gain from there on, so a loss ends its search.
-
-    Any other gets the longest run of sizes that gain.
-    """
-    speedups: dict[int, float] = {}
-    runs: list[list[int]] = [[]]
-    for size in reversed(trial.sizes):
-        for build in trial.builds:
-            outcome = measure(Point(trial, build, size))
-            if outcome.speedup is None:
-                note = f"at {size}, {outcome.note}"
-                return Finding(trial.rule, trial.case, speedups=speedups, note=note, is_wrong=outcome.is_wrong)
-            speedups[size] = min(outcome.speedup, speedups.get(size, math.inf))
-        if speedups[size] >= 1 + margin:
-            runs[-1].append(size)
-        elif trial.has_most:
-            runs.append([])
-        else:
-            break
-    best = max(reversed(runs), key=len)
-    return Finding(
-        trial.rule, trial.case, min(best, default=0), max(best) if best and trial.has_most else None, speedups
-    )
+def _border(lower: Race, upper: Race) -> tuple[int, int]:
+    """One winner's last size, and the next one's first. Sizes between two races need an engine that gains in both."""
+    goes_up = lower.winner is not None and upper.gains(lower.winner)
+    goes_down = upper.winner is not None and lower.gains(upper.winner)
+    if not (goes_up or goes_down):
+        return lower.size, upper.size
+    last = math.isqrt(lower.size * upper.size) if goes_up and goes_down else upper.size - 1 if goes_up else lower.size
+    return last, last + 1
 
 
-def search_all(trials: Iterable[Trial], measure: Measure, margin: float, deadline: float) -> Iterator[Finding]:
-    """Until `deadline`, by time.monotonic. A rule that is found wrong gets no more trials."""
-
-    def in_time(point: Point) -> Outcome:
-        return measure(point) if time.monotonic() < deadline else Outcome(note="the time ran out")
-
-    wrong: set[str] = set()
-    for trial in trials:
-        if trial.rule not in wrong and time.monotonic() < deadline:
-            finding = search(trial, in_time, margin)
-            if finding.is_wrong:
-                wrong.add(trial.rule)
-            yield finding
+def runs_of(races: Sequence[Race]) -> list[Run]:
+    """Of one trial, in ascending order."""
+    runs: list[Run] = []
+    for lower, race in zip([None, *races], races, strict=False):
+        if (engine := race.winner) is None:
+            continue
+        least = race.size
+        if lower and lower.winner == engine:
+            least = runs.pop().least
+        elif lower and lower.winner is not None:
+            last, least = _border(lower, race)
+            runs[-1] = replace(runs[-1], most=last)
+        is_open = race is races[-1] and not race.trial.has_most
+        runs.append(Run(least, None if is_open else race.size, engine))
+    return runs
 
 
 def table(card: str, findings: Sequence[Finding], margin: float, ending: str) -> Table:

@@ -21,7 +21,7 @@ bool Choice::may_take(Target & target) const {
         return false;
     }
     const Finding * const found = finding_for(target, rule);
-    return !why_not(target, found ? found->least : 1);
+    return !why_not(target, found ? found->least() : 1);
 }
 
 const Choice & prompt_choice() {

@@ -29,6 +29,12 @@ def _tuned(kind: WeightType, n_row: int, n_token: int) -> Product:
     return Product(kind, Sizes(n_row, 4096, n_token))
 
 
+def _engines(kind: WeightType, card: Card) -> list[str]:
+    """That the tuner chooses among. Each is a value of GGML_SSD_PROJECTION, and the first wins a tie."""
+    usable = {"wgmma": card.compute_capability == HOPPER, "cublas": True}
+    return [path for path in usable if usable[path] and path in kind.paths]
+
+
 class _ProductSpec(Spec):
     shape_form = "ROWSxCOLUMNS"
     shapes = ("10240x5120",)
@@ -80,7 +86,12 @@ class ProjectionSpec(_ProductSpec):
         """The shapes are those of a model of 8B parameters. Hopper's defaults for the unquantized types count the
         neighbours that are folded in, which are not timed here."""
         return [
-            self.trial_of_type(kind, [partial(_tuned, kind, n_row) for n_row in (4096, 12288)], _TUNED_TOKENS)
+            self.trial_of_type(
+                kind,
+                [partial(_tuned, kind, n_row) for n_row in (4096, 12288)],
+                _TUNED_TOKENS,
+                engines=_engines(kind, card),
+            )
             for kind in WEIGHT_TYPES
             if kind.is_quantized or card.compute_capability != HOPPER
         ]

@@ -30,7 +30,8 @@ _RACED = (
 )
 
 _AS_INPUTS = Layout(computed=False)
-_TUNED = Shape(32, 6, 2560, 1792, 512)  # a quarter of one of the 30B's layers, in rows that every type fits
+_TUNED = Shape(32, 6, 2560, 1792, 1536)  # a quarter of one of the 30B's layers, in rows that every type fits
+_TUNED_TOKENS_OF_EXPERT = (3, 6, 12, 24, 48, 96, 288)  # the 30B has 24 at 512 tokens, and 96 at 2048
 _CHECKED_TOKENS = 32
 
 _COLUMNS = {
@@ -58,6 +59,7 @@ def _suited(samples: Mapping[str, Sample], card: Card) -> dict[str, Sample]:
 
 
 def paths_of(card: Card) -> list[str]:
+    """The tuner chooses among them. Each is a value of GGML_SSD_EXPERTS, and the first wins a tie."""
     capability = card.compute_capability
     return ["wgmma", "mma"] if capability == HOPPER else ["mma"] if capability >= AMPERE else []
 
@@ -121,7 +123,12 @@ class ExpertsSpec(_LayerSpec):
     def trials(self, card: Card) -> list[Trial]:
         """Their size is the tokens that an expert gets on average, which lets a part of a layer stand for the whole."""
         kinds = [kind for kind in EXPERT_TYPES if kind.name != "iq1_m"]  # the host is more precise for that
-        return [self.trial_of_type(kind, [partial(_by_tokens_of_expert, kind)], (3, 6, 12, 24, 96)) for kind in kinds]
+        return [
+            self.trial_of_type(
+                kind, [partial(_by_tokens_of_expert, kind)], _TUNED_TOKENS_OF_EXPERT, engines=paths_of(card)
+            )
+            for kind in kinds
+        ]
 
 
 class SkinnyExpertsSpec(_LayerSpec):

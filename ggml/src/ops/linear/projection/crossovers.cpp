@@ -20,11 +20,14 @@ int built_in_tokens(const WeightFormat & f) {
 } // namespace
 
 const char * why_no_gain(const WeightFormat & f, bool fp8, int64_t n_token, const Finding * tuned) {
-    const int64_t least = fp8 ? FP8_TOKENS : tuned ? tuned->least : built_in_tokens(f);
+    const int64_t least = fp8 ? FP8_TOKENS : tuned ? tuned->least() : built_in_tokens(f);
     if (least == 0) {
         return "the host is faster for this type of weights on this card";
     }
-    return n_token < least ? "the host is faster for so few tokens" : nullptr;
+    if (n_token < least) {
+        return "the host is faster for so few tokens";
+    }
+    return !fp8 && tuned && !tuned->covers(n_token) ? "the host is faster for this number of tokens" : nullptr;
 }
 
 const char * why_too_small(int64_t n_weight, int64_t n_token) {

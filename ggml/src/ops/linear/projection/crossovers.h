@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/tuning.h"
+#include "runtime/tuning_file.h"
 #include "weights/types.h"
 
 namespace ssd::projection {

@@ -12,11 +12,15 @@ namespace {
 
 using namespace linear;
 
+const std::initializer_list<std::string_view> VALUES = {"auto",   "fp8",        "off",     "on",        "wgmma",
+                                                        "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"};
+
 std::string_view setting() {
-    static const auto read = read_choice(
-        "GGML_SSD_PROJECTION", {"auto", "fp8", "off", "on", "wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"});
+    static const auto read = read_choice("GGML_SSD_PROJECTION", VALUES);
     return read;
 }
+
+bool has_engine(std::string_view name) { return is_engine_among(VALUES, name); }
 
 int64_t token_count(const Tensor & node) { return node.ne[1] * node.ne[2] * node.ne[3]; }
 
@@ -51,18 +55,20 @@ const char * obstacle(const Tensor & node, Target & target, bool has_company = f
                    ? reason
                    : why_too_small(weights.ne[1] * weights.ne[0], token_count(node));
     }
-    if (target.record().empty() && settings().greets) {
+    if (target.record().findings.empty() && settings().greets) {
         warn("%s has not been tuned: `ggml-ssd tune` finds where more of a prompt's work gains on it",
              target.name().c_str());
     }
     return UNTUNED;
 }
 
-// The setting, unless it is FP8 and the node's precision rules that out.
-std::string_view choice_for(const Tensor & node) {
+// The setting or the record's engine, unless it is FP8 and the node's precision rules that out.
+std::string_view choice_for(const Tensor & node, Target & target) {
+    const std::string_view choice =
+        engine_for(target, "projection", weight_format(node.src[0]->type)->name, token_count(node), setting());
     const int least = node.op_params[ACTIVATION_PRECISION];
     const bool allows_fp8 = (least == ANY || least >= AS_Q4) && node.op_params[SUM_PRECISION] != AS_F32;
-    return !allows_fp8 && setting().substr(0, 3) == "fp8" ? "on" : setting();
+    return !allows_fp8 && choice.substr(0, 3) == "fp8" ? "on" : choice;
 }
 
 // Whether the node at `position` is a product that none of the everyday reasons leaves to the host.
@@ -84,7 +90,7 @@ struct Kind {
     static matmul::Plan plan(const Survey & survey, int position, const matmul::Problem & problem) {
         Target & target = survey.target;
         const auto chosen =
-            matmul::plan(problem, matmul::Regime::PROMPT, choice_for(survey.nodes[position]), target.card());
+            matmul::plan(problem, matmul::Regime::PROMPT, choice_for(survey.nodes[position], target), target.card());
         if (target.ordinal() < 0 || can_multiply(problem, chosen, target.ordinal())) {
             return chosen;
         }
@@ -152,7 +158,8 @@ bool leaves_to_skinny(int64_t n_token) {
 }
 
 extern const Rule RULE{
-    "projection", false, {"MUL_MAT"}, examine, setting, [] { return setting() != "off"; }, is_weight_type, &ABSORBER,
+    "projection",   false,     {"MUL_MAT"}, examine, setting, [] { return setting() != "off"; },
+    is_weight_type, &ABSORBER, has_engine,
 };
 
 } // namespace ssd::projection

@@ -22,9 +22,21 @@ constexpr int least_tokens(WeightType type, int64_t n_weight) {
     return type == WeightType::IQ4_NL || type == WeightType::IQ4_XS ? 256 : n_weight < 2 * LEAST_WEIGHTS ? 128 : 32;
 }
 
+const std::initializer_list<std::string_view> VALUES = {"auto", "on", "off", "wgmma", "mma"};
+
 std::string_view setting() {
-    static const auto read = read_choice("GGML_SSD_EXPERTS", {"auto", "on", "off", "mma"});
+    static const auto read = read_choice("GGML_SSD_EXPERTS", VALUES);
     return read;
+}
+
+bool has_engine(std::string_view name) { return is_engine_among(VALUES, name); }
+
+int64_t tokens_of_expert(const Tensor & node) { return node.ne[1] * node.ne[2] / node.src[WEIGHTS]->ne[2]; }
+
+// The setting or the record's engine, for a product that has no obstacle.
+std::string_view choice_for(const Tensor & node, Target & target) {
+    const char * const type = weight_format(node.src[WEIGHTS]->type)->name;
+    return engine_for(target, "experts", type, tokens_of_expert(node), setting());
 }
 
 const char * obstacle(const Tensor & node, Target & target) {
@@ -50,8 +62,7 @@ const char * obstacle(const Tensor & node, Target & target) {
     }
     const int64_t n_read = lesser(weights.ne[2], node.ne[1] * node.ne[2]) * weights.ne[1] * weights.ne[0];
     if (finding_for(target, "experts", format->name) || !target.card().has_built_in_costs()) {
-        const int64_t tokens_of_expert = node.ne[1] * node.ne[2] / weights.ne[2];
-        if (const char * reason = why_not_faster(target, "experts", format->name, tokens_of_expert)) {
+        if (const char * reason = why_not_faster(target, "experts", format->name, tokens_of_expert(node))) {
             return reason;
         }
     } else if (node.ne[2] < least_tokens(format->type, n_read)) {
@@ -75,7 +86,7 @@ class Planner {
   public:
     Planner(const Survey & survey, int position)
         : survey(survey), nodes(survey.nodes), first(position), routing(routing_of(nodes[first])),
-          input(input_of(nodes[first])) {}
+          input(input_of(nodes[first])), choice(choice_for(nodes[first], survey.target)) {}
 
     Verdict run() const {
         const Stage whole = whole_stage(nodes, first);
@@ -99,7 +110,12 @@ class Planner {
     matmul::Plan plan_of(matmul::Problem problem, const Activations & activations) const {
         problem.routing = routing;
         problem.activations = activations;
-        return plan(problem, matmul::Regime::PROMPT, setting(), survey.target.card());
+        return plan(problem, matmul::Regime::PROMPT, choice, survey.target.card());
+    }
+
+    // The products of a block share their routing and their operands, and so their engine.
+    bool may_join(const Tensor & product) const {
+        return !obstacle(product, survey.target) && choice_for(product, survey.target) == choice;
     }
 
     int64_t hidden_bytes(const Hidden & hidden) const {
@@ -120,7 +136,7 @@ class Planner {
     std::optional<Block> with_hidden(const Stage & stage) const {
         const std::optional<Hidden> hidden = hidden_after(nodes, stage);
         const Tensor * down = hidden ? down_after(nodes, *hidden) : nullptr;
-        if (!down || obstacle(*down, survey.target) || obstacle(*hidden->stages.back().product, survey.target) ||
+        if (!down || !may_join(*down) || !may_join(*hidden->stages.back().product) ||
             hidden_bytes(*hidden) > lesser(4 * nodes[hidden->last()].n_element(), matmul::grouped::MAX_OPERAND_BYTES)) {
             return std::nullopt;
         }
@@ -248,6 +264,7 @@ class Planner {
     const int first;
     const Routing routing;
     const Activations input;
+    const std::string_view choice;
 };
 
 Verdict examine(const Survey & survey, int position) {
@@ -266,7 +283,8 @@ bool leaves_to_skinny(int64_t n_token) {
 }
 
 extern const Rule RULE{
-    "experts", false, {"MUL_MAT_ID"}, examine, setting, [] { return setting() != "off"; }, is_weight_type,
+    "experts",      false,   {"MUL_MAT_ID"}, examine, setting, [] { return setting() != "off"; },
+    is_weight_type, nullptr, has_engine,
 };
 
 } // namespace ssd::experts
