@@ -16,7 +16,7 @@ from ssd_gguf.spec import Attention, Experts
 WRONG_KERNEL = "its kernel failed the self-check on this device"
 WRONG_LAYOUT = "the host keeps its weights in a layout that the kernels do not know"
 EMULATED_RULES = ("short_mixer", "router", "skinny", "skinny_experts", "decode_attention", "prefill_attention")
-ALL_ON = {f"GGML_SSD_{rule.upper()}": "on" for rule in EMULATED_RULES}
+ALL_ON = {"GGML_SSD_RULES": "on"}
 HYBRID = replace(SPECS["nemotron-h-moe"], layers="ME*", attention=Attention(2, 1, 128), experts=Experts(3, 3, 64, 96))
 
 

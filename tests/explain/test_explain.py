@@ -214,6 +214,14 @@ def test_a_setting_comes_before_the_records_engine_and_each_type_has_its_own(ver
     assert found["experts"]["mma"] > found["experts"]["wgmma"]  # only some down products are Q8_0
 
 
+def test_the_switch_for_every_rule_overrules_a_record(verdicts, write_record, monkeypatch):
+    write_record("scan 0", "mixer 0", "projection:q4_K 0")
+    assert "fused" not in verdicts("mamba2-130m", "rtx-4090")["scan"]
+    monkeypatch.setenv("GGML_SSD_RULES", "on")
+    found = verdicts("mamba2-130m", "rtx-4090")
+    assert (found["mixer"], "cublas" in found["projection"]) == ({"fused": 24}, True)
+
+
 def test_version_1_fills_in_for_a_later_record(verdicts, write_record):
     tune("rtx-4090", 128)
     write_record("scan 65", "projection:q4_K 4096", "no_such_rule 1", "mixer -1", "mixer:q4_K 0")

@@ -9,17 +9,6 @@ from ggml_ssd.spec.jobs import Card
 from ggml_ssd.tune import record
 from ggml_ssd.tune.cards import HostCard
 
-TUNED_RULES = [
-    "projection",
-    "experts",
-    "skinny",
-    "skinny_experts",
-    "router",
-    "decode_attention",
-    "prefill_attention",
-    "delta_net",
-    "short_delta_net",
-]
 # Between them they have work for every rule.
 WORK = {
     "super-small": ("-p", "2048,4", "-ub", 2048, "-n", 1, "-d", 8192),
@@ -43,8 +32,7 @@ def named(host, tmp_path, monkeypatch):
     ("card", "is_forced"), [("t4", True), ("rtx-4090", True), ("rtx-4090", False), ("h200", False)]
 )
 def test_it_names_just_the_rules_that_take_work(host, named, hollow, unread, monkeypatch, card, is_forced):  # noqa: F811
-    for rule in TUNED_RULES if is_forced else ():
-        monkeypatch.setenv(f"GGML_SSD_{rule.upper()}", "on")
+    monkeypatch.setenv("GGML_SSD_RULES", "on" if is_forced else "auto")
     (said,) = named(card)["host"]["cards"]
     monkeypatch.setenv("LD_PRELOAD", str(unread))
     runs = [explain(host, hollow(preset), CARDS[card], flags)["taken"] for preset, flags in WORK.items()]

@@ -5,6 +5,8 @@ import json
 import pytest
 from tool_runner import N_MAMBA_LAYER, PERPLEXITY_TOLERANCE, SHORT
 
+from ggml_ssd.hosts.probe import probe
+
 
 @pytest.mark.parametrize("setting", [{"GGML_SSD": 0}, {"GGML_SSD_SCAN": "off"}], ids=str)
 def test_turned_off_is_stock(each_device, setting):
@@ -20,6 +22,7 @@ def test_turned_off_is_stock(each_device, setting):
         {"GGML_SSD": 1},
         {"GGML_SSD_LOG": 0},
         {"GGML_SSD_SCAN": "auto"},
+        {"GGML_SSD_RULES": "on", "GGML_SSD_PROJECTION": "auto"},
         {"GGML_SSD_SCAN": "fused"},
         {"GGML_SSD_SCAN": "fused-mma"},
         {"GGML_SSD_SCAN": "gemm"},
@@ -117,3 +120,34 @@ def test_bad_value_is_named_in_one_line_and_the_default_used(cpu, name, value):
     assert value in line
     # The two ubatches of 100 tokens, and not the one of 56.
     assert outcome.paths == outcome.mixers == {"cpu": 2 * N_MAMBA_LAYER}
+
+
+@pytest.fixture
+def described(host, monkeypatch):
+    def described(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return probe(host)
+
+    return described
+
+
+def test_one_switch_turns_every_rule_on(described):
+    usual, forced = described()["settings"], described(GGML_SSD_RULES="on")["settings"]
+    automatic = {name for name, value in usual.items() if value == "auto"}
+    assert len(automatic) > 10
+    assert forced == usual | dict.fromkeys(automatic, "on") | {"indexer": "1"}
+
+
+def test_a_rules_own_setting_overrides_the_switch(described):
+    own = {"GGML_SSD_SKINNY": "off", "GGML_SSD_EXPERTS": "auto", "GGML_SSD_ROUTER": "yes", "GGML_SSD_PROJECTION": ""}
+    found = described(GGML_SSD_RULES="on", **own)
+    chosen = [found["settings"][rule] for rule in ("skinny", "experts", "router", "projection")]
+    assert chosen == ["off", "auto", "on", "on"]
+    assert found["messages"] == ["GGML_SSD_ROUTER=yes is not one of auto, on, off; using on"]
+
+
+def test_a_bad_switch_is_named_once_and_changes_nothing(described):
+    usual, found = described(), described(GGML_SSD_RULES="all")
+    assert found["settings"] == usual["settings"]
+    assert found["messages"] == ["GGML_SSD_RULES=all is not one of auto, on; using auto"]

@@ -14,6 +14,29 @@ void reject(const char * name, std::string value, const std::string & expected, 
     warn("%s=%.80s is not %s; using %s", name, value.c_str(), expected.c_str(), fallback.c_str());
 }
 
+using Choices = std::initializer_list<std::string_view>;
+
+std::string_view choose(const char * name, Choices choices, std::string_view fallback) {
+    const std::string value = variable(name);
+    std::string expected;
+    for (const std::string_view candidate : choices) {
+        if (value == candidate) {
+            return candidate;
+        }
+        expected += (expected.empty() ? "one of " : ", ") + std::string(candidate);
+    }
+    if (!value.empty()) {
+        reject(name, value, expected, std::string(fallback));
+    }
+    return fallback;
+}
+
+std::string_view default_of(Choices choices) {
+    static const bool is_all_on = choose("GGML_SSD_RULES", {"auto", "on"}, "auto") == "on";
+    const auto on = std::find_if(choices.begin(), choices.end(), [](auto each) { return each == "on" || each == "1"; });
+    return is_all_on && *choices.begin() == "auto" && on != choices.end() ? *on : *choices.begin();
+}
+
 } // namespace
 
 std::string variable(const char * name) {
@@ -21,18 +44,7 @@ std::string variable(const char * name) {
     return value ? value : "";
 }
 
-std::string_view read_choice(const char * name, std::initializer_list<std::string_view> choices) {
-    const std::string value = variable(name);
-    std::string expected;
-    for (const std::string_view candidate : choices) {
-        if (value.empty() || value == candidate) {
-            return candidate;
-        }
-        expected += (expected.empty() ? "one of " : ", ") + std::string(candidate);
-    }
-    reject(name, value, expected, std::string(*choices.begin()));
-    return *choices.begin();
-}
+std::string_view read_choice(const char * name, Choices choices) { return choose(name, choices, default_of(choices)); }
 
 int read_token_count(const char * name, int fallback) {
     const std::string value = variable(name);

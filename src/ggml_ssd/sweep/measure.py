@@ -23,8 +23,8 @@ from ggml_ssd.sweep.plan import Case, Plan
 from ggml_ssd.sweep.report import DEFAULT_SETTINGS
 from ggml_ssd.sweep.results import OUT_OF_MEMORY, Row, Series, Sweep
 
-# These say where things are, or what is printed. Any other variable of ggml's may change a speed.
-_NEUTRAL_VARIABLES = {"GGML_BACKEND_PATH", "GGML_SSD"} | {
+# These say where things are or what is printed, or show in the rules' settings. Any other of ggml's may change a speed.
+_NEUTRAL_VARIABLES = {"GGML_BACKEND_PATH", "GGML_SSD", "GGML_SSD_RULES"} | {
     f"GGML_SSD_{name}" for name in ("HOST", "LIBRARY", "LOG", "REQUIRE_GPU", "STATS", "TUNE")
 }
 

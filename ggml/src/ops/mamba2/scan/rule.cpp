@@ -14,7 +14,7 @@ constexpr int USUAL_MIN_TOKENS = 64;
 
 struct Options {
     int min_tokens = read_token_count("GGML_SSD_MIN_TOKENS", USUAL_MIN_TOKENS); // a sequence must be longer
-    std::string_view path = read_choice("GGML_SSD_SCAN", {"auto", "fused", "fused-mma", "gemm", "off"});
+    std::string_view path = read_choice("GGML_SSD_SCAN", {"auto", "on", "fused", "fused-mma", "gemm", "off"});
     std::string_view precision = read_choice("GGML_SSD_PRECISION", {"fast", "strict"});
 
     ggml_ssd_scan_options for_cuda() const {
