@@ -2,9 +2,12 @@
 
 import json
 import re
+import signal
+from pathlib import Path
 
 import pytest
 
+from ggml_ssd.commands.demo import MODEL
 from ggml_ssd.explain import CARDS
 from ggml_ssd.tune.record import in_file_name
 
@@ -115,3 +118,36 @@ def test_bad_setting_is_reported(cli, host):
 def test_file_that_is_no_library(cli):
     (cli.folder / "text.so").write_text("not a library")
     assert "text.so" in cli.error("doctor", GGML_SSD_LIBRARY="text.so")
+
+
+def test_it_shows_the_switch_for_every_rule(cli, host):
+    assert _lines(cli("doctor", "--host", host.bin_dir, GGML_SSD_RULES="on"))["settings"] == "GGML_SSD_RULES=on"
+
+
+STOPPING_BENCH = """
+if "model.gguf" not in " ".join(sys.argv):
+    os.execv(os.environ["REAL"], sys.argv)
+pathlib.Path("pid").write_text(str(os.getpid()))
+os.kill(os.getppid() if os.environ["WHOM"] == "parent" else os.getpid(), int(os.environ["SIGNAL"]))
+time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize("command", ["doctor", "explain"])
+@pytest.mark.parametrize(
+    ("whom", "number", "status", "message"),
+    [
+        ("bench", signal.SIGKILL, 1, "llama-bench failed: ended by signal 9"),
+        ("parent", signal.SIGINT, 130, "interrupted"),
+        ("parent", signal.SIGTERM, 143, ""),
+    ],
+)
+def test_a_signal_while_a_model_is_read_leaves_no_process(cli, host, command, whom, number, status, message):
+    folder = cli.program("host/llama-bench", STOPPING_BENCH).parent
+    for library in host.lib_dir.glob("libggml*"):
+        (folder / library.name).symlink_to(library)
+    (cli.folder / "model.gguf").symlink_to(MODEL)
+    variables = {"REAL": host.tool("llama-bench"), "WHOM": whom, "SIGNAL": int(number)}
+    done = cli(command, "--host", folder, "-m", "model.gguf", "--card", "h200", status=status, **variables)
+    assert message in done.stdout + done.stderr
+    assert not Path(f"/proc/{(cli.folder / 'pid').read_text()}/cwd").exists()

@@ -25,6 +25,7 @@ from ggml_ssd.explain.findings import Findings, examine
 from ggml_ssd.hosts import checkup, find_host, gpus
 from ggml_ssd.hosts.probe import attach_problem, has_attached_gpu, probe
 from ggml_ssd.interop.device import Device
+from ggml_ssd.signals import exit_on_termination
 
 _TOOLS = (
     "llama",
@@ -54,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@exit_on_termination()
 def run(args: argparse.Namespace) -> int:
     model, card, flags = args.model, args.card, args.flags
     if not model and (card or flags):
@@ -197,7 +199,7 @@ def _device_state(problem: str | None) -> str:
 
 
 def _is_setting(name: str, settings: dict[str, Any]) -> bool:
-    return name.startswith("GGML_SSD_") and name.removeprefix("GGML_SSD_").lower() in settings
+    return name.startswith("GGML_SSD_") and name.removeprefix("GGML_SSD_").lower() in (*settings, "rules")
 
 
 def _kernel_checks(checks: dict[str, Any] | None) -> str:

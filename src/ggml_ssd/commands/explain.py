@@ -15,6 +15,7 @@ from ggml_ssd.errors import UserError
 from ggml_ssd.explain import CARDS, USUAL_WORK, card_key
 from ggml_ssd.explain.findings import examine
 from ggml_ssd.hosts import find_host
+from ggml_ssd.signals import exit_on_termination
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@exit_on_termination()
 def run(args: argparse.Namespace) -> int:
     if not args.model.is_file():
         raise UserError(f"the model {args.model} is not a file")
