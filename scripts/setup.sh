@@ -34,18 +34,24 @@ enter_venv() {
     export PATH=$venv/bin:$PATH
 }
 
-# install_package NAME EXTRAS [CMAKE OPTION...] builds in build/NAME, which is kept so that the next build is short.
+# build_package PIP_COMMAND BUILD_DIR CMAKE_OPTIONS [PIP ARGUMENT...] has pip build with this environment's own tools, so
+# that a later build in the same folder is short. The user's CMAKE_ARGS come last, and so win.
+build_package() {
+    local command=$1 folder=$2 options="$3 ${CMAKE_ARGS:-}" compiler
+    shift 3
+    compiler=$(CMAKE_ARGS=$options python "$root/scripts/package_version.py" requirements)
+    [[ ! $compiler ]] || python -m pip install --quiet "$compiler" || return
+    CMAKE_ARGS=$options python -m pip "$command" --no-build-isolation --config-settings "build-dir=$folder" "$@"
+}
+
+# install_package NAME EXTRAS [CMAKE OPTION...] builds in build/NAME, which is kept.
 install_package() {
     local name=$1 extras=$2
     shift 2
     local log=$root/build/$name.log
     say "building and installing ggml-ssd, which takes minutes the first time; the log is $log"
     mkdir -p "$root/build"
-    local options="$* ${CMAKE_ARGS:-}" compiler
-    compiler=$(CMAKE_ARGS=$options python "$root/scripts/package_version.py" requirements)
-    [[ ! $compiler ]] || python -m pip install --quiet "$compiler"
-    if ! CMAKE_ARGS=$options python -m pip install --verbose --no-build-isolation \
-        --config-settings "build-dir=$root/build/$name" "${root}[$extras]" >"$log" 2>&1; then
+    if ! build_package install "$root/build/$name" "$*" --verbose "${root}[$extras]" >"$log" 2>&1; then
         tail -n 60 "$log" >&2
         die "the installation failed; its whole output is in $log"
     fi

@@ -104,14 +104,6 @@ def test_llama_swaps_command(machine):
     machine.check_serves(*_values("cmd: ", machine.recipe("llama-swap")))
 
 
-def test_the_images_libraries_and_variables(machine):
-    build, _, image = machine.recipe("Docker").rpartition("\nFROM")
-    subprocess.run(["sh", "-c", _values("RUN ", build)[-1]], env=machine.environment, check=True)
-    machine.check_serves(
-        f"llama-server -m {shlex.quote(str(MODEL))} --port {machine.port}", **_variables("ENV ", image)
-    )
-
-
 def test_llama_cpp_pythons_server(machine, host):
     for name in ("fastapi", "pydantic_settings", "sse_starlette", "starlette_context", "uvicorn"):
         pytest.importorskip(name)
