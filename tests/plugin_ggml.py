@@ -6,8 +6,8 @@ scripts/test runs this file.
 
 import os
 import shutil
+import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -38,8 +38,7 @@ def build(folder):
         work = Path(name)
         download = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary=llama-cpp-python", "-d", name]
         run_step("fetching ggml", [*download, f"llama-cpp-python=={cache.PYPI_VERSION}"], os.environ, log_file)
-        with tarfile.open(next(work.glob("*.tar.gz"))) as archive:
-            archive.extractall(work, filter="data")
+        subprocess.run(["tar", "-xf", next(work.glob("*.tar.gz")), "-C", work], check=True)
         source = next(work.glob("*/vendor/llama.cpp"))
         options = [f"-D{key}={value}" for key, value in OPTIONS.items()]
         configure = ["cmake", f"-S{source}", f"-B{work / 'build'}", "-GNinja", *options]

@@ -28,6 +28,7 @@ class Outcome:
     stdout: str
     stderr: str
     counters: dict | None  # None if the backend wrote none
+    n_run: int = 1  # this one included, as a server has counted them all
 
     @property
     def n_taken(self):
@@ -98,9 +99,10 @@ class Runner:
 
     def perplexity(self, *flags, **options):
         """The tool exits without waiting for its logger's thread, so a run that lost its result is repeated."""
-        for _ in range(20):
+        for n_run in range(1, 21):
             # The warm-up would be counted among the declined scans.
             outcome = self.run("llama-perplexity", *self.model_flags, "-f", TEXT, "--no-warmup", *flags, **options)
+            outcome.n_run = n_run
             if outcome.status or "Final estimate" in outcome.stdout + outcome.stderr:
                 break
         return outcome

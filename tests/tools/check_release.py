@@ -22,6 +22,7 @@ from tool_runner import MODEL, N_MAMBA_LAYER
 from ggml_ssd import library
 
 ROOT = Path(__file__).parents[2]
+STAND_IN_SMI = '#!/bin/sh\ncase "$1" in *name*) echo "A card, 8.9";; *) echo 8.9;; esac\n'
 WORK = "-m model.gguf -p 96 -n 0 -r 1 -t 1 --no-warmup"
 
 
@@ -47,10 +48,10 @@ class User:
         self.environment["PATH"] = os.pathsep.join([str(folder / "path"), *others])
         self.environment |= {"CUDA_VISIBLE_DEVICES": "", "GGML_SSD_STATS": str(folder / "stats.json")}
 
-    def shell(self, script, status=0, **variables):
+    def shell(self, script, **variables):
         options = {"cwd": self.folder, "env": self.environment | variables, "stdin": subprocess.DEVNULL}
         done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, **options)
-        assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
         return done
 
     def install(self, *arguments, **variables):
@@ -121,6 +122,9 @@ def test_the_dockerfiles_last_stage(user):
     user.shell("\n".join(steps["RUN"]))
     image = "".join(f"export {each}\n" for each in steps["ENV"])
 
+    (smi := user.folder / "path/nvidia-smi").write_text(STAND_IN_SMI)
+    smi.chmod(0o755)
+    user.environment["XDG_CACHE_HOME"] = str(user.folder / "volume")
     machine = Machine(user.host, user.folder / "machine")
     machine.environment = user.environment | {"GGML_SSD_STATS": str(machine.root / "stats.json")}
     flags = ["-m", str(user.folder / "model.gguf"), "-t", "1", "--host", "127.0.0.1", "--port", str(machine.port)]
@@ -128,7 +132,8 @@ def test_the_dockerfiles_last_stage(user):
         shlex.join(["sh", "-c", f"{image}exec {shlex.join(json.loads(*steps['ENTRYPOINT']) + flags)}"])
     )
 
-    # `tune` gets as far as a machine without a GPU lets it, and `bench` runs its kind of trial on the CPU.
-    assert "nothing to tune without a GPU" in user.shell(f"{image}ggml-ssd tune", status=1).stderr
+    # The first start has run `tune` as far as it gets without a real card. `bench` runs its kind of trial on the CPU.
+    said = "built for the CPU alone" if "+cpu" in released("*.whl").name else "nothing to tune without a GPU"
+    assert said in (machine.root / "log").read_text(errors="replace")
     (row,) = json.loads(user.shell(f"{image}ggml-ssd bench --json {SMALL_BENCH}").stdout)["rows"]
     assert row["cells"]["host"]["detail"].startswith("cpu")

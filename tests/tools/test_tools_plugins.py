@@ -119,8 +119,8 @@ def test_the_server(release, tmp_path):
 
 def test_the_rpc_plugins_server(release):
     with release.serve("ggml-rpc-server", "--device", "CPU", "--threads", 2) as (port, server):
-        release.perplexity(*TINY, "--rpc", f"127.0.0.1:{port}", "--device", "RPC0", "-ngl", 99, stock=True)
-    assert server.paths == TAKEN
+        client = release.perplexity(*TINY, "--rpc", f"127.0.0.1:{port}", "--device", "RPC0", "-ngl", 99, stock=True)
+    assert server.paths == {"cpu": N_MAMBA_LAYER * client.n_run}
 
 
 def test_the_host_loads_into_python_as_tune_and_bench_need(release):

@@ -11,5 +11,5 @@ def test_rpc_server_takes_a_clients_scans(each_device, measured):
         client = each_device.perplexity(*LONG, *remote, stock=True)
     stock = each_device.stock_perplexity(*LONG)
     measured(f"stock alone {stock}, over RPC {client.perplexity}, in the server {server.paths}, mixers {server.mixers}")
-    assert server.paths == server.mixers == {each_device.path: 8 * N_MAMBA_LAYER}
+    assert server.paths == server.mixers == {each_device.path: 8 * N_MAMBA_LAYER * client.n_run}
     assert client.perplexity == pytest.approx(stock, rel=PERPLEXITY_TOLERANCE)
