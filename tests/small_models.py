@@ -78,8 +78,15 @@ class SmallModel:
         return sum(map(self.spec.layers.count, (MAMBA, PARALLEL, DELTA)))
 
 
-def write_small_model(spec, path, file_type="f32"):
-    model = Model("small", spec, letter_vocabulary(spec.n_vocab), RandomWeights(spec, seed=0, n_muted=0).data)
+def write_small_model(spec, path, file_type="f32", gains=None):
+    """`gains` multiply the tensors of some roles. Random attention averages its values away, unless it gets one."""
+    weights = RandomWeights(spec, seed=0, n_muted=0)
+
+    def data(tensor, ggml_type):
+        gain, pieces = (gains or {}).get(tensor.role), weights.data(tensor, ggml_type)
+        return (gain * piece.view(np.float32) for piece in pieces) if gain else pieces
+
+    model = Model("small", spec, letter_vocabulary(spec.n_vocab), data)
     write_model(model, path, find_file_type(file_type), force=False, progress=False)
     return SmallModel(spec, path)
 

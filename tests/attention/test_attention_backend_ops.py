@@ -28,7 +28,8 @@ def _is_ours(parameters):
     values = dict(re.findall(r"(\w+)=(\w+)", parameters))
     dims = {values[name] for name in ("hs", "hsk", "hsv") if name in values}
     types = {values[name] for name in ("type_KV", "type_K", "type_V") if name in values}
-    return dims == {"128"} and (types in ({"f16"}, {"bf16"}) or types <= {"q8_0", "q4_0"}) and int(values["nb"]) <= 16
+    is_known = types == {"f16"} or types <= {"q8_0", "q4_0"} or (types, dims) == ({"bf16"}, {"128"})
+    return dims in ({"64"}, {"128"}, {"256"}) and is_known and int(values["nb"]) <= 16
 
 
 def run_hosts_cases(host, variant, rule, monkeypatch, folder, *, all_cases, quick_cases):

@@ -122,7 +122,7 @@ def assert_left(caller, reason, problem, form=graphs.plain):
 @each_variant
 def test_another_head_dim_is_declined(host, variant):
     problem = usual()
-    narrow = replace(problem, **{name: getattr(problem, name)[..., :64] for name in "qkv"})
+    narrow = replace(problem, **{name: getattr(problem, name)[..., :96] for name in "qkv"})
     assert_left(child(host, variant), "head dim", narrow)
 
 

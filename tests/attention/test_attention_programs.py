@@ -3,23 +3,18 @@
 import re
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from attention_harness import refuse
 from host_process import EMULATED, GPU
 from llama_script import Player, Script
-from small_models import SPECS, SmallModel, write_lora
+from small_models import SPECS, write_lora, write_small_model
 
-from ssd_gguf.file_types import find_file_type
 from ssd_gguf.spec import Attention, Ssm
-from ssd_gguf.synth.tokenizer import letter_vocabulary
-from ssd_gguf.synth.weights import RandomWeights
-from ssd_gguf.writer import Model, write_model
 
 each_variant = pytest.mark.parametrize("variant", [EMULATED.param(), GPU.param()])
 
 HOST_BOUND = 5e-4  # the NMSE that llama.cpp allows between two backends' attention
-BOTH_LAYERS = {"classify+wgmma": 2, "wgmma": 2}  # in two batches
+BOTH_LAYERS = {"prepare+classify+wgmma": 2, "prepare+wgmma": 2}  # in two batches
 SPEC = replace(SPECS["nemotron-h"], layers="M*-*", ssm=Ssm(4, 64, 64, 1), attention=Attention(10, 2, head_dim=128))
 
 
@@ -37,16 +32,7 @@ def player(host, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """Random attention averages its values away. Here its output is amplified until it decides the logits."""
-    weights, path = RandomWeights(SPEC, seed=0, n_muted=0), tmp_path_factory.mktemp("model") / "model.gguf"
-
-    def data(tensor, ggml_type):
-        gain = 32 if tensor.role.startswith("attn_output") else 1
-        return (gain * piece.view(np.float32) for piece in weights.data(tensor, ggml_type))
-
-    contents = Model("small", SPEC, letter_vocabulary(SPEC.n_vocab), data)
-    write_model(contents, path, find_file_type("f32"), force=False, progress=False)
-    return SmallModel(SPEC, path)
+    return write_small_model(SPEC, tmp_path_factory.mktemp("model") / "model.gguf", gains={"attn_output.weight": 32})
 
 
 def generation(n_seq):
@@ -63,7 +49,7 @@ def test_a_model_generates_as_in_stock(player, model, variant, n_seq, unified, m
     options = {"n_seq": n_seq, "kv_unified": unified, "usual_attention": 1, "n_gpu_layer": 99 * variant.on_gpu}
     playback = player.play(model, generation(n_seq), settings(variant, monkeypatch), n_ubatch=512, **options)
     measured(f"worst NMSE against stock {playback.worst_nmse():.1e}")
-    assert playback.paths("decode_attention") == {"split-kv": 5 * SPEC.layers.count("*")}
+    assert playback.paths("decode_attention") == {"prepare+split-kv": 5 * SPEC.layers.count("*")}
     assert not playback.declined("decode_attention")
     assert playback.counters["uncut_graphs"] == 5
     refuse(playback.first_mismatch(HOST_BOUND))
@@ -101,7 +87,7 @@ def test_prompts_with_a_lora(play_prompts, tmp_path):
 def test_prompts_under_a_callback(play_prompts):
     """It cuts the graph between the layers, so each classifies the mask."""
     playback = play_prompts(cut_after="FLASH_ATTN_EXT")
-    assert playback.paths("prefill_attention") == {"classify+wgmma": 4}
+    assert playback.paths("prefill_attention") == {"prepare+classify+wgmma": 4}
 
 
 @pytest.mark.parametrize("variant", [GPU.param()])

@@ -48,7 +48,8 @@ WINDOWED = FORMS["window"](USUAL)
 LAYERS = {
     "one mask": ([USUAL, other_layer(), other_layer(replace(SMALL, n_head=2, n_kv_head=1, head_dim=128))], 1),
     "one list of rows": ([IN_ROWS, replace(IN_ROWS, q=-IN_ROWS.q)], 1),
-    "masks in turn": ([USUAL, WINDOWED, other_layer()], 3),
+    "masks in turn": ([USUAL, WINDOWED, other_layer()], 2),
+    "three masks in turn": ([USUAL, WINDOWED, FORMS["holes"](USUAL), WINDOWED, other_layer()], 4),
     "other rows": ([IN_ROWS, in_rows(USUAL, seed=1)], 2),
     "another group": ([USUAL, other_layer(replace(SMALL, n_kv_head=1))], 2),
     "another tile of keys": ([USUAL, other_layer(replace(SMALL, head_dim=256))], 2),

@@ -111,9 +111,8 @@ def test_the_c_api_in_emulation(emulated_target, op):
     "op", ["attention", "prefill-attention", "indexer", "short-mixer", "router", "skinny", "skinny-experts"]
 )
 def test_the_host_in_emulation(host, op):
-    (job,) = jobs_of(op, in_host=True)
-    result = on_cpu(host, job, **EMULATED.settings)
-    assert (result.problem, faults(result.cases)) == ("", [])
+    results = [on_cpu(host, job, **EMULATED.settings) for job in jobs_of(op, in_host=True)]
+    assert {(result.problem, *faults(result.cases)) for result in results} == {("",)}
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ PRODUCTS = {
     "tiny": (0, 0, 14, 0),
 }
 # Of the small ones, those that Hopper takes with the product before them.
-JOINED = {"nano-30b": 12, "super-small": 2, "super-120b": 8}
+JOINED = {"nano-30b": 12, "super-small": 2, "super-120b": 8, "falcon-h1-7b": 44}
 # Their products. The last layer of granite and of MiniMax computes only one token.
 EXPERTS = {"nano-30b": 46, "super-120b": 80, "super-small": 20, "granite-h-small": 117, "minimax-m3-small": 66}
 
@@ -106,8 +106,8 @@ def expected(preset, generation):
     is_turing, is_hopper = generation == "turing", generation == "hopper"
     wgmma, cublas, small, routers = PRODUCTS[preset]
     attention = (
-        "its head dim is not 128" if preset == "tiny"
-        else "decode attention needs an Ampere card or a later one" if is_turing
+        "decode attention needs an Ampere card or a later one" if is_turing
+        else "prepare+split-kv" if is_hopper and preset == "llama-8b"  # where the host's kernel is slowest
         else "it would save less than a waypoint costs" if is_hopper
         else "it is not known to be faster on this card"
     )  # fmt: skip
@@ -171,7 +171,7 @@ def write_record(host, verdicts):
 def test_a_record_turns_rules_on_where_they_gain(verdicts, write_record):
     write_record().write_bytes((RECORDS / "version-2.txt").read_bytes())
     found = verdicts("nano-30b", "rtx-4090")
-    assert (set(found["experts"]), found["decode_attention"]) == ({"mma", NO_GAIN}, {"split-kv": 6})
+    assert (set(found["experts"]), found["decode_attention"]) == ({"mma", NO_GAIN}, {"prepare+split-kv": 6})
     assert (found["mixer"], found["scan"]["fused"]) == ({NO_GAIN: 23}, 23)
     assert {"cublas", NOT_TUNED} <= set(found["projection"])
 
@@ -257,13 +257,13 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
 
 
 def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
-    """On a CPU's graph the host's nodes part Q, K and V, so none of those pays for its waypoint. The others fold in
-    norms and sums, which from 9 tokens on do not make up for the host's speed with Q4_K."""
+    """Attention joins a layer's products in one run. They fold in norms and sums, which from 9 tokens on do not make up
+    for the host's speed with the MLP's Q4_K."""
     one, two, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in (1, 2, 9, 24, 25))
-    assert (one["skinny"], more["skinny"]["mma"]) == ({"matvec": 128, UNPAID: 97}, 221)
-    assert (two["skinny"]["mma"], two["skinny"][UNPAID]) == (124, 97)
+    assert one["skinny"] == {"matvec": 225}
+    assert two["skinny"] == more["skinny"] == {"mma": 221, "matvec": 4}
     for found in few:
-        assert found["skinny"]["mma"] <= 16  # down products of Q6_K
+        assert found["skinny"][UNPAID] >= 62  # gate and up, but for the last layer's, which have one token
         assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
 
 
@@ -325,9 +325,15 @@ def test_auto_takes_few_tokens_as_the_record_says(verdicts, write_record, monkey
     assert (one["skinny"]["matvec"], one["skinny"][UNPAID]) == (23, 6)  # attention's output is small, and alone
 
 
+@pytest.mark.parametrize("preset", ["qwen3.5-27b", "gpt-oss-20b", "llama-8b", "nano-30b"])
+def test_hopper_takes_attention_with_its_neighbours_over_a_short_cache(verdicts, preset):
+    found = verdicts(preset, "h100", ("-p", 4, "-n", 1))["decode_attention"]
+    assert found == {"prepare+split-kv": 2 * PRESETS[preset].spec.layers.count(ATTENTION)}
+
+
 def test_hopper_takes_attention_over_a_long_cache(verdicts):
     flags = ("-p", 0, "-n", 1, "-d", 65536, "-ub", 2048)
-    assert verdicts("nano-30b", "h100", flags)["decode_attention"] == {"split-kv": 6}
+    assert verdicts("nano-30b", "h100", flags)["decode_attention"] == {"prepare+split-kv": 6}
 
 
 @pytest.mark.parametrize("cache", ["q8_0", "q4_0"])
@@ -350,13 +356,14 @@ def test_prefill_attention_classifies_the_mask_once_a_ubatch(verdicts, monkeypat
     found = verdicts(preset, "h100", (*flags, "-n", 0))["prefill_attention"]
     n_ubatch, n_layer = 17 if "-d" in flags else 1, PRESETS[preset].spec.layers.count(ATTENTION)
     n_part = 2 if preset == "nano-30b" else 1  # whose graph has attention in its head too
-    assert found == {"classify+wgmma": n_ubatch * n_part, "wgmma": n_ubatch * (n_layer - n_part)}
+    before = "" if "-ctk" in flags else "prepare+"
+    assert found == {f"{before}classify+wgmma": n_ubatch * n_part, f"{before}wgmma": n_ubatch * (n_layer - n_part)}
 
 
 @pytest.mark.parametrize(
     ("card", "n_token", "verdicts_of_layers"),
     [
-        ("h100", 1024, {"classify+wgmma": 1, "wgmma": 3}),
+        ("h100", 1024, {"prepare+classify+wgmma": 1, "prepare+wgmma": 3}),
         ("h100", 256, {"the host is faster for so few queries and keys": 4}),
         ("rtx-5090", 1024, {"prefill attention needs a Hopper card": 4}),
     ],
@@ -369,7 +376,7 @@ def test_prefill_attention_follows_the_record(verdicts, write_record, monkeypatc
     monkeypatch.setenv("GGML_SSD_PREFILL_ATTENTION", "auto")
     write_record("prefill_attention:128/f16 1024", card="h100", capability=90)
     found = [set(verdicts("nano-9b", "h100", ("-p", n, "-ub", n, "-n", 0))["prefill_attention"]) for n in (1023, 1024)]
-    assert found == [{NO_GAIN}, {"classify+wgmma", "wgmma"}]
+    assert found == [{NO_GAIN}, {"prepare+classify+wgmma", "prepare+wgmma"}]
 
 
 def test_the_command(host, hollow, capsys):

@@ -28,6 +28,7 @@ def play(player, variant, model, script, setting="1", **options):
     settings = variant.settings | {
         "GGML_SSD_INDEXER": setting,
         "GGML_SSD_ROUTER": "off",
+        "GGML_SSD_DECODE_ATTENTION": "off",
         "GGML_SSD_PREFILL_ATTENTION": "off",
     }
     return player.play(model, script, settings, flash_attention=1, n_gpu_layer=99 * variant.on_gpu, **options)

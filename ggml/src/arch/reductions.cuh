@@ -6,21 +6,25 @@
 
 namespace ssd::cuda {
 
-SSD_DEVICE float warp_sum(float v) {
+// Over each LANES consecutive lanes.
+template <int LANES> SSD_DEVICE float lanes_sum(float v) {
     SSD_UNROLL
-    for (int distance = 1; distance < WARP; distance *= 2) {
+    for (int distance = 1; distance < LANES; distance *= 2) {
         v += __shfl_xor_sync(ALL_LANES, v, distance);
     }
     return v;
 }
 
-SSD_DEVICE float warp_max(float v) {
+template <int LANES> SSD_DEVICE float lanes_max(float v) {
     SSD_UNROLL
-    for (int distance = 1; distance < WARP; distance *= 2) {
+    for (int distance = 1; distance < LANES; distance *= 2) {
         v = fmaxf(v, __shfl_xor_sync(ALL_LANES, v, distance));
     }
     return v;
 }
+
+SSD_DEVICE float warp_sum(float v) { return lanes_sum<WARP>(v); }
+SSD_DEVICE float warp_max(float v) { return lanes_max<WARP>(v); }
 
 // Of a thread's own values.
 template <int N> SSD_DEVICE float largest_magnitude(const Quad (&values)[N]) {

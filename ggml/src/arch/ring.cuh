@@ -1,4 +1,4 @@
-// Streams rows of 128 values through slots in shared memory, and multiplies them on mma.sync (Ampere and later).
+// Streams rows of 128 or 64 values through slots in shared memory, and multiplies them on mma.sync (Ampere and later).
 //
 // Columns are in the hardware's own order here: Tile(r, j) is row lane_row() + 8r and column tile_column(j).
 
@@ -22,8 +22,8 @@ SSD_DEVICE int tile_column(int j) { return lane() % 4 * 2 + column_step(j); }
 SSD_DEVICE unsigned first_bits(int count) { return (1u << lesser(greater(count, 0), TILE)) - 1; }
 
 // Rows of one type in a slot. A row's 16-byte pieces are permuted by its number, so that ldmatrix meets no conflicts.
-template <int TYPE> struct Slot {
-    static constexpr int ROW_BYTES = ring::DIM * (TYPE == GGML_SSD_E4M3 ? 1 : 2);
+template <int TYPE, int WIDTH = ring::DIM> struct Slot {
+    static constexpr int ROW_BYTES = WIDTH * (TYPE == GGML_SSD_E4M3 ? 1 : 2);
     static constexpr int BYTES = ring::SLOT_ROWS * ROW_BYTES;
     static constexpr int PIECES = ROW_BYTES / 16;
     static constexpr int STEPS = PIECES / 2; // of a product along a row
@@ -87,9 +87,11 @@ template <int TYPE> struct RoundedRow {
     uint2 words;
     float unit;
 
-    SSD_DEVICE explicit RoundedRow(const Quad & v) {
+    SSD_DEVICE explicit RoundedRow(const Quad & v) : RoundedRow(v, warp_max(largest_magnitude({v}))) {}
+
+    SSD_DEVICE RoundedRow(const Quad & v, float largest) {
         constexpr float RANGE = TYPE == GGML_SSD_F16 ? 0x1p13f : 1;
-        const Scale scale(warp_max(fmaxf(fmaxf(fabsf(v[0]), fabsf(v[1])), fmaxf(fabsf(v[2]), fabsf(v[3])))));
+        const Scale scale(largest);
         const float factor = scale.inverse() * RANGE;
         words = {round_pair<TYPE>(v[0] * factor, v[1] * factor), round_pair<TYPE>(v[2] * factor, v[3] * factor)};
         unit = scale.value() / RANGE;
@@ -98,7 +100,7 @@ template <int TYPE> struct RoundedRow {
 
 // Every thread of the block makes the same calls. Loader::load(slot) starts the copies of the next item, if there is
 // one.
-template <int TYPE, class Loader> class Ring {
+template <int TYPE, class Loader, int WIDTH = ring::DIM> class Ring {
   public:
     // Fills all slots but the last, which is the caller's until the first next().
     SSD_DEVICE Ring(int n_slot, const Loader & loader) : n_slot(n_slot), free(n_slot - 1), loader(loader) {
@@ -109,12 +111,12 @@ template <int TYPE, class Loader> class Ring {
     }
 
     // Waits for the next item, and gives up the one before. Warps that read only their OWN_ROWS need not keep in step.
-    template <bool OWN_ROWS = false> SSD_DEVICE Slot<TYPE> next() {
+    template <bool OWN_ROWS = false> SSD_DEVICE Slot<TYPE, WIDTH> next() {
         return next<OWN_ROWS>([](char *) {});
     }
 
     // The same, and prepare(memory) may change the warp's own rows of the item before other warps see them.
-    template <bool OWN_ROWS, class Prepare> SSD_DEVICE Slot<TYPE> next(Prepare prepare) {
+    template <bool OWN_ROWS, class Prepare> SSD_DEVICE Slot<TYPE, WIDTH> next(Prepare prepare) {
         if (n_slot == ring::MANY_SLOTS) {
             ptx::copy_wait<ring::MANY_SLOTS - 2>();
         } else {
@@ -127,8 +129,8 @@ template <int TYPE, class Loader> class Ring {
         return slot(free);
     }
 
-    SSD_DEVICE static Slot<TYPE> slot(int index) { return {ptx::shared_address(memory(index))}; }
-    SSD_DEVICE static char * memory(int index) { return dynamic_shared() + index * Slot<TYPE>::BYTES; }
+    SSD_DEVICE static Slot<TYPE, WIDTH> slot(int index) { return {ptx::shared_address(memory(index))}; }
+    SSD_DEVICE static char * memory(int index) { return dynamic_shared() + index * Slot<TYPE, WIDTH>::BYTES; }
 
   private:
     SSD_DEVICE void fill(int index) {

@@ -14,7 +14,7 @@ constexpr int MAX_SOURCES = 10;
 constexpr int STATUS_SUCCESS = 0, STATUS_FAILED = -1;
 
 // GGUF files store these numbers, so they do not drift.
-enum Type : int { F32 = 0, F16 = 1, I32 = 26, BF16 = 30 };
+enum Type : int { F32 = 0, F16 = 1, I32 = 26, I64 = 27, BF16 = 30 };
 
 struct Tensor {
     Type type;

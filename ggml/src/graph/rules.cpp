@@ -43,6 +43,10 @@ namespace ssd::delta_net {
 void arrange_mixers(graph::Graph &, const graph::Nodes &, graph::Target &);
 }
 
+namespace ssd::attention {
+void arrange_layers(graph::Graph &, const graph::Nodes &);
+}
+
 namespace ssd::graph {
 namespace {
 
@@ -145,7 +149,10 @@ Selection select(const Nodes & nodes, Target & target) {
     return selection;
 }
 
-void arrange(Graph & graph, const Nodes & nodes, Target & target) { delta_net::arrange_mixers(graph, nodes, target); }
+void arrange(Graph & graph, const Nodes & nodes, Target & target) {
+    delta_net::arrange_mixers(graph, nodes, target);
+    attention::arrange_layers(graph, nodes);
+}
 
 bool renew(const Nodes & nodes, Target & target, Selection & selection, const std::vector<int> & changed) {
     const Survey survey{nodes, target, selection};

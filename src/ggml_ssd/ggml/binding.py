@@ -88,6 +88,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ggml_add_inplace": (_P, _P, _P, _P),
     "ggml_permute": (_P, _P, _P, *[c_int] * 4),
     "ggml_pool_2d": (_P, _P, _P, *[c_int] * 5, c_float, c_float),
+    "ggml_rope_ext": (_P, *[_P] * 4, *[c_int] * 3, *[c_float] * 6),
+    "ggml_rope_multi": (_P, *[_P] * 4, c_int, _P, c_int, c_int, *[c_float] * 6),
     "ggml_flash_attn_ext": (_P, *[_P] * 5, *[c_float] * 3),
 }
 

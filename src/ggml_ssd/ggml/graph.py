@@ -14,7 +14,8 @@ from ggml_ssd.interop.capi import UnsupportedError
 
 Tensor = int  # a ggml_tensor *
 
-TYPES = {"float32": 0, "float16": 1, "int32": 26, "bfloat16": 30}  # GGUF files store these, so they do not drift
+# GGUF files store these, so they do not drift.
+TYPES = {"float32": 0, "float16": 1, "int32": 26, "int64": 27, "bfloat16": 30}
 POOL_MAX = 0  # ggml_op_pool
 PRECISION_F32, PRECISION_BF16 = 10, 15  # ggml_prec
 _MAX_TENSORS = 8192

@@ -76,6 +76,10 @@ inline float __fmaf_ru(float x, float y, float z) {
     return float(exact) < exact ? std::nextafter(float(exact), INFINITY) : float(exact);
 }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+inline void sincospif(float x, float * sine, float * cosine) {
+    *sine = float(std::sin(M_PI * x));
+    *cosine = float(std::cos(M_PI * x));
+}
 template <class T> T __ldcg(const T * from) { return *from; }
 template <class T> T __ldg(const T * from) { return *from; }
 template <class T> void __stcg(T * to, T value) { *to = value; }

@@ -1,5 +1,7 @@
 #include "ops/attention/node.h"
 
+#include "runtime/settings.h"
+
 #include <cmath>
 
 namespace ssd::attention {
@@ -38,6 +40,21 @@ ggml_ssd_mask mask_of(const Tensor & t, const ggml_ssd_attention_params & p) {
 }
 
 } // namespace
+
+std::string_view decode_setting() {
+    static const auto read = read_choice("GGML_SSD_DECODE_ATTENTION", {"auto", "on", "off"});
+    return read;
+}
+
+std::string_view prefill_setting() {
+    static const auto read = read_choice("GGML_SSD_PREFILL_ATTENTION", {"auto", "on", "off"});
+    return read;
+}
+
+bool has_known_dim(const Tensor & node) {
+    const int64_t dim = node.src[K]->ne[0];
+    return node.src[V]->ne[0] == dim && std::count(std::begin(HEAD_DIMS), std::end(HEAD_DIMS), dim);
+}
 
 bool is_quantized(const Tensor & cache) {
     return WeightType(cache.type) == WeightType::Q8_0 || WeightType(cache.type) == WeightType::Q4_0;
@@ -79,7 +96,9 @@ AttentionProblem problem_of(const Tensor & node) {
         expect(is_dense(*sinks, {p.n_head, 1, 1, 1}), UNKNOWN_FORM);
         p.sinks = floats(*sinks);
     }
-    return AttentionProblem(p);
+    AttentionProblem problem(p);
+    problem.dim = int(k.ne[0]);
+    return problem;
 }
 
 } // namespace ssd::attention

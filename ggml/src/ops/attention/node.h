@@ -13,6 +13,13 @@ enum Operand { Q, K, V, MASK, SINKS, KV_ROWS, OPERANDS };
 // Sums are F32, which serves any request for them. The last is only a hint that the mask is sparse.
 enum Parameter { SCALE, MAX_BIAS, SOFT_CAP, SUM_PRECISION, MOST_UNMASKED, PARAMETERS };
 
+std::string_view decode_setting();
+std::string_view prefill_setting();
+
+constexpr const char * UNKNOWN_DIM = "its head dim is not 64, 128 or 256";
+
+bool has_known_dim(const graph::Tensor & node);
+
 // Q8_0 or Q4_0.
 bool is_quantized(const graph::Tensor & cache);
 

@@ -13,8 +13,17 @@ SSD_ANYWHERE int64_t offset_of(const ggml_ssd_heads & heads, int seq, int token,
     return seq * heads.stride_seq + token * heads.stride_token + head * heads.stride_head;
 }
 
+constexpr int HEAD_DIMS[] = {64, 128, 256};
+
+// A softmax state has 128 channels at most, so a wider head has one for each *part*.
+SSD_ANYWHERE constexpr int part_channels(int dim) { return lesser(dim, 128); }
+SSD_ANYWHERE constexpr int count_parts(int dim) { return dim > 128 ? 2 : 1; }
+
 // The heads that share K and V are packed with the queries: row = query * group() + head within the group.
 struct AttentionProblem : ggml_ssd_attention_params {
+    int dim = 128;         // of a head
+    ggml_ssd_heads gate{}; // F32, with rows aligned to 16 bytes. Each output is multiplied by its sigmoid.
+
     explicit AttentionProblem(const ggml_ssd_attention_params & params) : ggml_ssd_attention_params(params) {
         mask.n_head = mask.n_head ? mask.n_head : 1;
         mask.n_seq = mask.n_seq ? mask.n_seq : 1;

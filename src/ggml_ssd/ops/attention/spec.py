@@ -9,12 +9,16 @@ from itertools import product
 import numpy as np
 
 from ggml_ssd.bench import replay
+from ggml_ssd.console import parse_shape
+from ggml_ssd.interop.capi import UnsupportedError
 from ggml_ssd.interop.frameworks import Array
 from ggml_ssd.ops.attention.launch import CACHE_TYPES, decode_attention
+from ggml_ssd.ops.attention.layer import MODELS, Design, Layer
 from ggml_ssd.ops.attention.planning import HEAD_DIM, AttentionShape
 from ggml_ssd.ops.attention.prefill_problems import FIRST_PATH, FORMS, HEAD_DIMS, STORED_TYPES, Prompt, draw_prompt
 from ggml_ssd.ops.attention.problems import AttentionProblem, causal_mask, draw_attention, in_pages, in_rows
 from ggml_ssd.ops.attention.reference import PEER_ATTENTION
+from ggml_ssd.ops.attention.rope import AXES_IN_RUNS, HALVES, Rope
 from ggml_ssd.ops.attention.workload import Attention, Layers
 from ggml_ssd.spec import Card, Case, Column, Job, Row, Spec, Trial, require
 from ggml_ssd.spec.benchmark import ANY_DEVICE, FLOOR, GPU, HOST, REPLAYED, STOCK, Prepared, Runnable, needing
@@ -49,9 +53,36 @@ _QUANTIZED = [
     (AttentionShape(6, 3, 256, 1, 3), "q8_0", "rows"),
     (_LONG, "q8_0", "masked"),
 ]
+# Each tile of the other head dims, with their types of cache and what they show of `FORMS`.
+_OTHER_DIMS = [
+    (Prompt(8, 1, 1, 700, 1, 64), "f16", "window"),
+    (Prompt(10, 2, 5, 300, 2, 64), "q8_0 q4_0", "slots"),
+    (Prompt(8, 1, 7, 1300, 1, 64), "f16", "sinks"),
+    (Prompt(9, 1, 16, 200, 1, 64), "q4_0 q8_0", "soft cap"),
+    (Prompt(12, 2, 1, 700, 1, 256), "f16", "alibi"),
+    (Prompt(6, 2, 5, 300, 2, 256), "q8_0 q4_0", "slots"),
+    (Prompt(8, 1, 7, 300, 1, 256), "f16", "sinks"),
+    (Prompt(4, 1, 4, 60, 1, 256), "q4_0 q8_0", "holes"),
+]
+
+# The models' designs with few heads, and the other forms of RoPE.
+_DESIGNS = {
+    "qwen": replace(MODELS["qwen-27b"], n_head=12, n_kv_head=2),
+    "gpt-oss": replace(MODELS["gpt-oss"], n_head=24, n_kv_head=3, window=128),
+    "llama": replace(MODELS["llama-8b"], n_head=8, n_kv_head=2),
+    "nemotron": replace(MODELS["nano-30b"], n_head=16, n_kv_head=1),
+    "halves of 256": Design(2, 1, 256, Rope(256, HALVES), has_norms=True),
+    "pairs of 256": Design(2, 1, 256, Rope(256)),
+    "axes in runs": Design(3, 1, 128, Rope(96, AXES_IN_RUNS, sections=(8, 12, 12, 4)), has_gate=True),
+    "gated 64": Design(3, 1, 64, Rope(24, HALVES), has_norms=True, has_gate=True),
+}
+# Queries, keys, sequences and kv_rows. Over 8 tokens, or with no split, the preparation has a launch of its own.
+_STEPS = ((1, 256, 1, False), (4, 300, 2, True), (1, 130, 9, False), (2, 40, 1, False))
+_PROMPTS = ((40, 40, 2, False), (17, 1026, 1, True))  # the second has splits
 
 _TUNED_HEADS = ((32, 2), (40, 8), (32, 8))  # the 30B's and Super's; the 9B's; Granite's and Llama's
 _TUNED_KEYS = (2048, 8192, 32768)
+_TUNED_LAYER_KEYS = (256, 4096, 32768)
 _DRAWN_KEYS = 509  # a longer cache repeats them
 
 _MOST_VALUES = 1 << 29  # of any array that a benchmark makes
@@ -89,7 +120,22 @@ def _tuned(heads: tuple[int, int], n_seq: int, n_key: int) -> Attention:
     return Attention(partial(_draw_repeating, Prompt(*heads, 1, n_key, n_seq)))
 
 
-def _replayed(work: Attention) -> Prepared:
+def _draw_form(prompt: Prompt, form: str) -> AttentionProblem:
+    return FORMS[form](draw_prompt(prompt))
+
+
+def _tuned_layer(design: Design, n_seq: int, n_key: int) -> Layer:
+    return Layer(design, 1, n_key, n_seq)
+
+
+def _require_node(work: Attention | Layer) -> Attention:
+    if isinstance(work, Layer):
+        raise UnsupportedError("it has no neighbours")
+    return work
+
+
+def _replayed(given: Attention | Layer) -> Prepared:
+    work = _require_node(given)
     framework, problem = work.place.framework, work.problem
     arguments = problem.arguments(framework.upload) | {"out": framework.empty(problem.q.shape, "float32")}
     first, sets = decode_attention(**arguments), replay.copies(framework, arguments, work.n_set())
@@ -104,9 +150,46 @@ def _require_heads(row: Row, n_head: int, n_kv_head: int, n_query: int) -> None:
     require(n_query <= row.size, f"{n_query} queries are more than the {row.size} keys, which include theirs")
 
 
+def _named(shape: str) -> tuple[Design, int, int] | None:
+    """The design, queries and sequences of a shape that begins with a model's name."""
+    name, _, rest = shape.partition("x")
+    if name not in MODELS:
+        return None
+    n_query, n_seq = [*parse_shape(rest or "1", "QUERIES[xSEQUENCES]", {}), 1][:2]
+    return MODELS[name], n_query, n_seq
+
+
+def _model_layer(row: Row) -> Layer | None:
+    if not (named := _named(row.shape)):
+        return None
+    design, n_query, n_seq = named
+    _require_heads(row, design.n_head, design.n_kv_head, n_query)
+    widest = max(
+        row.size * max(design.n_kv_head * design.head_dim, n_query), 2 * n_query * design.n_head * design.head_dim
+    )
+    require(
+        n_seq * widest <= _MOST_VALUES,
+        f"{row.shape} at {row.size} keys is too large: an array would have over 2^29 values",
+    )
+    return Layer(design, n_query, row.size, n_seq, most_queries=4)
+
+
+def _layer_cases(
+    spec: Spec, path: str, small: Sequence[tuple[int, int, int, bool]], large: Sequence[tuple[int, int, int, bool]]
+) -> list[Case]:
+    def case(name: str, layer: Layer, is_large: bool) -> Case:
+        name += f", {'whole' if is_large else 'small'} layer, "
+        name += f"{layer.n_seq} x {layer.n_query} queries, {layer.n_key} keys"
+        return spec.case(f"prepare+{path}", name, layer, is_large, HOST_RUNS if is_large else 1)
+
+    return [case(name, Layer(_DESIGNS[name], *step), False) for name, step in product(_DESIGNS, small)] + [
+        case(name, Layer(MODELS[name], *step, most_queries=4), True) for name, step in product(MODELS, large)
+    ]
+
+
 class DecodeSpec(Spec):
     rule = "decode_attention"
-    subject = "one decode attention"
+    subject = "one decode attention; or with a model for the heads, as in qwen-35bx4, all between its products"
     columns = {
         "stock": STOCK,
         "op": Column(REPLAYED, needing("framework", _replayed), GPU),
@@ -119,7 +202,9 @@ class DecodeSpec(Spec):
     sizes = {"32x2x1": (4096, 32768, 131072), "64x4x4": (4096,), **dict.fromkeys(ANY_DEVICE, (4096, 32768))}
     example = "--shapes 32x2x1 --tokens 4096 32768"
 
-    def workload(self, row: Row) -> Attention:
+    def workload(self, row: Row) -> Attention | Layer:
+        if layer := _model_layer(row):
+            return layer
         n_head, n_kv_head, n_query, n_seq = [*self.parse(row.shape), 1][:4]
         _require_heads(row, n_head, n_kv_head, n_query)
         fits = n_seq * row.size * max(n_kv_head * HEAD_DIM, n_head * n_query) <= _MOST_VALUES
@@ -137,16 +222,28 @@ class DecodeSpec(Spec):
             for given in product(_SPLITS, CACHE_TYPES, _FORMS)
             for n_split in _SPLITS[given[0]]
         ]
+        others = [
+            self.case("split-kv", f"{prompt}, {kind}, {form}", Attention(partial(_draw_form, prompt, form), kind))
+            for prompt, kind, form in _OTHER_DIMS
+        ]
+        full = ((1, 256, 1, False), (3, 8192, 1, False), (8, 4096, 1, False), (1, 512, 32, True))
+        layers = self.job(others + _layer_cases(self, "split-kv", _STEPS, full), "-layers")
         if sanitized:
-            return [Job("attention", small), self.job([self._case(*given) for given in _QUANTIZED], "-quantized")]
+            quantized = self.job([self._case(*given) for given in _QUANTIZED], "-quantized")
+            return [Job("attention", small), quantized, layers]
         long = product([_LONG], CACHE_TYPES, ("plain", "pages"))
         calls = small + [Case(_name(*given), partial(_through_the_api, *given, None), large=True) for given in long]
-        return [Job("attention", calls), self.job([self._case(*given) for given in _IN_HOST + _QUANTIZED])]
+        return [Job("attention", calls), self.job([self._case(*given) for given in _IN_HOST + _QUANTIZED]), layers]
 
     def trials(self, card: Card) -> list[Trial]:
-        """One for each layout of heads. Their size is a sequence's keys."""
+        """One for each layout of heads, and for each model's layer. Their size is a sequence's keys."""
         builds = {heads: [partial(_tuned, heads, n_seq) for n_seq in (1, 4)] for heads in _TUNED_HEADS}
-        return [self.trial(builds[heads], _TUNED_KEYS, "{}/{}".format(*heads), common=False) for heads in builds]
+        layers = {
+            f"{each.n_head}/{each.n_kv_head}/{each.head_dim}": [partial(_tuned_layer, each, n_seq) for n_seq in (1, 4)]
+            for each in MODELS.values()
+        }
+        trials = [self.trial(builds[heads], _TUNED_KEYS, "{}/{}".format(*heads), common=False) for heads in builds]
+        return trials + [self.trial(layers[case], _TUNED_LAYER_KEYS, case, common=False) for case in layers]
 
 
 # A tile has 128 pairs of a query and a head, and 128 or 64 keys. A ring has up to three tiles.
@@ -178,10 +275,6 @@ _DEPTHS = (0, 8192)  # the keys before the prompt's own
 _PADDING = 256  # of the keys, as in llama.cpp
 
 
-def _draw_form(prompt: Prompt, form: str) -> AttentionProblem:
-    return FORMS[form](draw_prompt(prompt))
-
-
 def _tuned_prompt(head_dim: int, kind: str, depth: int, n_query: int) -> Attention:
     prompt = Prompt(32, 4, n_query, depth + max(n_query, _PADDING), head_dim=head_dim)
     return Attention(partial(draw_prompt, prompt), kind)
@@ -193,8 +286,9 @@ def _draw_timed(prompt: Prompt) -> AttentionProblem:
     return problem if prompt.n_query == prompt.n_key else replace(problem, mask=np.zeros_like(problem.mask))
 
 
-def in_pytorch(work: Attention, backend: str = "CUDNN_ATTENTION") -> Prepared:
+def in_pytorch(given: Attention | Layer, backend: str = "CUDNN_ATTENTION") -> Prepared:
     """The mask must be causal if there are as many queries as keys, and otherwise zero."""
+    work = _require_node(given)
     framework, problem, kernels = work.place.torch, work.problem, importlib.import_module("torch.nn.attention")
     q, k, v = (framework.upload(each.astype(np.float16)).transpose(1, 2) for each in (problem.q, problem.k, problem.v))
 
@@ -228,9 +322,12 @@ class PrefillSpec(Spec):
         return card.compute_capability == HOPPER
 
     def default_sizes(self, shape: str, device: str) -> Sequence[int]:
-        return self.sizes.get(shape) or [self.parse(shape)[2]]
+        named = _named(shape)
+        return self.sizes.get(shape) or [named[1] if named else self.parse(shape)[2]]
 
-    def workload(self, row: Row) -> Attention:
+    def workload(self, row: Row) -> Attention | Layer:
+        if layer := _model_layer(row):
+            return layer
         n_head, n_kv_head, n_query, head_dim = [*self.parse(row.shape), HEAD_DIM][:4]
         _require_heads(row, n_head, n_kv_head, n_query)
         fits = max(n_query * n_head * head_dim, row.size * max(n_kv_head * head_dim, n_query)) <= _MOST_VALUES
@@ -243,7 +340,9 @@ class PrefillSpec(Spec):
         return self.case(FIRST_PATH, name, workload, large, HOST_RUNS if large else 1)
 
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
-        return [self.job([self._case(*given) for given in _SMALL] + [self._case(*given, True) for given in _LARGE])]
+        nodes = [self._case(*given) for given in _SMALL] + [self._case(*given, True) for given in _LARGE]
+        layers = _layer_cases(self, FIRST_PATH, _PROMPTS, [(1024, 1280, 1, False)])
+        return [self.job(nodes), self.job(layers, "-layers")]
 
     def trials(self, card: Card) -> list[Trial]:
         """By head dim and type of cache. Their size is the queries."""

@@ -16,12 +16,15 @@ struct Line {
 // By llama-bench on an H200, with Q8_0 and Q4_0. Its megabytes are those of the same cache in F16.
 constexpr Line QUANTIZED_SAVING{-5, 0.5};
 
+// Estimates: one of the host's small launches with its gap, and a preparation in the attending launch or before it.
+constexpr double HOST_LAUNCH = 2, INLINE_PREPARATION = 0.75, SEPARATE_PREPARATION = 2;
+
 constexpr int HOST_PACKED_HEADS = 8, HOST_VECTOR_GROUP = 4, HOST_VECTOR_KEYS = 8192;
 
 Line host_line(const AttentionProblem & p) {
     const bool is_lone = p.n_query == 1 && !p.page_table;
-    if (is_lone &&
-        (p.group() == 1 || (p.n_seq == 1 && (p.group() <= HOST_VECTOR_GROUP || p.n_key < HOST_VECTOR_KEYS)))) {
+    const bool is_short = p.n_key < HOST_VECTOR_KEYS && p.dim <= ring::DIM;
+    if (is_lone && (p.group() == 1 || (p.n_seq == 1 && (p.group() <= HOST_VECTOR_GROUP || is_short)))) {
         return {4, p.group() >= HOST_VECTOR_GROUP ? 0.47 : 0.32}; // its vector kernel reads the cache for each head
     }
     if (p.group() == 1) {
@@ -34,19 +37,24 @@ Line host_line(const AttentionProblem & p) {
 }
 
 Line own_line(const Plan & plan) {
-    return plan.tile_rows == 16   ? Line{6.5, 0.33}
-           : plan.tile_rows == 32 ? Line{7, 0.35}
-           : plan.tile_rows == 64 ? Line{8, 0.38}
-                                  : Line{12, 0.7 * plan.n_tile};
+    return plan.operand_rows == 16   ? Line{6.5, 0.33}
+           : plan.operand_rows == 32 ? Line{7, 0.35}
+           : plan.operand_rows == 64 ? Line{8, 0.38 * plan.n_tile}
+                                     : Line{12, 0.7 * plan.n_tile};
 }
 
 } // namespace
 
 double estimate_saving(const AttentionProblem & p, bool is_plain, const Plan & plan) {
-    const double megabytes = double(p.n_seq) * p.n_key * p.n_kv_head * ring::DIM * 4 / 1e6;
+    const double megabytes = double(p.n_seq) * p.n_key * p.n_kv_head * p.dim * 4 / 1e6;
     const double saved =
         is_plain ? host_line(p).at(megabytes) - own_line(plan).at(megabytes) : QUANTIZED_SAVING.at(megabytes);
     return saved - MARGIN;
+}
+
+double estimate_layer_saving(const AttentionProblem & p, const Plan & plan, int n_host_launch) {
+    return estimate_saving(p, true, plan) + HOST_LAUNCH * n_host_launch -
+           (plan.prepares_inline ? INLINE_PREPARATION : SEPARATE_PREPARATION);
 }
 
 } // namespace ssd::attention

@@ -8,7 +8,9 @@
 
 namespace ssd::cuda {
 
+// The plan must have been made for the `preparation`, or for none.
 void attend(const AttentionProblem & problem, const ssd::attention::Plan & plan, void * scratch, int ordinal,
-            void * stream, std::optional<CacheTypes> quantized = {});
+            void * stream, std::optional<CacheTypes> quantized = {},
+            const ssd::attention::Preparation * preparation = nullptr);
 
 } // namespace ssd::cuda

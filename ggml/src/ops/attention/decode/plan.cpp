@@ -16,6 +16,7 @@ constexpr int MAX_SPLIT = 1024;
 constexpr int FEWEST_KEYS = 64; // for a block, where any split is weighed
 constexpr int MAX_OUTPUT_ROWS = 1 << 20;
 constexpr int NATURAL_ORDER_ROWS = 512;
+constexpr int FEW_KEYS = 256; // a block takes little longer for these than for none
 
 void check(const AttentionProblem & p, const ggml_ssd_attention_options & options) {
     require_range("n_seq", p.n_seq, 1);
@@ -35,7 +36,8 @@ void check(const AttentionProblem & p, const ggml_ssd_attention_options & option
 
 struct Model {
     ggml_ssd_attention_costs costs;
-    int n_unit, tile_rows, n_key, n_output_row, n_processor;
+    int n_unit, tile_rows, n_key, n_output_row, n_processor; // a row is one part
+    double tile_time;                                        // 1 for heads of 128
 
     // A team of warps takes as many keys at a time as its tile has rows. An idle team saves half of its time.
     double tiles_a_block(int n_split) const {
@@ -51,7 +53,7 @@ struct Model {
 
     double cost(int n_split) const {
         const int n_block = n_unit * n_split, n_wave = ceil_div(n_block, n_processor);
-        const double tiles = tiles_a_block(n_split) * crowding(double(n_block) / n_wave / n_processor);
+        const double tiles = tile_time * tiles_a_block(n_split) * crowding(double(n_block) / n_wave / n_processor);
         const double combine = greater(costs.combine_wave * ceil_div(n_output_row, n_processor), costs.combine_floor);
         const int n_combined = costs.any_split && n_split > COMBINE_PASS ? round_up(n_split, COMBINE_PASS) : n_split;
         return n_wave * (tiles + costs.block) + (n_split > 1 ? n_combined * combine : 0);
@@ -78,48 +80,74 @@ struct Model {
 };
 
 // Combining blocks that start early would all be put on the few SMs that are idle then, and take microseconds longer.
-// So each asks for so much that only its fair number fit beside an attending block.
-int combine_bytes(const AttentionProblem & p, const ring::Shape & ring, const Card & card) {
+// So each asks for so much that only its fair number fit beside an attending block. In a chain of one token
+// that is just over half an SM: the next product then has one place on each, wherever attending blocks have been.
+int combine_bytes(int n_block, const Plan & plan, const Card & card) {
     constexpr int NEEDED = MAX_COMBINE_WARPS * SOFTMAX_FLOATS * 4, RESERVED = 1024, GRAIN = 128;
-    const int64_t each = (card.shared_bytes - ring.shared_bytes) / ceil_div(p.output_rows(), card.n_processor);
-    return ring.dependent_launch ? greater(int(each / GRAIN * GRAIN - RESERVED), NEEDED) : NEEDED;
+    const int64_t each = (card.shared_bytes - plan.ring.shared_bytes) / ceil_div(n_block, card.n_processor);
+    if (plan.combining.least_blocks) {
+        return int(card.shared_bytes / 2);
+    }
+    return plan.combining.dependent_launch ? greater(int(each / GRAIN * GRAIN - RESERVED), NEEDED) : NEEDED;
+}
+
+// A wide tile reads the keys once, but takes longer. Where they are few, a prepared step has SMs to spare.
+int operand_rows(const AttentionProblem & p, bool spreads, const Card & card) {
+    const int n_row = p.packed_rows() * count_parts(p.dim);
+    const auto fits_one_wave = [&](int rows) {
+        return double(p.n_seq) * p.n_kv_head * ceil_div(n_row, rows) * ceil_div(p.n_key, FEW_KEYS) <= card.n_processor;
+    };
+    int rows = NARROWEST_TILE;
+    while (rows < lesser(n_row, widest_tile(p.dim)) && !(spreads && fits_one_wave(rows))) {
+        rows *= 2;
+    }
+    return rows;
 }
 
 } // namespace
 
-Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options, const Card & card) {
+Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options, const Card & card,
+          const Preparation * preparation) {
     check(p, options);
     Plan plan{};
-    plan.ring = ring::plan("decode attention", 2, SLOTS, card);
-    plan.tile_rows = NARROWEST_TILE;
-    while (plan.tile_rows < lesser(p.packed_rows(), WIDEST_TILE)) {
-        plan.tile_rows *= 2;
-    }
+    plan.ring = ring::plan("decode attention", 2, ring::FEW_SLOTS, card);
+    plan.ring.n_slot = count_slots(p.dim);
+    plan.operand_rows = operand_rows(p, preparation && !options.n_split, card);
+    plan.tile_rows = plan.operand_rows / count_parts(p.dim);
     plan.n_tile = ceil_div(p.packed_rows(), plan.tile_rows);
     plan.n_unit = p.n_seq * p.n_kv_head * plan.n_tile;
     plan.longest_first = p.causal && p.packed_rows() > NATURAL_ORDER_ROWS;
 
     const int n_read =
         p.causal && p.window > 0 ? int(lesser<int64_t>(p.n_key, int64_t(p.window) + p.n_query - 1)) : p.n_key;
+    const int n_state = p.output_rows() * count_parts(p.dim), n_token = p.n_seq * p.n_query;
     const Model model{options.costs ? *options.costs : DEFAULT_COSTS,
                       plan.n_unit,
-                      plan.tile_rows,
+                      plan.operand_rows,
                       n_read,
-                      p.output_rows(),
-                      card.n_processor};
+                      n_state,
+                      card.n_processor,
+                      double(p.dim) / ring::DIM};
     plan.n_split = options.n_split ? options.n_split : model.best_split();
     plan.cost = model.cost(plan.n_split);
+
+    // The host may put the output over the new keys and values, so the launch that reads those must not write it.
+    plan.prepares_inline =
+        preparation && n_token <= MOST_INLINE_TOKENS && plan.operand_rows <= WIDEST_INLINE_TILE && plan.n_split > 1;
+    plan.combining = preparation ? Link::for_blocks(card, n_token, n_state) : Link::of_any_size(card);
     if (plan.n_split > 1) {
-        plan.combine_bytes = combine_bytes(p, plan.ring, card);
-        plan.scratch_bytes = int64_t(p.output_rows()) * plan.n_split * SOFTMAX_FLOATS * 4 + SCRATCH_ALIGNMENT;
+        plan.combine_bytes = combine_bytes(n_state, plan, card);
+        plan.prepared_q = int64_t(n_state) * plan.n_split * SOFTMAX_FLOATS * 4;
     }
+    const int64_t bytes = plan.prepared_q + (plan.prepares_inline ? 0 : room_for_q(p, preparation));
+    plan.scratch_bytes = bytes ? bytes + SCRATCH_ALIGNMENT : 0;
     return plan;
 }
 
 std::string describe(const AttentionProblem & p, const Plan & plan) {
-    return format("split-kv: %d x %d queries, %d/%d heads, %d keys: %d units of %d rows, split %d, %s", p.n_seq,
-                  p.n_query, p.n_head, p.n_kv_head, p.n_key, plan.n_unit, plan.tile_rows, plan.n_split,
-                  plan.longest_first ? "longest first" : "natural order");
+    return format("split-kv: %d x %d queries, %d/%d heads%s, %d keys: %d units of %d rows, split %d, %s", p.n_seq,
+                  p.n_query, p.n_head, p.n_kv_head, p.dim == ring::DIM ? "" : format(" of %d", p.dim).c_str(), p.n_key,
+                  plan.n_unit, plan.tile_rows, plan.n_split, plan.longest_first ? "longest first" : "natural order");
 }
 
 } // namespace ssd::attention

@@ -3,12 +3,20 @@
 #pragma once
 
 #include "arch/ring.h"
-#include "ops/attention/problem.h"
+#include "ops/attention/preparation.h"
+#include "runtime/chain.h"
 
 namespace ssd::attention {
 
+// In rows of the products' left operand, which has one for each part of a packed row.
 constexpr int NARROWEST_TILE = 16, WIDEST_TILE = 128;
-constexpr int SLOTS = ring::FEW_SLOTS; // issuing copies blocks a warp, so filling more only delays the first product
+SSD_ANYWHERE constexpr int widest_tile(int dim) { return WIDEST_TILE / count_parts(dim); } // a wider one would spill
+
+// They take the same bytes for any head. Issuing copies blocks a warp, so filling more only delays the first product.
+SSD_ANYWHERE constexpr int count_slots(int dim) { return dim < ring::DIM ? ring::MANY_SLOTS : ring::FEW_SLOTS; }
+
+// Up to these, every block can prepare its own queries and all the new keys and values of its KV head.
+constexpr int MOST_INLINE_TOKENS = ring::WARPS, WIDEST_INLINE_TILE = 64;
 
 // The softmax state of some of a row's keys: the weighted sum of their values, their largest logit and their total
 // weight. The padding keeps the rows of a tile in different banks of shared memory.
@@ -18,19 +26,25 @@ constexpr int SOFTMAX_FLOATS = ring::DIM + 8;
 constexpr int MAX_COMBINE_WARPS = 8, COMBINE_BATCH = 8, COMBINE_PASS = MAX_COMBINE_WARPS * COMBINE_BATCH;
 
 struct Plan {
-    int tile_rows;
+    int tile_rows, operand_rows;
     int n_tile; // for each sequence and KV head
     int n_unit;
     int n_split;
     bool longest_first;
     double cost;
+    bool prepares_inline; // or else a preparation has a launch of its own
     ring::Shape ring;
+    Link combining;
     int combine_bytes;     // of shared memory, for a block of the combining kernel
-    int64_t scratch_bytes; // a state for each output row and split
+    int64_t prepared_q;    // its offset in scratch
+    int64_t scratch_bytes; // a state for each part of an output row, and each split; and then that
 };
 
 // Throws an Error that is INVALID for a wrong argument and UNSUPPORTED where the device cannot run it.
-Plan plan(const AttentionProblem & problem, const ggml_ssd_attention_options & options, const Card & card);
+Plan plan(const AttentionProblem & problem, const ggml_ssd_attention_options & options, const Card & card,
+          const Preparation * preparation = nullptr);
+
+constexpr const char * path_name(bool is_prepared) { return is_prepared ? "prepare+split-kv" : "split-kv"; }
 
 std::string describe(const AttentionProblem & problem, const Plan & plan);
 

@@ -5,15 +5,22 @@
 
 namespace ssd::attention {
 
-void prove(graph::Target & target, const AttentionProblem & real, const Plan & chosen, CacheTypes types) {
+void prove(graph::Target & target, const AttentionProblem & real, const Plan & chosen, CacheTypes types,
+           const Preparation * preparation) {
     const WeightFormat & keys = *weight_format(int(types.k));
-    const graph::Kernel kernel{"decode_attention", "split-kv", keys.name, {chosen.tile_rows, form_of(real, types)}};
+    const graph::Kernel kernel{"decode_attention",
+                               path_name(preparation),
+                               keys.name,
+                               {chosen.tile_rows, form_of(real, types, preparation), real.dim, chosen.prepares_inline}};
     target.prove(kernel, [&](graph::Rig & rig) {
-        const Sample sample(rig, real, ring::DIM, types, chosen.tile_rows / 2 - 1);
-        const Plan small = plan(sample.problem, {2, nullptr}, target.card());
-        const graph::Resources r = rig.resources(small.scratch_bytes);
+        const int n_query = 3, n_head = chosen.tile_rows / 4; // which need that tile
+        const Sample sample(rig, real, types, preparation, n_query, n_head);
+        const Preparation * const prepared = preparation ? &sample.preparation : nullptr;
+        Plan small = plan(sample.problem, {2, nullptr}, target.card(), prepared);
+        small.prepares_inline = chosen.prepares_inline;
+        const graph::Resources r = rig.resources(small.scratch_bytes + room_for_q(sample.problem, prepared));
         cuda::attend(sample.problem, small, r.scratch, r.ordinal, r.stream,
-                     keys.is_quantized() ? std::optional(types) : std::nullopt);
+                     keys.is_quantized() ? std::optional(types) : std::nullopt, prepared);
         rig.compare(static_cast<float *>(sample.problem.out.data), sample.exact);
     });
 }

@@ -7,7 +7,7 @@
 namespace ssd::prefill_attention {
 namespace {
 
-constexpr int64_t MOST_SCRATCH_BYTES = 176 << 20, MOST_EXPANDED_BYTES = 136 << 20, MOST_KEPT_BYTES = 64 << 20;
+constexpr int64_t MOST_SCRATCH_BYTES = 176 << 20, MOST_EXPANDED_BYTES = 136 << 20;
 constexpr int MOST_SPLITS = 64, MOST_SEQS = 65535, MOST_COUNT = 1 << 28;
 
 // Times are in units of what a block needs for a tile of keys. They are fitted to an H200's.
@@ -56,7 +56,7 @@ bool has_aligned_rows(const ggml_ssd_heads & heads, int bytes) {
 
 } // namespace
 
-Plan plan(const Problem & p, const Card & card, int n_split) {
+Plan plan(const Problem & p, const Card & card, const attention::Preparation * preparation, int n_split) {
     require(card.has_wgmma(), "prefill attention needs a Hopper card");
     require(p.mask.n_head == 1, "its heads have different masks");
     require(p.n_key > 0 && p.cache_rows() > 0 && p.n_head % p.n_kv_head == 0, "its sizes do not fit together");
@@ -75,6 +75,8 @@ Plan plan(const Problem & p, const Card & card, int n_split) {
     choose_slabs(p, plan);
 
     ScratchCursor scratch;
+    plan.prepared_q = scratch.take(attention::room_for_q(p, preparation));
+    require(scratch.size() <= MOST_SCRATCH_BYTES, "its queries would need too much scratch");
     for (const bool is_v : {false, true}) {
         plan.expanded[is_v] =
             scratch.take(plan.expands && p.needs_decoding(is_v) ? plan.slab_heads * expanded_bytes(p, plan) : 0);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/attention/prefill/problem.h"
+#include "ops/attention/preparation.h"
 #include "runtime/card.h"
 
 #include <string>
@@ -13,14 +14,11 @@ namespace ssd::prefill_attention {
 constexpr int TILE_ROWS = 128, MOST_TILE_KEYS = 128;
 SSD_ANYWHERE constexpr int tile_keys(int dim) { return dim > 128 ? 64 : MOST_TILE_KEYS; }
 
-// A softmax state has 128 channels at most, so a wider head has one for each part.
-SSD_ANYWHERE constexpr int part_channels(int dim) { return lesser(dim, 128); }
-SSD_ANYWHERE constexpr int count_parts(int dim) { return dim / part_channels(dim); }
-
 // What the mask is for a tile of rows and a tile of keys: all -inf, all 0, or anything else.
 enum class MaskTile : uint8_t { EMPTY, FULL, MIXED };
 
 constexpr int NO_ROW = -1;
+constexpr int64_t MOST_KEPT_BYTES = 64 << 20;
 
 struct Plan {
     int n_row_tile, n_key_tile; // of a sequence and a KV head
@@ -38,13 +36,14 @@ struct Plan {
     int64_t kept_bytes;
 
     // Offsets into scratch.
+    int64_t prepared_q;
     int64_t states;      // softmax states [seq][query][head of the slab][part][split]
     int64_t expanded[2]; // K and V: F16 [seq][key tile][key][KV head of the slab][dim]
     int64_t scratch_bytes;
 };
 
 // Throws an Error that is UNSUPPORTED where it cannot run the problem. An `n_split` of 0 is chosen.
-Plan plan(const Problem & problem, const Card & card, int n_split = 0);
+Plan plan(const Problem & problem, const Card & card, const ssd::attention::Preparation * preparation, int n_split = 0);
 std::string describe(const Problem & problem, const Plan & plan);
 
 } // namespace ssd::prefill_attention

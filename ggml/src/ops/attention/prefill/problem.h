@@ -8,7 +8,6 @@
 namespace ssd::prefill_attention {
 
 struct Problem : AttentionProblem {
-    int dim;
     CacheTypes types;
 
     SSD_ANYWHERE WeightType type(bool is_v) const { return is_v ? types.v : types.k; }

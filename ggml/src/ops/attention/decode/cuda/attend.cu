@@ -2,41 +2,57 @@
 // each team has all the rows, and its own part of every 128 keys. So K and V are read once for the whole tile.
 
 #include "ops/attention/decode/cuda/caches.cuh"
-#include "ops/attention/decode/cuda/rows.cuh"
+#include "ops/attention/decode/cuda/queries.cuh"
 #include "ops/attention/decode/kernels.h"
+#include "ops/attention/kernels.h"
 #include "runtime/cuda/chained.h"
+
+#include <type_traits>
 
 namespace ssd::cuda {
 namespace attention {
 namespace {
 
-static_assert(ring::WARPS * TILE * SOFTMAX_FLOATS * 4 <= SLOTS * Slot<GGML_SSD_F16>::BYTES);
+static_assert(ring::WARPS * TILE * SOFTMAX_FLOATS * 4 <= ring::FEW_SLOTS * Slot<GGML_SSD_F16>::BYTES);
 
-// Merges the teams' states of each row, and writes the output or the split's state.
-template <int TEAM_WARPS> SSD_DEVICE void merge_teams(const Job & p, const Work & work, const float * of_teams) {
-    constexpr int TEAMS = ring::WARPS / TEAM_WARPS;
+// Merges the teams' states of each part of a row, and writes the output or the split's state.
+template <class OwnRows, int TEAM_WARPS>
+SSD_DEVICE void merge_teams(const Job & p, const Work & work, const float * of_teams) {
+    constexpr int TEAMS = ring::WARPS / TEAM_WARPS, PARTS = OwnRows::PARTS;
 #pragma unroll 2
-    for (int row = warp(); row < work.n_row; row += ring::WARPS) {
+    for (int i = warp(); i < work.n_row * PARTS; i += ring::WARPS) {
+        const int row = i / PARTS, part = i % PARTS;
         SoftmaxState state;
-        state.merge<TEAMS>(of_teams + row * SOFTMAX_FLOATS, TEAMS, TEAM_WARPS * TILE);
+        state.merge<TEAMS>(of_teams + OwnRows::operand_row(row, part) * SOFTMAX_FLOATS, TEAMS, TEAM_WARPS * TILE);
         const int query = work.query(p, row), head = work.head(p, row);
         if (p.plan.n_split == 1) {
-            state.finish(p, work.seq, query, head);
+            state.finish(p, Output(p, work.seq, query, head, part));
         } else {
-            const int64_t output_row = (work.seq * p.n_query + query) * p.n_head + head;
-            state.store(p.of_splits + (output_row * p.plan.n_split + work.split) * SOFTMAX_FLOATS);
+            const int64_t number = ((work.seq * p.n_query + query) * p.n_head + head) * PARTS + part;
+            state.store(p.of_splits + (number * p.plan.n_split + work.split) * SOFTMAX_FLOATS);
         }
     }
 }
 
-template <int TYPE, int TEAM_WARPS, class Cache> SSD_DEVICE void attend_tile(const Job & p, Cache cache) {
-    using KeyRing = Ring<TYPE, KeyLoader<TYPE, Cache>>;
-    constexpr int ROWS_A_WARP = TEAM_WARPS * TILE / ring::WARPS;
+template <int TYPE, int DIM, int TEAM_WARPS, class Cache> SSD_DEVICE void attend_tile(const Job & p, Cache cache) {
+    using OwnRows = Rows<TYPE, DIM, TEAM_WARPS>;
+    using Keys = typename OwnRows::Keys;
+    using KeyRing = Ring<TYPE, KeyLoader<TYPE, DIM, Cache>, part_channels(DIM)>;
+    constexpr int SLOTS = count_slots(DIM), PARTS = OwnRows::PARTS;
+    constexpr bool MAY_PREPARE =
+        TYPE == GGML_SSD_F16 && std::is_same_v<Cache, PlainCache> && TEAM_WARPS * TILE <= WIDEST_INLINE_TILE;
+    const bool prepares = MAY_PREPARE && p.plan.prepares_inline;
     const int own = warp();
     Notes & notes = *reinterpret_cast<Notes *>(KeyRing::memory(SLOTS));
+    char * const q_slot = KeyRing::memory(SLOTS - 1);
+
     Work work(p);
     if (p.plan.ring.dependent_launch) {
-        prefetch_keys(p, work);
+        prefetch_keys<DIM>(p, work);
+    }
+    InlinePreparation<DIM> preparation(p, q_slot + Keys::BYTES / 2);
+    if (prepares) {
+        preparation.fetch_weights();
     }
     ptx::await_previous_launch();
     ptx::release_next_launch();
@@ -45,47 +61,49 @@ template <int TYPE, int TEAM_WARPS, class Cache> SSD_DEVICE void attend_tile(con
     }
 
     // Q is asked for before the keys, as it would wait behind them, and is used after.
-    Quad q[ROWS_A_WARP];
-    const auto load_q = [&](ggml_ssd_type type) {
-        SSD_UNROLL
-        for (int i = 0; i < ROWS_A_WARP; ++i) {
-            const int row = lesser(own + i * ring::WARPS, work.n_row - 1);
-            q[i] = load_values({p.q.data, 0, 0, type},
-                               offset_of(p.q, work.seq, work.query(p, row), work.head(p, row)) + 4 * lane());
-        }
-    };
-    p.q.type == GGML_SSD_F32   ? load_q(GGML_SSD_F32)
-    : p.q.type == GGML_SSD_F16 ? load_q(GGML_SSD_F16)
-                               : load_q(GGML_SSD_BF16);
-    KeyRing ring(SLOTS, KeyLoader<TYPE, Cache>(p, work, notes, cache));
-    SSD_UNROLL
-    for (int i = 0; i < ROWS_A_WARP; ++i) {
-        const int row = own + i * ring::WARPS;
-        const RoundedRow<TYPE> rounded(q[i]);
-        reinterpret_cast<uint2 *>(KeyRing::memory(SLOTS - 1) + Slot<TYPE>::offset(row, lane() / 2))[lane() % 2] =
-            rounded.words;
-        if (lane() == 0) {
-            notes.q_unit[row] = rounded.unit;
-        }
+    Queries<TYPE, DIM, TEAM_WARPS> queries(p, work);
+    const KeyLoader<TYPE, DIM, Cache> loader(p, work, notes, cache);
+    if (prepares) {
+        preparation.store_new_rows(work);
     }
+    KeyRing ring(SLOTS, loader);
+    if (prepares) {
+        queries.prepare(preparation);
+    }
+    queries.stage(q_slot, notes);
     __syncthreads();
 
     const int first_row = own % TEAM_WARPS * TILE, first_group = own / TEAM_WARPS * TEAM_WARPS;
-    Rows<TYPE, TEAM_WARPS> rows(p, work, notes, KeyRing::slot(SLOTS - 1), first_row);
+    OwnRows rows(p, work, notes, KeyRing::slot(SLOTS - 1), first_row);
     constexpr bool OWN_ROWS = TEAM_WARPS == 1;
     if (OWN_ROWS) {
         __syncthreads(); // Q's slot is about to be filled
     }
+    const auto next = [&](bool is_v) {
+        return ring.template next<OWN_ROWS>([&](char * slot) { cache.expand(slot, is_v); });
+    };
     for (int tile = 0; work.has_tile(tile); ++tile) {
-        const Slot<TYPE> keys = ring.template next<OWN_ROWS>([&](char * slot) { cache.expand(slot, false); });
+        Keys keys = next(false);
         const KeyBits * bits = notes.keys[tile % Notes::TILES] + first_group;
-        const bool has_work = __any_sync(ALL_LANES, first_row < work.n_row && bits[lane() % TEAM_WARPS].is_loaded);
-        if (has_work) {
-            rows.weigh(keys, first_group * TILE, work.first_key(tile) + first_group * TILE, bits);
+        const bool has_work =
+            __any_sync(ALL_LANES, first_row < work.n_row * PARTS && bits[lane() % TEAM_WARPS].is_loaded);
+        typename OwnRows::Dots dots = {};
+        if constexpr (PARTS > 1) {
+            if (has_work) {
+                rows.add_dots(dots, keys, first_group * TILE, 0);
+            }
+            keys = next(false);
         }
-        const Slot<TYPE> values = ring.template next<OWN_ROWS>([&](char * slot) { cache.expand(slot, true); });
         if (has_work) {
-            rows.add_values(values, first_group * TILE);
+            rows.add_dots(dots, keys, first_group * TILE, PARTS - 1);
+            rows.weigh(dots, work.first_key(tile) + first_group * TILE, bits);
+        }
+        SSD_UNROLL
+        for (int part = 0; part < PARTS; ++part) {
+            const Keys values = next(true);
+            if (has_work) {
+                rows.add_values(values, first_group * TILE, part);
+            }
         }
     }
 
@@ -93,65 +111,87 @@ template <int TYPE, int TEAM_WARPS, class Cache> SSD_DEVICE void attend_tile(con
     float * of_teams = reinterpret_cast<float *>(dynamic_shared());
     rows.store(of_teams + own * TILE * SOFTMAX_FLOATS);
     __syncthreads();
-    merge_teams<TEAM_WARPS>(p, work, of_teams);
+    merge_teams<OwnRows, TEAM_WARPS>(p, work, of_teams);
 }
 
-template <int TYPE, int TEAM_WARPS, class Cache>
+template <int TYPE, int DIM, int TEAM_WARPS, class Cache>
 __global__ void __launch_bounds__(RING_THREADS, 1)
     attend_kernel([[maybe_unused]] const __grid_constant__ Job p, [[maybe_unused]] const Cache cache) {
     if constexpr (HAS_MMA<TYPE>) {
-        attend_tile<TYPE, TEAM_WARPS>(p, cache);
+        attend_tile<TYPE, DIM, TEAM_WARPS>(p, cache);
     }
 }
 
-// A block for each output row.
+// A block for each part of an output row. It starts once the attending blocks have their inputs, so it has its own.
 __global__ void __launch_bounds__(MAX_COMBINE_WARPS * WARP, 1) combine_kernel(const __grid_constant__ Job p) {
     float * const of_warps = reinterpret_cast<float *>(dynamic_shared());
-    const int own = warp(), n_warp = blockDim.x / WARP, row = blockIdx.x, n_split = p.plan.n_split;
+    const int own = warp(), n_warp = blockDim.x / WARP, n_split = p.plan.n_split;
+    const int row = blockIdx.x / count_parts(p.dim), part = blockIdx.x % count_parts(p.dim);
     ptx::release_next_launch();
+    if (row >= p.output_rows()) {
+        return ptx::await_previous_launch();
+    }
+    const Output output(p, row / p.n_head / p.n_query, row / p.n_head % p.n_query, row % p.n_head, part);
+    const float * const of_splits = p.of_splits + int64_t(blockIdx.x) * n_split * SOFTMAX_FLOATS;
     ptx::await_previous_launch();
 
     SoftmaxState state;
     for (int first = own * COMBINE_BATCH; first < n_split; first += n_warp * COMBINE_BATCH) {
-        state.merge<COMBINE_BATCH>(p.of_splits + (int64_t(row) * n_split + first) * SOFTMAX_FLOATS, n_split - first);
+        state.merge<COMBINE_BATCH>(of_splits + first * SOFTMAX_FLOATS, n_split - first);
     }
-    state.store(of_warps + own * SOFTMAX_FLOATS);
-    __syncthreads();
-    if (own == 0) {
+    if (n_warp > 1) {
+        state.store(of_warps + own * SOFTMAX_FLOATS);
+        __syncthreads();
+        if (own > 0) {
+            return;
+        }
         state.merge<MAX_COMBINE_WARPS - 1>(of_warps + SOFTMAX_FLOATS, n_warp - 1);
-        state.finish(p, row / p.n_head / p.n_query, row / p.n_head % p.n_query, row % p.n_head);
     }
+    state.finish(p, output);
 }
 
-template <int TYPE, class Cache> auto kernel_for(int tile_rows) {
-    return tile_rows == TILE       ? attend_kernel<TYPE, 1, Cache>
-           : tile_rows == 2 * TILE ? attend_kernel<TYPE, 2, Cache>
-           : tile_rows == 4 * TILE ? attend_kernel<TYPE, 4, Cache>
-                                   : attend_kernel<TYPE, 8, Cache>;
-}
-
-template <int TYPE, class Cache> void launch(const Job & p, Cache cache, void * stream) {
+template <int TYPE, int DIM, class Cache> void launch(const Job & p, Cache cache, void * stream) {
     const Plan & plan = p.plan;
-    const Link link{plan.ring.dependent_launch, 0, 0};
-    chained(link, plan.n_unit * plan.n_split, RING_THREADS, plan.ring.shared_bytes, stream)
-        .run(kernel_for<TYPE, Cache>(plan.tile_rows), p, cache);
+    const auto kernel = plan.operand_rows == TILE       ? attend_kernel<TYPE, DIM, 1, Cache>
+                        : plan.operand_rows == 2 * TILE ? attend_kernel<TYPE, DIM, 2, Cache>
+                        : plan.operand_rows == 4 * TILE ? attend_kernel<TYPE, DIM, 4, Cache>
+                                                        : attend_kernel<TYPE, DIM, widest_tile(DIM) / TILE, Cache>;
+    chained({plan.ring.dependent_launch, 0, 0}, plan.n_unit * plan.n_split, RING_THREADS, plan.ring.shared_bytes,
+            stream)
+        .run(kernel, p, cache);
     if (plan.n_split > 1) {
         const int n_warp = lesser(ceil_div(plan.n_split, COMBINE_BATCH), MAX_COMBINE_WARPS);
-        chained(link, p.output_rows(), n_warp * WARP, plan.combine_bytes, stream).run(combine_kernel, p);
+        chained(plan.combining, p.output_rows() * count_parts(DIM), n_warp * WARP, plan.combine_bytes, stream)
+            .run(combine_kernel, p);
     }
+}
+
+template <int DIM> void launch_in_f16(const Job & p, std::optional<CacheTypes> quantized, void * stream) {
+    quantized ? launch<GGML_SSD_F16, DIM>(p, QuantizedCache<part_channels(DIM)>{*quantized}, stream)
+              : launch<GGML_SSD_F16, DIM>(p, PlainCache{}, stream);
 }
 
 } // namespace
 } // namespace attention
 
 void attend(const AttentionProblem & problem, const ssd::attention::Plan & plan, void * scratch, int ordinal,
-            void * stream, std::optional<CacheTypes> quantized) {
+            void * stream, std::optional<CacheTypes> quantized, const ssd::attention::Preparation * preparation) {
     using namespace attention;
     const OnDevice device(ordinal);
-    const Job job(problem, plan, scratch);
-    quantized                        ? launch<GGML_SSD_F16>(job, QuantizedCache{*quantized}, stream)
-    : problem.k.type == GGML_SSD_F16 ? launch<GGML_SSD_F16>(job, PlainCache{}, stream)
-                                     : launch<GGML_SSD_BF16>(job, PlainCache{}, stream);
+    Job job(problem, plan, scratch);
+    if (plan.prepares_inline) {
+        job.preparation = *preparation;
+        job.q = preparation->q().as_heads(problem.n_query);
+    } else if (preparation) {
+        job.q = prepare(problem, *preparation, align_scratch(scratch) + plan.prepared_q, plan.ring.dependent_launch,
+                        ordinal, stream);
+    }
+    if (problem.k.type == GGML_SSD_BF16) {
+        return launch<GGML_SSD_BF16, ring::DIM>(job, PlainCache{}, stream);
+    }
+    (job.dim == 64    ? launch_in_f16<64>
+     : job.dim == 128 ? launch_in_f16<128>
+                      : launch_in_f16<256>)(job, quantized, stream);
 }
 
 } // namespace ssd::cuda

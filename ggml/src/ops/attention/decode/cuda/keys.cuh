@@ -16,7 +16,7 @@ struct alignas(4) KeyBits {
 
 // What lies after the ring's slots.
 struct Notes {
-    static constexpr int TILES = SLOTS / 2 + 2; // of keys, from the one in use to the last one loaded
+    static constexpr int TILES = ring::MANY_SLOTS / 2 + 2; // of keys, from the one in use to the last one loaded
 
     float q_unit[WIDEST_TILE];
     KeyBits keys[TILES][ring::WARPS];
@@ -46,42 +46,49 @@ struct Place {
 
 // Has L2 fetch the block's first tile while the previous launch ends. That launch may still be writing the lengths, the
 // table or the cache, which can only waste the effort.
-SSD_DEVICE void prefetch_keys(const Job & p, const Work & work) {
+template <int DIM> SSD_DEVICE void prefetch_keys(const Job & p, const Work & work) {
     constexpr int LINE_KEYS = 64; // of the mask
     const int key = work.start + threadIdx.x % ring::SLOT_ROWS;
     if (const Place place(p, work, key); place.exists(p)) {
         const char * row = threadIdx.x < ring::SLOT_ROWS ? place.in(p.k, work) : place.in(p.v, work);
-        ptx::prefetch(row);
-        ptx::prefetch(row + Slot<GGML_SSD_F16>::ROW_BYTES / 2);
+        SSD_UNROLL
+        for (int line = 0; line < 2 * DIM; line += 128) {
+            ptx::prefetch(row + line);
+        }
         if (const int query = work.first_query + threadIdx.x % LINE_KEYS; p.mask.data && query <= work.last_query) {
             ptx::prefetch(work.mask_row(p, query, 0) + key);
         }
     }
 }
 
-// The ring's items are the K of 128 keys, their V, the K of the next 128, and so on. A key that no row of the block can
-// see is not read. Lanes i and i + 16 look up the warp's key i, one tile early.
-template <int TYPE, class Cache> class KeyLoader {
+// The ring's items are the K of 128 keys, their V, the K of the next 128, and so on, with an item for each part. A key
+// that no row of the block can see is not read. Lanes i and i + 16 look up the warp's key i, one tile early.
+template <int TYPE, int DIM, class Cache> class KeyLoader {
+    static constexpr int PARTS = count_parts(DIM);
+
   public:
     SSD_DEVICE KeyLoader(const Job & p, const Work & work, Notes & notes, Cache cache)
         : p(p), work(work), notes(notes), cache(cache) {
         look_up(0);
     }
 
-    SSD_DEVICE void load(Slot<TYPE> slot) {
-        const int tile = item / 2;
+    SSD_DEVICE void load(Slot<TYPE, part_channels(DIM)> slot) {
+        const int tile = item / (2 * PARTS), part = item % PARTS;
+        const bool is_v = item / PARTS % 2;
         if (!work.has_tile(tile)) {
             return;
         }
-        uintptr_t own = value;
-        if (item++ % 2 == 0) {
+        uintptr_t own = is_v ? value : key;
+        if (item++ % (2 * PARTS) == 0) {
             note_keys(tile);
             const Place found = place.exists(p) ? place : Place(0);
             own = uintptr_t(found.in(p.k, work));
+            key = PARTS > 1 ? own : 0;
             value = uintptr_t(found.in(p.v, work));
             look_up(tile + 1);
         }
-        cache.copy(slot, item % 2 == 0, wanted,
+        own += part * cache.bytes_of(ring::DIM, is_v);
+        cache.copy(slot, is_v, wanted,
                    [&](int i) { return reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, own, i)); });
     }
 
@@ -92,8 +99,8 @@ template <int TYPE, class Cache> class KeyLoader {
 
     SSD_DEVICE bool has_shared_mask() const { return p.mask.data && p.mask.n_head == 1; }
 
-    SSD_DEVICE void read_mask(int key, int first_query) {
-        const uint16_t * column = work.mask_row(p, 0, 0) + lesser(key, work.end - 1);
+    SSD_DEVICE void read_mask(int number, int first_query) {
+        const uint16_t * column = work.mask_row(p, 0, 0) + lesser(number, work.end - 1);
         SSD_UNROLL
         for (int i = 0; i < MASK_BATCH; ++i) {
             masks[i] = column[lesser(first_query + lane() / TILE + 2 * i, work.last_query) * p.mask.stride_query];
@@ -136,11 +143,11 @@ template <int TYPE, class Cache> class KeyLoader {
     const Work & work;
     Notes & notes;
     const Cache cache;
-    int item = 0;
+    unsigned item = 0;
     Place place; // these two are of the next tile
     uint32_t masks[MASK_BATCH] = {};
     uint16_t wanted = 0; // and these of the one being loaded
-    uintptr_t value = 0;
+    uintptr_t key = 0, value = 0;
 };
 
 } // namespace ssd::cuda::attention

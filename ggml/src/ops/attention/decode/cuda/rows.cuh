@@ -1,4 +1,7 @@
 // One warp's 16 rows as they attend to keys, with a running softmax in registers.
+//
+// Heads of 256 need no more registers than those of 128, as the warp then has only 8 packed rows. Its rows g and g + 8
+// are the two parts of one, and have the same logits.
 
 #pragma once
 
@@ -10,19 +13,26 @@
 namespace ssd::cuda::attention {
 
 // Of each slot's keys, the warp takes KEY_TILES times 16.
-template <int TYPE, int KEY_TILES> class Rows {
+template <int TYPE, int DIM, int KEY_TILES> class Rows {
   public:
-    static constexpr int STEPS = Slot<TYPE>::STEPS;
+    using Keys = Slot<TYPE, part_channels(DIM)>;
+    using Dots = Tile[KEY_TILES][1];
+    static constexpr int STEPS = Keys::STEPS, PARTS = count_parts(DIM);
     static constexpr float WEIGHT_RANGE = 0x1p15f; // keeps small weights from vanishing in F16
 
-    SSD_DEVICE Rows(const Job & p, const Work & work, const Notes & notes, Slot<TYPE> queries, int first_row) : p(p) {
+    // Where a part of a packed row lies in the operand.
+    SSD_DEVICE static int operand_row(int row, int part) {
+        return PARTS > 1 ? row / 8 * TILE + 8 * part + row % 8 : row;
+    }
+
+    SSD_DEVICE Rows(const Job & p, const Work & work, const Notes & notes, Keys queries, int first_row) : p(p) {
         SSD_UNROLL
         for (int step = 0; step < STEPS; ++step) {
             queries.load(q[0][step], first_row, step);
         }
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
-            const int row = first_row + lane_row() + 8 * r;
+            const int row = first_row / PARTS + lane_row() + (PARTS > 1 ? 0 : 8 * r);
             const int query = work.query(p, row), head = work.head(p, row);
             seen[r] = row < work.n_row ? work.seen_by(p, query) : Span{};
             mask[r] = work.mask_row(p, query, head) + tile_column(0);
@@ -31,13 +41,21 @@ template <int TYPE, int KEY_TILES> class Rows {
         }
     }
 
-    // The keys from row `first` of the slot have the numbers from `first_key` and the `bits`.
-    SSD_DEVICE void weigh(Slot<TYPE> keys, int first, int first_key, const KeyBits * bits) {
-        Tile logits[KEY_TILES][1] = {};
+    // With one part of the keys from row `first` of the slot. Only that part's own rows gain anything of use, so the
+    // others copy them.
+    SSD_DEVICE void add_dots(Dots & dots, Keys keys, int first, int part) const {
         SSD_UNROLL
         for (int i = 0; i < STEPS * KEY_TILES; ++i) {
-            keys.add_dots(logits[i % KEY_TILES], q, first + i % KEY_TILES * TILE, i / KEY_TILES);
+            keys.add_dots(dots[i % KEY_TILES], q, first + i % KEY_TILES * TILE, i / KEY_TILES);
         }
+        SSD_UNROLL
+        for (int t = 0; PARTS > 1 && t < KEY_TILES; ++t) {
+            dots[t][0].set_row(1 - part, dots[t][0].row(part));
+        }
+    }
+
+    // Those keys have the numbers from `first_key` and the `bits`. It turns their dots into logits.
+    SSD_DEVICE void weigh(Dots & logits, int first_key, const KeyBits * bits) {
         SSD_UNROLL
         for (int t = 0; t < KEY_TILES; ++t) {
             logits[t][0] = to_logits(logits[t][0], first_key + t * TILE, bits[t]);
@@ -78,10 +96,15 @@ template <int TYPE, int KEY_TILES> class Rows {
     }
 
     // For the keys that were last weighed.
-    SSD_DEVICE void add_values(Slot<TYPE> values, int first) {
+    SSD_DEVICE void add_values(Keys values, int first, int part) {
         SSD_UNROLL
-        for (int i = 0; i < KEY_TILES * STEPS; ++i) {
-            values.add_weighted(sums[i % STEPS], weights[i / STEPS], first + i / STEPS * TILE, i % STEPS);
+        for (int t = 0; t < KEY_TILES; ++t) {
+            const auto word = [&](int i) { return PARTS == 1 || i % 2 == part ? weights[t][i] : 0; };
+            const uint32_t of_part[4] = {word(0), word(1), word(2), word(3)};
+            SSD_UNROLL
+            for (int step = 0; step < STEPS; ++step) {
+                values.add_weighted(sums[step], of_part, first + t * TILE, step);
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "arch/ptx/math.cuh"
+#include "arch/activations.cuh"
 #include "arch/rows.cuh"
 #include "ops/attention/decode/plan.h"
 
@@ -23,6 +23,30 @@ SSD_DEVICE float alibi_slope(const AttentionProblem & p, int head) {
 
 // What to subtract from logits up to `top`. With no key at all, that must not be -inf.
 SSD_DEVICE float origin_of(float top) { return top == -INFINITY ? 0 : top; }
+
+// As a logit. It is rounded here: fused into the subtraction of the top, a huge sink would leave a huge residue.
+SSD_DEVICE float sink_of(const AttentionProblem & p, int head) {
+    return p.sinks ? __fmul_rn(p.sinks[head], LOG2_E) : -INFINITY;
+}
+
+// A lane's four channels of one part of an output row, and what they need besides the keys.
+struct Output {
+    int64_t start;
+    bool exists; // a head of 64 leaves half a warp idle
+    float sink;
+    Quad gate{};
+
+    SSD_DEVICE Output(const AttentionProblem & p, int seq, int query, int head, int part) : sink(sink_of(p, head)) {
+        const int channel = part * ring::DIM + 4 * lane();
+        start = offset_of(p.out, seq, query, head) + channel;
+        exists = channel < p.dim;
+        if (p.gate.data && exists) {
+            const float * const row = static_cast<const float *>(p.gate.data) + offset_of(p.gate, seq, query, head);
+            const float4 read = __ldcg(reinterpret_cast<const float4 *>(row + channel));
+            gate = {{read.x, read.y, read.z, read.w}};
+        }
+    }
+};
 
 // A warp holds one, with four values of the sum in each lane.
 struct SoftmaxState {
@@ -77,21 +101,22 @@ struct SoftmaxState {
     }
 
     // For the state of all keys. Adds the sink, and returns the factor that makes the sum the output.
-    SSD_DEVICE float close(const AttentionProblem & p, int head) {
-        if (p.sinks) {
-            // Rounded here: fused into the subtraction of the top, a huge sink would leave a huge residue.
-            const SoftmaxState sink[] = {{{}, __fmul_rn(p.sinks[head], LOG2_E), 1}};
-            merge(sink);
-        }
+    SSD_DEVICE float close(float sink) {
+        const SoftmaxState of_sink[] = {{{}, sink, 1}};
+        merge(of_sink);
         return total == 0 ? 0 : 1 / total;
     }
 
-    SSD_DEVICE void finish(const AttentionProblem & p, int seq, int query, int head) {
-        const float inverse = close(p, head);
-        const int64_t start = offset_of(p.out, seq, query, head) + 4 * lane();
+    SSD_DEVICE Quad result(const AttentionProblem & p, const Output & output) {
+        const float inverse = close(output.sink);
+        return make_quad([&](int j) { return sum[j] * inverse * (p.gate.data ? sigmoid(output.gate[j]) : 1); });
+    }
+
+    SSD_DEVICE void finish(const AttentionProblem & p, const Output & output) {
+        const Quad values = result(p, output);
         SSD_UNROLL
-        for (int j = 0; j < 4; ++j) {
-            store_value({p.out.data, 0, 0, p.out.type}, start + j, sum[j] * inverse);
+        for (int j = 0; output.exists && j < 4; ++j) {
+            store_value({p.out.data, 0, 0, p.out.type}, output.start + j, values[j]);
         }
     }
 };

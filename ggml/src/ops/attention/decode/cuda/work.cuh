@@ -34,9 +34,10 @@ class Divisor {
 // The kernels' argument.
 struct Job : AttentionProblem {
     Plan plan;
-    float * of_splits; // [output row][split], a SoftmaxState each
+    float * of_splits; // [output row][part][split], a SoftmaxState each
     Divisor tiles, tile_blocks, kv_heads, splits, group_heads, page_keys, mask_heads, mask_seqs;
     int table_pitch;
+    Preparation preparation{}; // if it is inline, and q is then its source
 
     Job(const AttentionProblem & p, const Plan & plan, void * scratch)
         : AttentionProblem(p), plan(plan), of_splits(reinterpret_cast<float *>(align_scratch(scratch))),

@@ -1,5 +1,6 @@
 // Attention for a prompt, on Hopper. A block takes 128 packed rows: one warpgroup fetches, and two have 64 rows each.
 
+#include "ops/attention/kernels.h"
 #include "ops/attention/prefill/cuda/consumer.cuh"
 #include "ops/attention/prefill/cuda/producer.cuh"
 #include "ops/attention/prefill/kernels.h"
@@ -48,15 +49,14 @@ __global__ void __launch_bounds__(MERGE_WARPS * WARP)
     const int query = slab_row / p.slab_query_heads(),
               head = p.first_kv_head * p.group() + slab_row % p.slab_query_heads();
     if (query < p.n_seq * p.n_query && 4 * lane() < width) {
+        const cuda::attention::Output output(p, query / p.n_query, query % p.n_query, head,
+                                             int(number % count_parts(p.dim)));
         cuda::attention::SoftmaxState state;
         for (int first = 0; first < n_split; first += MERGE_BATCH) {
             state.merge<MERGE_BATCH>(states + (number * n_split + first) * ssd::attention::SOFTMAX_FLOATS,
                                      n_split - first);
         }
-        const float by = state.close(p, head);
-        const Quad values{{state.sum[0] * by, state.sum[1] * by, state.sum[2] * by, state.sum[3] * by}};
-        values.store(static_cast<float *>(p.out.data) + (int64_t(query) * p.n_head + head) * p.dim +
-                     number % count_parts(p.dim) * width + 4 * lane());
+        state.result(p, output).store(static_cast<float *>(p.out.data) + output.start);
     }
 }
 
@@ -90,12 +90,16 @@ template <int DIM> void launch(const Job & p, const Maps & maps, float * states,
 
 } // namespace
 
-void attend(const Problem & problem, const Plan & plan, void * kept, void * scratch, int ordinal, void * stream) {
+void attend(const Problem & problem, const Plan & plan, const ssd::attention::Preparation * preparation, void * kept,
+            void * scratch, int ordinal, void * stream) {
     const OnDevice device(ordinal);
     const auto own = static_cast<cudaStream_t>(stream);
     char * const base = align_scratch(scratch);
     float * const states = reinterpret_cast<float *>(base + plan.states);
     Job job(problem, plan, kept);
+    if (preparation) {
+        job.q = prepare(problem, *preparation, base + plan.prepared_q, false, ordinal, stream);
+    }
     const Maps maps{map_of(job, false, base), map_of(job, true, base)};
     for (; job.first_kv_head < job.n_kv_head; job.first_kv_head += plan.slab_heads) {
         for (const bool is_v : {false, true}) {

@@ -89,6 +89,9 @@ template <int DIM> class Consumer {
                 q[i] = Quad::at(from + i / 2 * 32 + lane() % 4 * 8 + i % 2 * 4);
                 most = fmaxf(fmaxf(most, fmaxf(fabsf(q[i][0]), fabsf(q[i][1]))), fmaxf(fabsf(q[i][2]), fabsf(q[i][3])));
             }
+            for (int line = lane() % 4; p.gate.data && p.plan.n_split == 1 && line < N_PIECE; line += 4) {
+                ptx::prefetch(gate_row(work, row) + 32 * line);
+            }
             const Scale scale(row_max(most));
             const float by = copysignf(scale.inverse() * QUERY_RANGE, p.scale);
             const auto pair = [&](int i, int j) { return round_pair<GGML_SSD_F16>(q[i][j] * by, q[i][j + 1] * by); };
@@ -262,6 +265,18 @@ template <int DIM> class Consumer {
         pin_sums();
     }
 
+    SSD_DEVICE const float * gate_row(const Work & work, const Row & row) const {
+        return static_cast<const float *>(p.gate.data) + offset_of(p.gate, work.seq, row.query, row.head);
+    }
+
+    SSD_DEVICE static void apply_gate(float2 (&pairs)[WIDTH / 8], const float * gate) {
+        SSD_UNROLL
+        for (int n = 0; n < WIDTH / 8; ++n) {
+            const float2 own = *reinterpret_cast<const float2 *>(gate + column(4 * n));
+            pairs[n] = {pairs[n].x * sigmoid(own.x), pairs[n].y * sigmoid(own.y)};
+        }
+    }
+
     SSD_DEVICE void store(float * states) const {
         const Work work(p);
         SSD_UNROLL
@@ -272,16 +287,25 @@ template <int DIM> class Consumer {
             const int64_t output_row =
                 (work.seq * p.n_query + row.query) * (is_split ? p.slab_query_heads() : p.n_head) + row.head -
                 (is_split ? p.first_kv_head * p.group() : 0);
-            const float inverse = is_split ? 1 : state.close(p, row.head), by = state.sum[0] * inverse;
+            const float inverse = is_split ? 1 : state.close(cuda::attention::sink_of(p, row.head)),
+                        by = state.sum[0] * inverse;
             SSD_UNROLL
             for (int part = 0; row.exists && part < PARTS; ++part) {
                 const int64_t number = output_row * PARTS + part;
                 float * const to =
                     is_split ? states + (number * p.plan.n_split + work.split) * ssd::attention::SOFTMAX_FLOATS
                              : static_cast<float *>(p.out.data) + number * WIDTH;
+                float2 pairs[WIDTH / 8];
                 SSD_UNROLL
-                for (int i = 2 * r; i < WIDTH / 2; i += 4) {
-                    *reinterpret_cast<float2 *>(to + column(i)) = {sums[part][i] * by, sums[part][i + 1] * by};
+                for (int n = 0; n < WIDTH / 8; ++n) {
+                    pairs[n] = {sums[part][4 * n + 2 * r] * by, sums[part][4 * n + 2 * r + 1] * by};
+                }
+                if (p.gate.data && !is_split) {
+                    apply_gate(pairs, gate_row(work, row) + part * WIDTH);
+                }
+                SSD_UNROLL
+                for (int n = 0; n < WIDTH / 8; ++n) {
+                    *reinterpret_cast<float2 *>(to + column(4 * n)) = pairs[n];
                 }
                 if (is_split && lane() % 4 == 0) {
                     to[SoftmaxState::TOP] = state.top;
