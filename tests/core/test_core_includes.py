@@ -15,7 +15,8 @@ RULES = sorted(NAMES.get(path.parent.name, path.parent.name) for path in FILES i
 
 # The core reaches the ops through graph/rules.cpp alone, which declares their rules and includes nothing of theirs.
 MAY_INCLUDE = {
-    "host": {"graph", "runtime"},
+    "host": {"uploads", "graph", "runtime"},
+    "uploads": {"runtime"},
     "graph": {"matmul", "recurrent", "weights", "runtime"},
     "ops": {"graph", "matmul", "recurrent", "weights", "arch", "runtime"},
     "matmul": {"weights", "arch", "runtime"},

@@ -156,6 +156,22 @@ def test_experts_on_the_cpu_stay_there_for_a_token_and_are_uploaded_for_a_prompt
     assert "experts" not in found("nano-30b", "-n 0 -cmoe --no-op-offload").counters["taken"]
 
 
+def test_it_says_how_much_a_prompt_uploads_and_how(found, monkeypatch):
+    spec = PRESETS["nano-30b"].spec
+    n_weight = 4 * spec.experts.n_expert * spec.experts.n_ff * spec.n_embd  # in the layers 1 and 3
+    assert "Uploads" not in found("nano-30b", "-p 0 -ncmoe 4").text("")
+    monkeypatch.setenv("GGML_SSD_UPLOADS", "staged")
+    staged = found("nano-30b", "-p 1024 -ub 512 -ncmoe 4")
+    n_byte = staged.counters["uploads"]["staged_bytes"] // 2
+    assert staged.counters["uploads"] == {"passes": 2, "staged_bytes": 2 * n_byte}
+    assert 4.5 <= 8 * n_byte / n_weight <= 8.5
+    assert f"Uploads: up to {math.ceil(n_byte / 2**20)} MiB of weights for each ubatch. Threads stage" in staged.text(
+        ""
+    )
+    monkeypatch.setenv("GGML_SSD_UPLOADS", "off")
+    assert "llama.cpp copies them itself" in found("nano-30b", "-p 512 -ncmoe 4").text("")
+
+
 def test_layers_on_the_cpu_are_not_the_cards(found):
     some = found("mamba2-130m", "-p 0 -ngl 11")  # the output and 10 of 24 layers
     assert (some.counters["taken"]["short_mixer"], some.host_ops["cpu"]["SSM_SCAN"]) == (10, 14)

@@ -108,7 +108,13 @@ struct Abi {
     Slot<void(Backend)> backend_free;
     Slot<int(Backend, Graph *)> backend_compute;
     Slot<void(Backend, Event *)> backend_wait;
+    Slot<void(Backend, Graph *, void *)> backend_optimize;
     Slot<size_t(BufferType, const Tensor *)> buffer_type_size;
+
+    // No public function calls that slot. It is the last of a backend's functions, and the device comes after it.
+    bool can_optimize(Backend backend, Device device) const {
+        return static_cast<Device *>(backend)[backend_optimize.index + 1] == device;
+    }
 };
 
 // Examines the ggml in this process and changes nothing in it. Throws an Error that says which check failed.

@@ -11,6 +11,7 @@
 #include "runtime/json.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
+#include "uploads/options.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -41,6 +42,7 @@ bool passes_self_check(Attachment & a) {
     // A bad value is named now, whether or not a graph comes to need it.
     rule_settings();
     cpu_vectors();
+    uploads::options();
     counters::open_file();
     if (settings().enabled && !a.abi) {
         try {

@@ -3,11 +3,13 @@
 
 #include "graph/rule.h"
 #include "graph/signature.h"
+#include "host/events.h"
 #include "host/prover.h"
 #include "host/waypoints.h"
 #include "runtime/counters.h"
 #include "runtime/gpu.h"
 #include "runtime/log.h"
+#include "uploads/uploader.h"
 
 #include <future>
 #include <optional>
@@ -43,21 +45,10 @@ class CudaExecutor : public Executor {
     int ordinal() override { return started_queue().ordinal(); }
 
   private:
-    using OwnedEvent = std::unique_ptr<Event, void (*)(Event *)>;
-
     cuda::Queue & started_queue() {
         if (!queue) {
-            // Making an event also makes the backend's card the current device.
-            for (OwnedEvent * event : {&host_done, &step_done}) {
-                event->reset(ggml.backend_event_new(stock.device));
-                if (!*event) {
-                    throw Error(GGML_SSD_UNAVAILABLE, "llama.cpp was built with GGML_CUDA_NO_PEER_COPY, and has no "
-                                                      "events with which to order our stream");
-                }
-                if ((*event)->device != stock.device) {
-                    throw Error(GGML_SSD_UNAVAILABLE, "the host's CUDA events have an unknown layout");
-                }
-            }
+            host_done = new_event(stock.abi, stock.device);
+            step_done = new_event(stock.abi, stock.device);
             if (!stock.abi.graphs_have_uid) {
                 batch_mark.emplace(stock);
             }
@@ -67,6 +58,7 @@ class CudaExecutor : public Executor {
     }
 
     bool grow_scratch(int64_t bytes) override {
+        uploads::make_room(bytes);
         if (!has_free_memory(bytes)) {
             warn("the card is too full: raise llama.cpp's --fit-target to what `ggml-ssd doctor -m MODEL` says");
             return false;

@@ -7,6 +7,10 @@
 #include "runtime/listed_card.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
+#include "uploads/machine.h"
+#include "uploads/options.h"
+
+#include <set>
 
 namespace ssd::host {
 namespace {
@@ -50,10 +54,13 @@ class DescribedExecutor : public Executor {
         if (!placement) {
             return Executor::compute(graph);
         }
+        std::set<const Tensor *> uploaded;
         for (const Split & split : splits_of(nodes_of(graph), *placement)) {
             const Graph part = graph.with_nodes(graph.nodes + split.first, split.n_node);
             count(nodes_of(part), split.is_on_gpu);
+            uploaded.insert(split.uploaded);
         }
+        count_uploads(uploaded);
         return STATUS_SUCCESS;
     } catch (const std::exception & error) {
         warn("a graph failed: %s", error.what());
@@ -68,6 +75,20 @@ class DescribedExecutor : public Executor {
             if (const Tensor & node = nodes[position]; nodes.does_work(node) && !selection.is_claimed(position)) {
                 counters::declined(is_on_gpu ? "host/gpu" : "host/cpu", std::string(nodes.words.ops.at(node.op)));
             }
+        }
+    }
+
+    // As they would go on this machine once the weights are pinned, with every expert in use.
+    void count_uploads(const std::set<const Tensor *> & tensors) const {
+        using namespace uploads;
+        int64_t bytes = 0;
+        for (const Tensor * tensor : tensors) {
+            bytes += tensor ? stock.abi.ggml.nbytes(tensor) : 0;
+        }
+        if (bytes > 0) {
+            const Method method = options().takes(bytes) ? method_for(bytes, present_memory(), false) : Method::HOST;
+            counters::uploads("passes", 1);
+            counters::uploads(counter_of(options().allowed(method)), bytes);
         }
     }
 

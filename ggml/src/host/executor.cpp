@@ -253,14 +253,11 @@ void Executor::require_scratch(int64_t bytes, int64_t kept) {
 void Executor::install(std::unique_ptr<Executor> executor) {
     const Stock stock = executor->stock;
     executor->stock_free = stock.abi.backend_free.in(stock.backend);
-    // No public function calls it. It is the last of a backend's functions, and the device comes after it.
-    const Slot<void(Backend, Graph *, void *)> optimize{stock.abi.backend_wait.index + 1};
-    const bool may_arrange =
-        executor->is_gpu() && static_cast<Device *>(stock.backend)[optimize.index + 1] == stock.device;
+    const bool may_arrange = executor->is_gpu() && stock.abi.can_optimize(stock.backend, stock.device);
     const std::lock_guard lock(installed().mutex);
     Executor & own = *(installed().executors[stock.backend] = std::move(executor));
     if (may_arrange) {
-        own.stock_optimize = std::exchange(optimize.in(stock.backend), optimize_hook);
+        own.stock_optimize = std::exchange(stock.abi.backend_optimize.in(stock.backend), optimize_hook);
     }
     stock.abi.backend_compute.in(stock.backend) = compute_hook;
     stock.abi.backend_free.in(stock.backend) = free_hook;

@@ -1,6 +1,7 @@
 #include "host/hooks.h"
 
 #include "host/executor.h"
+#include "host/upload_hooks.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
 
@@ -44,6 +45,7 @@ Backend init_backend(Device device, const char * params) {
     try {
         if (backend) {
             Executor::install(executor_for({abi, device, backend, abi.backend_compute.in(backend)}, hooked.is_cuda));
+            hook_uploads_of_backend(device, backend);
         }
     } catch (const std::exception & error) {
         warn("%s, so the host runs as stock", error.what());
@@ -71,6 +73,9 @@ void hook_device(const Abi & abi, Device device, bool is_cuda) {
     if (auto & init = abi.device_init.in(device); init != init_backend) {
         hooks().devices[device] = {init, is_cuda};
         init = init_backend;
+        if (is_cuda) {
+            hook_uploads_of_device(abi, device);
+        }
     }
 }
 

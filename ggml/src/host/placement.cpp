@@ -1,5 +1,6 @@
 #include "host/placement.h"
 
+#include "host/offloading.h"
 #include "runtime/error.h"
 
 #include <algorithm>
@@ -22,6 +23,8 @@ int layer_of_weights(const Tensor & tensor) {
     return std::sscanf(tensor.name, "blk.%d.", &layer) == 1 ? layer : -1;
 }
 
+bool is_of_output(const Tensor & tensor) { return std::strncmp(tensor.name, "output", 6) == 0; }
+
 int layer_of_cache(const Tensor & tensor) {
     int layer = -1;
     const char * const suffix = std::strrchr(tensor.name, '_');
@@ -38,11 +41,15 @@ int count_layers(const Nodes & nodes) {
     return n_layer;
 }
 
-int64_t batch_of(const Nodes & nodes, const Tensor & node) {
-    return nodes.is(node, "GET_ROWS")                               ? 0
-           : nodes.is(node, "MUL_MAT")                              ? node.ne[1]
-           : nodes.is(node, "MUL_MAT_ID") || nodes.is(node, "ROPE") ? node.ne[2]
-                                                                    : node.ne[1] * node.ne[2] * node.ne[3];
+// The node's first operand that belongs to a layer or to the output.
+const Tensor * weights_of(const Nodes & nodes, const Tensor & node) {
+    for (const Tensor * source : node.src) {
+        const Tensor * const base = source ? &nodes.base(*source) : nullptr;
+        if (base && base->op == nodes.words.none && (is_of_output(*base) || layer_of_weights(*base) >= 0)) {
+            return base;
+        }
+    }
+    return nullptr;
 }
 
 // A node runs where the cache is that it writes, or else where its first weights are.
@@ -51,23 +58,17 @@ Place own_place(const Nodes & nodes, const Tensor & node, const Placement & plac
     if (const int layer = node.view_src ? layer_of_cache(*node.view_src) : -1; layer >= 0) {
         return layer < first_on_gpu ? Place::CPU : Place::GPU;
     }
-    for (const Tensor * source : node.src) {
-        if (!source) {
-            continue;
-        }
-        const Tensor & weights = nodes.base(*source);
-        const int layer = std::strncmp(weights.name, "output", 6) == 0 ? n_layer : layer_of_weights(weights);
-        if (layer < 0 || weights.op != nodes.words.none) {
-            continue;
-        }
-        const bool is_experts = std::strstr(weights.name, ".ffn_") && std::strstr(weights.name, "exps");
-        if (layer >= first_on_gpu && !(is_experts && layer < placement.n_cpu_moe)) {
-            return Place::GPU;
-        }
-        return placement.offloads && batch_of(nodes, node) >= LEAST_OFFLOADED_BATCH ? Place::GPU_AFTER_UPLOAD
-                                                                                    : Place::CPU;
+    const Tensor * const weights = weights_of(nodes, node);
+    if (!weights) {
+        return Place::ANY;
     }
-    return Place::ANY;
+    const int layer = is_of_output(*weights) ? n_layer : layer_of_weights(*weights);
+    const bool is_experts = std::strstr(weights->name, ".ffn_") && std::strstr(weights->name, "exps");
+    if (layer >= first_on_gpu && !(is_experts && layer < placement.n_cpu_moe)) {
+        return Place::GPU;
+    }
+    return placement.offloads && batch_of(nodes.words, node) >= LEAST_OFFLOADED_BATCH ? Place::GPU_AFTER_UPLOAD
+                                                                                      : Place::CPU;
 }
 
 } // namespace
@@ -104,7 +105,9 @@ std::vector<Split> splits_of(const Nodes & nodes, const Placement & placement) {
     for (int position = 0; position < nodes.size(); ++position) {
         if (splits.empty() || places[position] == Place::GPU_AFTER_UPLOAD ||
             (splits.back().is_on_gpu != is_on_gpu[position] && nodes.does_work(nodes[position]))) {
-            splits.push_back({position, 0, is_on_gpu[position]});
+            const bool uploads = places[position] == Place::GPU_AFTER_UPLOAD;
+            splits.push_back(
+                {position, 0, is_on_gpu[position], uploads ? weights_of(nodes, nodes[position]) : nullptr});
         }
         ++splits.back().n_node;
     }

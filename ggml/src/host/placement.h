@@ -24,6 +24,7 @@ struct Placement {
 struct Split {
     int first, n_node;
     bool is_on_gpu;
+    const graph::Tensor * uploaded; // the weights that the host copies to the card first, or null
 };
 
 std::vector<Split> splits_of(const graph::Nodes & nodes, const Placement & placement);

@@ -8,6 +8,7 @@
 #include "runtime/gpu.h"
 #include "runtime/json.h"
 #include "runtime/settings.h"
+#include "uploads/options.h"
 
 using namespace ssd;
 using namespace ssd::api;
@@ -20,6 +21,8 @@ std::string describe_all() {
     json::Members chosen = graph::rule_settings();
     chosen.insert(chosen.begin(), {"enabled", json::boolean(settings().enabled)});
     chosen.push_back({"early_start", json::boolean(settings().starts_early)});
+    chosen.push_back({"uploads", json::string(uploads::options().mode)});
+    chosen.push_back({"prefetch_mib", json::number(uploads::options().prefetch_mib)});
     return json::object({{"version", json::string(host::VERSION)},
                          {"cpu", json::string(cpu_vectors())},
                          {"cuda", cuda::describe()},

@@ -2,10 +2,10 @@
 // each function slot is found by seeing which marker in a dummy object gets called.
 
 #include "host/abi.h"
+#include "host/slots.h"
 #include "runtime/error.h"
 #include "runtime/loaded_libraries.h"
 
-#include <array>
 #include <cstring>
 #include <memory>
 #include <utility>
@@ -107,23 +107,6 @@ Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
     return words;
 }
 
-thread_local int called_marker;
-
-template <int INDEX> intptr_t marker() {
-    called_marker = INDEX;
-    return 0;
-}
-
-template <int... INDEX> auto markers(std::integer_sequence<int, INDEX...>) { return std::array{marker<INDEX>...}; }
-
-template <class Function, class Call> void find_slot(Slot<Function> & slot, const char * what, Call call) {
-    auto dummy = markers(std::make_integer_sequence<int, MAX_SLOTS>());
-    called_marker = -1;
-    call(dummy.data());
-    require(called_marker >= 0, format("it has no slot for %s", what).c_str());
-    slot.index = called_marker;
-}
-
 void find_slots(Abi & abi, const Sample & sample) {
     const Functions & ggml = abi.ggml;
     find_slot(abi.registry_name, "a registry's name", ggml.backend_reg_name);
@@ -135,6 +118,7 @@ void find_slots(Abi & abi, const Sample & sample) {
     find_slot(abi.backend_compute, "computing a graph",
               [&](void * dummy) { ggml.backend_graph_compute_async(dummy, sample.graph); });
     find_slot(abi.backend_wait, "waiting for an event", [&](void * dummy) { ggml.backend_event_wait(dummy, nullptr); });
+    abi.backend_optimize.index = abi.backend_wait.index + 1;
     const Tensor empty{}; // the host checks the answer, which is zero
     find_slot(abi.buffer_type_size, "a tensor's size",
               [&](void * dummy) { ggml.backend_buft_get_alloc_size(dummy, &empty); });

@@ -15,22 +15,26 @@ Totals & own() {
     return all;
 }
 
-void add_counts(Totals::ByRule & sums, const Totals::ByRule & rules, int sign) {
-    for (const auto & [rule, counts] : rules) {
-        for (const auto & [name, count] : counts) {
-            sums[rule][name] += sign * count;
-        }
+void add_counts(int64_t & sum, int64_t count, int sign) { sum += sign * count; }
+
+template <class Counts> void add_counts(Counts & sums, const Counts & counts, int sign) {
+    for (const auto & [name, count] : counts) {
+        add_counts(sums[name], count, sign);
     }
+}
+
+std::string by_name(const std::map<std::string, int64_t> & counts) {
+    json::Members members;
+    for (const auto & [name, count] : counts) {
+        members.emplace_back(name, json::number(count));
+    }
+    return json::object(members);
 }
 
 std::string by_rule(const Totals::ByRule & rules) {
     json::Members members;
     for (const auto & [rule, counts] : rules) {
-        json::Members inner;
-        for (const auto & [name, count] : counts) {
-            inner.emplace_back(name, json::number(count));
-        }
-        members.emplace_back(rule, json::object(inner));
+        members.emplace_back(rule, by_name(counts));
     }
     return json::object(members);
 }
@@ -42,6 +46,8 @@ void Totals::add(const Totals & later, const Totals & earlier) {
         add_counts(this->*member, later.*member, 1);
         add_counts(this->*member, earlier.*member, -1);
     }
+    add_counts(uploads, later.uploads, 1);
+    add_counts(uploads, earlier.uploads, -1);
     uncut_graphs += later.uncut_graphs - earlier.uncut_graphs;
     scratch_bytes = greater(scratch_bytes, later.scratch_bytes);
 }
@@ -55,11 +61,15 @@ std::string Totals::json() const {
         }
         sums.emplace_back(rule, json::number(sum));
     }
-    return json::object({{"taken", json::object(sums)},
-                         {"declined", by_rule(reasons)},
-                         {"paths", by_rule(paths)},
-                         {"uncut_graphs", json::number(uncut_graphs)},
-                         {"scratch_bytes", json::number(scratch_bytes)}});
+    json::Members members{{"taken", json::object(sums)},
+                          {"declined", by_rule(reasons)},
+                          {"paths", by_rule(paths)},
+                          {"uncut_graphs", json::number(uncut_graphs)},
+                          {"scratch_bytes", json::number(scratch_bytes)}};
+    if (!uploads.empty()) {
+        members.emplace_back("uploads", by_name(uploads));
+    }
+    return json::object(members);
 }
 
 std::optional<Totals> Totals::from_json(const std::string & text) {
@@ -67,6 +77,8 @@ std::optional<Totals> Totals::from_json(const std::string & text) {
     json::for_each_number(text, [&](const std::vector<std::string> & keys, int64_t number) {
         if (keys.size() == 3) {
             (keys[0] == "paths" ? totals.paths : totals.reasons)[keys[1]][keys[2]] = number;
+        } else if (keys.size() == 2 && keys[0] == "uploads") {
+            totals.uploads[keys[1]] = number;
         } else if (keys.size() == 1) {
             (keys[0] == "uncut_graphs" ? totals.uncut_graphs : totals.scratch_bytes) = number;
         }
@@ -92,6 +104,13 @@ void uncut_graph() {
 void scratch(int64_t bytes) {
     const std::lock_guard lock(mutex);
     own().scratch_bytes = greater(own().scratch_bytes, bytes);
+}
+
+void uploads(const char * name, int64_t amount) noexcept try {
+    const std::lock_guard lock(mutex);
+    own().uploads[name] += amount;
+} catch (const std::bad_alloc &) {
+    // The copy matters more than its count.
 }
 
 Totals read() {

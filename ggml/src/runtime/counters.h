@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -13,6 +14,7 @@ struct Totals {
     using ByRule = std::map<std::string, std::map<std::string, int64_t>>;
 
     ByRule paths{{"scan", {}}}, reasons{{"scan", {}}};
+    std::map<std::string, int64_t> uploads; // left out while it is empty
     int64_t uncut_graphs = 0, scratch_bytes = 0;
 
     // Adds what has been counted between two readings.
@@ -27,6 +29,16 @@ void taken(const std::string & rule, const std::string & path);
 void declined(const std::string & rule, const std::string & reason);
 void uncut_graph();
 void scratch(int64_t bytes);
+void uploads(const char * name, int64_t amount) noexcept;
+
+// Adds the microseconds of its life to a counter of uploads.
+struct UploadTimer {
+    explicit UploadTimer(const char * name) : name(name) {}
+    ~UploadTimer() { uploads(name, (std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1)); }
+
+    const char * const name;
+    const std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+};
 
 Totals read();
 

@@ -46,7 +46,7 @@ std::string variable(const char * name) {
 
 std::string_view read_choice(const char * name, Choices choices) { return choose(name, choices, default_of(choices)); }
 
-int read_token_count(const char * name, int fallback) {
+int read_count(const char * name, int fallback, const char * unit) {
     const std::string value = variable(name);
     int parsed = 0;
     const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), parsed);
@@ -54,7 +54,7 @@ int read_token_count(const char * name, int fallback) {
         return parsed;
     }
     if (!value.empty()) {
-        reject(name, value, "a whole number of tokens", std::to_string(fallback));
+        reject(name, value, std::string("a whole number of ") + unit, std::to_string(fallback));
     }
     return fallback;
 }

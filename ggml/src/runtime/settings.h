@@ -27,6 +27,6 @@ std::string variable(const char * name);
 // These name a bad value in a warning, and give the default, which is the first choice. Under GGML_SSD_RULES=on, a
 // default of "auto" gives way to the choice "on" or "1", where there is one.
 std::string_view read_choice(const char * name, std::initializer_list<std::string_view> choices);
-int read_token_count(const char * name, int fallback);
+int read_count(const char * name, int fallback, const char * unit);
 
 } // namespace ssd

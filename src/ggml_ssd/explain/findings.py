@@ -13,6 +13,11 @@ from ggml_ssd.hosts import Host
 
 _UNTUNED = "it is not known to be faster on this card"  # how a rule's reason begins
 _PLACES = {"gpu": "the card", "cpu": "the CPU"}
+_UPLOADS = {
+    "pinned_bytes": "This machine has the memory to pin them.",
+    "staged_bytes": "Threads stage them: too little memory is available to pin them, or a setting forbids it.",
+    "host_bytes": "llama.cpp copies them itself: they are few, or larger than memory, or GGML_SSD_UPLOADS is off.",
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,16 @@ class Findings:
             )
         if self.work.ignored:
             notes.append(f"These flags were not followed: {' '.join(self.work.ignored)}.")
-        return table(self.counters, [title], [*notes, self._memory()]).terminal()
+        return table(self.counters, [title], [*notes, *self._uploads(), self._memory()]).terminal()
+
+    def _uploads(self) -> list[str]:
+        counts = self.counters.get("uploads", {})
+        texts = (
+            f"Uploads: up to {_mib(counts[key] // counts['passes'])} MiB of weights for each ubatch. {words}"
+            for key, words in _UPLOADS.items()
+            if key in counts
+        )
+        return [line for text in texts for line in textwrap.wrap(text, 120, subsequent_indent="  ")]
 
     def _memory(self) -> str:
         now, tuned = _mib(self.counters["scratch_bytes"]), _mib(self.tuned_scratch_bytes)

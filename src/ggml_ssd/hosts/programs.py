@@ -11,6 +11,7 @@ _FEATURES = {
     "HAS_ROLLBACK": "n_rs_seq",
     "HAS_LORA_LIST": "llama_set_adapters_lora",
     "HAS_EXPERT_CACHE": "moe_cache_size",
+    "HAS_LOAD_MODE": "LLAMA_LOAD_MODE_MMAP",
 }
 
 
@@ -32,6 +33,7 @@ def compile_program(host: Host, source: Path, folder: Path) -> Path:
         *(f"-D{feature}" for feature, word in _FEATURES.items() if word in header.read_text()),
         f"-Wl,-rpath,{host.lib_dir},--allow-shlib-undefined",
         "-ldl",
+        "-pthread",
     ]
     libraries = filter(None, map(host.library, ("libllama.so", "libggml.so", "libggml-base.so")))
     compiler = os.environ.get("CC", "cc")

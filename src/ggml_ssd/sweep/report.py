@@ -27,6 +27,8 @@ DEFAULT_SETTINGS = {
     "skinny_experts": "auto",
     "min_tokens": 64,
     "early_start": True,
+    "uploads": "auto",
+    "prefetch_mib": 2048,
 }
 
 

@@ -13,7 +13,7 @@ namespace {
 constexpr int USUAL_MIN_TOKENS = 64;
 
 struct Options {
-    int min_tokens = read_token_count("GGML_SSD_MIN_TOKENS", USUAL_MIN_TOKENS); // a sequence must be longer
+    int min_tokens = read_count("GGML_SSD_MIN_TOKENS", USUAL_MIN_TOKENS, "tokens"); // a sequence must be longer
     std::string_view path = read_choice("GGML_SSD_SCAN", {"auto", "on", "fused", "fused-mma", "gemm", "off"});
     std::string_view precision = read_choice("GGML_SSD_PRECISION", {"fast", "strict"});
 
