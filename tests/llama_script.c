@@ -12,6 +12,7 @@
 //
 // A record is a 64-bit length and that many bytes.
 
+#include <dlfcn.h>
 #include <llama.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -181,6 +182,11 @@ int main(int argc, char ** argv) {
     ggml_backend_reg_t blas = ggml_backend_reg_by_name("BLAS");
     if (blas && !number_option("blas", false)) {
         ggml_backend_unload(blas);
+    }
+    if (option("n_posed_card")) { // of the emulated library, as devices beside the CPU
+        void * pose = dlsym(dlopen(argv[2], RTLD_NOW), "ggml_ssd_pose_cards");
+        require(pose, "pose as a card");
+        ((void (*)(int))pose)(number_option("n_posed_card", 0));
     }
     struct llama_model_params params = llama_model_default_params();
     params.n_gpu_layers = number_option("n_gpu_layer", 0);

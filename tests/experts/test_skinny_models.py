@@ -66,7 +66,7 @@ def play(player, files_of, variant, measured):
         quantized, widened = files_of(name)
         adapter = {key: value for key, value in options.items() if key in ("lora", "n_rollback", "kv_unified")}
         exact = player.play(widened, script, CPU.settings, n_seq=n_seq, **adapter).stock
-        options |= {"n_seq": n_seq, "n_gpu_layer": 99 * variant.on_gpu, "repack": 0}
+        options = {"n_seq": n_seq, "n_gpu_layer": 99 * variant.on_gpu, "repack": 0} | options
         playback = player.play(quantized, script, variant.settings | ALL_ON | (settings or {}), **options)
 
         exact, ours, stock = (np.vstack(list(side.values())) for side in (exact, playback.ours, playback.stock))
@@ -101,6 +101,16 @@ def test_generation(play, files_of, name, n_seq):
     assert n_run == MODELS[name].layers.count(ATTENTION) + 2 + (name == "granite")
     first = {"the gate", "up"} if name == "granite" else {"up, then a squared ReLU"}
     assert places_of_experts(playback) == {*first, "down, then the sum"}
+
+
+@pytest.mark.parametrize(("name", "n_seq"), [("nemotron", 1), ("granite", 2)])
+def test_the_hosts_cache_of_experts(play, variant, name, n_seq):
+    """As with --moe-cache-mib. Its products read views, by slot."""
+    card = {} if variant.on_gpu else {"n_posed_card": 1, "n_gpu_layer": 99}
+    playback = play(name, n_seq, cpu_experts=1, cache_mib=1, **card)
+    assert re.search(r"llama_moe_cache: .*hits = [1-9]", playback.log)
+    assert playback.declined("skinny_experts") == {}
+    assert "down, then the sum" in places_of_experts(playback)
 
 
 def forms_of_mixers(playback):

@@ -12,6 +12,7 @@ namespace ssd::graph {
 
 constexpr int MAX_SOURCES = 10;
 constexpr int STATUS_SUCCESS = 0, STATUS_FAILED = -1;
+constexpr int WEIGHTS_USAGE = 1, COMPUTE_USAGE = 2; // of a buffer
 
 // GGUF files store these numbers, so they do not drift.
 enum Type : int { F32 = 0, F16 = 1, I32 = 26, I64 = 27, BF16 = 30 };
@@ -95,6 +96,7 @@ struct Vocabulary {
     std::vector<std::string_view> ops;             // by number
     const char * (*function_name)(const Tensor *); // of a UNARY or GLU node, such as "SILU"
     const TypeTraits * (*type_traits)(Type);
+    int (*buffer_usage)(void * buffer);
     int none, view, reshape, permute, transpose, unary, glu, custom, add, mul_mat;
     int output_flag;
     int compute_flag; // 0 where the host computes every node

@@ -18,8 +18,6 @@ using Context = void *;
 using Buffer = void *;
 using BufferType = void *;
 
-constexpr int WEIGHTS_USAGE = 1, COMPUTE_USAGE = 2; // of a buffer
-
 struct InitParams {
     size_t bytes;
     void * memory;

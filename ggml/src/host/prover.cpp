@@ -103,7 +103,8 @@ void Prover::multiply_on_host(Rig & rig, Tensor w, const Compute & compute) cons
         w.nb[2] = w.nb[3] = w.ne[1] * w.nb[1];
     }
     const int n_column = narrow(w.ne[0]), n_row = narrow(w.ne[1]);
-    const int32_t expert = has_experts ? narrow(w.ne[2] - 2) : 0;
+    // The host's cache of experts is a view, and fills from its first slot.
+    const int32_t expert = has_experts && !w.view_src ? narrow(w.ne[2] - 2) : 0;
     const int at_result = ALIGNMENT + round_up(n_column, ALIGNMENT);
     const SmallTensors memory(abi, device, at_result + n_row);
     Tensor id = memory.leaf(0, 1), token = memory.leaf(ALIGNMENT, n_column);

@@ -96,6 +96,7 @@ Vocabulary learn_words(const Functions & ggml, const Sample & sample) {
         require(number >= 0, format("it has no op %s", name).c_str());
     }
     words.function_name = ggml.op_desc;
+    words.buffer_usage = ggml.backend_buffer_get_usage;
     words.type_traits = ggml.get_type_traits;
     require(words.dequantizer(F16) == ggml.fp16_to_fp32_row, "its types' traits have an unknown layout");
     words.compute_flag = sample.glu->flags;

@@ -57,4 +57,11 @@ inline bool has_constant_weights(const Nodes & nodes, const Tensor & node) {
     return node.src[0]->op == nodes.words.none && !node.src[0]->view_src;
 }
 
+// The host's cache of experts is a view of a buffer of weights. It is filled between graphs, never by a node.
+inline bool has_cached_experts(const Nodes & nodes, const Tensor & node) {
+    const Tensor & w = *node.src[0];
+    return w.op == nodes.words.view && w.src[0] == w.view_src && w.view_src->op == nodes.words.none && w.buffer &&
+           nodes.words.buffer_usage(w.buffer) == WEIGHTS_USAGE;
+}
+
 } // namespace ssd::patterns

@@ -28,7 +28,7 @@ const char * why_not(const Survey & survey, const Tensor & node) {
     if (!has_only(node, OPERANDS, PARAMETERS)) {
         return UNKNOWN_PARAMETERS;
     }
-    if (!has_constant_weights(survey.nodes, node)) {
+    if (!has_constant_weights(survey.nodes, node) && !has_cached_experts(survey.nodes, node)) {
         return "its weights are a view, or a node's result";
     }
     if (setting() == "on") {
