@@ -82,6 +82,12 @@ def test_a_short_prompt_gets_only_the_experts_that_it_uses(machine, model_of):
     assert counts["prefetched_bytes"] == counts["windows"] == counts["registered_bytes"] == 0
 
 
+def test_a_short_prompt_does_not_pay_for_pinning_all_that_a_long_one_staged(posed, model_of):
+    short, _ = posed.compare(prompts(model_of("sparse"), 512, 100, n_ubatch=512))
+    long, _ = posed.compare(prompts(model_of("sparse"), 512, 512, n_ubatch=512))
+    assert 0 < short["registered_bytes"] < long["registered_bytes"] / 2
+
+
 def test_generation_starts_nothing(machine, model_of):
     assert machine.compare(prompts(model_of("moe"), 31)) == ({}, [])
 
@@ -223,7 +229,9 @@ def test_the_hosts_cache_of_experts_fills_from_pinned_memory(machine, model_of):
     assert warnings == []
 
 
-def test_a_card_with_128_mib_free(machine, model_of):
+def test_a_card_with_128_mib_free(posed, model_of):
+    """It is not a real one, which other tests share."""
+
     def play(session):
         session.load(model_of("moe").path, EXPERTS)
         session.open(128)
@@ -232,10 +240,10 @@ def test_a_card_with_128_mib_free(machine, model_of):
         session.counts()
         return session.run(384)
 
-    counts, warnings = machine.compare(play, card_mib=512)
+    counts, warnings = posed.compare(play, card_mib=512)
     assert counts["staged_bytes"] == 3 * PASS_BYTES
     assert counts["windows"] == counts["registered_bytes"] == 0
-    assert [line for line in warnings if "too full" not in line] == []
+    assert warnings == []
 
 
 @pytest.fixture

@@ -21,6 +21,11 @@ Method method_for(int64_t mapped_bytes, const Memory & memory, bool is_pinned) {
 // Beside an H100, a gigabyte takes the host 128 ms, staging 26 and pinning 43.
 bool repays_pinning(int64_t moved_bytes, int64_t buffer_bytes) { return 2 * moved_bytes >= buffer_bytes; }
 
+// Few tokens use few of the experts, and so save little.
+int64_t pinning_allowance(int64_t tensor_bytes, double tokens_of_expert) {
+    return int64_t(2 * tensor_bytes * std::min(tokens_of_expert / 8, 1.0));
+}
+
 // An entry has 8 bytes for a page of 4096. This allows twice that.
 bool card_can_map(int64_t buffer_bytes, int64_t free_bytes) { return free_bytes - buffer_bytes / 256 >= 128 * MIB; }
 

@@ -31,6 +31,9 @@ Method method_for(int64_t mapped_bytes, const Memory & memory, bool is_pinned);
 // Whether staging has by now saved more time than pinning a buffer will take.
 bool repays_pinning(int64_t moved_bytes, int64_t buffer_bytes);
 
+// The bytes that a pass may pin on account of one of its tensors, and still be faster than the host's would be.
+int64_t pinning_allowance(int64_t tensor_bytes, double tokens_of_expert);
+
 // The card keeps page tables for pinned memory.
 bool card_can_map(int64_t buffer_bytes, int64_t free_bytes);
 

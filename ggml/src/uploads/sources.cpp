@@ -73,15 +73,16 @@ Method Sources::choose() {
     return method == Method::PIN && was_refused ? Method::STAGE : options().allowed(method);
 }
 
-void Sources::review(int ordinal, int64_t lent_bytes) {
+void Sources::review(int ordinal, int64_t allowance, int64_t lent_bytes) {
     examine(ordinal);
     if (const auto now = std::chrono::steady_clock::now(); now >= choose_again) {
         chosen = choose();
         choose_again = now + CHOICE_LASTS;
     }
     for (auto & [buffer, source] : sources) {
-        if (chosen == Method::PIN && source.file && !source.is_pinned() &&
+        if (chosen == Method::PIN && source.file && !source.is_pinned() && source.bytes <= allowance &&
             repays_pinning(source.moved_bytes, source.bytes)) {
+            allowance -= source.bytes;
             pin(source, ordinal, lent_bytes);
         }
     }

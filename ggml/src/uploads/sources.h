@@ -35,8 +35,9 @@ class Sources {
 
     Source * holding(const char * data, int64_t bytes);
 
-    // Pins and unpins, by the memory that there is now. `lent_bytes` of the card are ours, and can be given up.
-    void review(int ordinal, int64_t lent_bytes);
+    // Pins up to `allowance` bytes, or unpins, by the memory that there is now. `lent_bytes` of the card are ours, and
+    // can be given up.
+    void review(int ordinal, int64_t allowance, int64_t lent_bytes);
 
     // As the last review found.
     Method method() const { return chosen; }

@@ -140,7 +140,7 @@ bool Uploader::pass_on(const Request & request) {
     }
     if (!request.is_for_graph && !has_given_up) {
         start();
-        sources.review(ordinal, 0);
+        sources.review(ordinal, source->is_pinned() ? 0 : source->bytes, 0);
         source->moved_bytes += source->is_pinned() ? 0 : request.bytes;
     }
     if (source->pin) {
@@ -167,7 +167,11 @@ void Uploader::begin_pass() {
     Sources & sources = process().sources;
     if (!(is_left_to_host = !options().takes(itinerary.bytes()))) {
         start();
-        sources.review(ordinal, window ? window->size() : 0);
+        int64_t allowance = 0;
+        for (const Weights & weights : itinerary.all()) {
+            allowance += pinning_allowance(weights.bytes, weights.tokens_of_expert);
+        }
+        sources.review(ordinal, allowance, window ? window->size() : 0);
         is_left_to_host = sources.method() == Method::HOST;
     }
     are_constant = std::all_of(itinerary.all().begin(), itinerary.all().end(), [&](const Weights & weights) {
