@@ -82,7 +82,8 @@ def test_the_scans_cases_suit_the_paths_that_they_force(capability, kib):
 @pytest.mark.parametrize(("capability", "left_out"), [(90, set()), (80, {"f32"}), (86, {"f32", "bf16"})])
 def test_experts_are_checked_in_the_types_that_fit_shared_memory(capability, left_out):
     def types_on(card):
-        return {case.run.args[-1].sample.kind.name for job in specs()["experts"].jobs_on(card) for case in job.cases}
+        jobs = [job for job in specs()["experts"].jobs_on(card) if not job.name.endswith("blocks")]
+        return {case.run.args[-1].sample.kind.name for job in jobs for case in job.cases}
 
     assert types_on(H100) - types_on(Card("", capability)) == left_out
 
@@ -111,7 +112,8 @@ def test_the_c_api_in_emulation(emulated_target, op):
     "op", ["attention", "prefill-attention", "indexer", "short-mixer", "router", "skinny", "skinny-experts"]
 )
 def test_the_host_in_emulation(host, op):
-    results = [on_cpu(host, job, **EMULATED.settings) for job in jobs_of(op, in_host=True)]
+    jobs = [job for job in jobs_of(op, in_host=True) if not job.name.endswith("blocks")]  # those have their own tests
+    results = [on_cpu(host, job, **EMULATED.settings) for job in jobs]
     assert {(result.problem, *faults(result.cases)) for result in results} == {("",)}
 
 

@@ -3,6 +3,7 @@
 import itertools
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from unittest import mock
 
 import numpy as np
@@ -10,8 +11,9 @@ from host_process import captured_stderr
 
 from ggml_ssd.check.worker import run_case
 from ggml_ssd.ggml import Counts, Graph, count_by_rule
-from ggml_ssd.ops.moe import workload
+from ggml_ssd.ops.moe import block, workload
 from ggml_ssd.spec.place import Place
+from ggml_ssd.spec.workload import hold
 
 
 def _run_on(device, case, place):
@@ -24,11 +26,36 @@ def run(device, case, place="cuda"):
     return _run_on(device, case, Place(place))
 
 
+def run_with_log(device, case):
+    with captured_stderr() as log:
+        result = run(device, case)
+    return result, log
+
+
+class AwkwardBlock(block.SkinnyBlock):
+    """All its experts have the same logit, and its second token is NaN."""
+
+    @cached_property
+    def drawn(self):
+        drawn = super().drawn
+        x = drawn.x.copy()
+        x[1] = np.nan
+        return replace(drawn, x=x, weights=drawn.weights[[0] * len(drawn.weights)], biases=0 * drawn.biases)
+
+    def error(self, outputs, bound):
+        first, second = outputs[0].reshape(2, -1)
+        assert np.isnan(second).all()
+        return hold("the first token's", first - self.drawn.x[0], self.exact()[0], bound, ["row"])
+
+
 def run_on_stock(device, case, bound):
     """The whole case, where no rule takes the nodes and the host's CPU computes them."""
     place = Place("cpu")
     place.compute = lambda graph, *_: graph.compute(place.backend)
-    with mock.patch.object(workload, "experts_bound", return_value=bound):
+    with (
+        mock.patch.object(workload, "experts_bound", return_value=bound),
+        mock.patch.object(block, "experts_bound", return_value=bound),
+    ):
         return _run_on(device, case, place)
 
 

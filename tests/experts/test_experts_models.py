@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 from gguf import GGUFReader
-from host_process import CPU
+from host_process import CPU, EMULATED
 from llama_script import Player, Script
-from small_models import SPECS, SmallModel, widen, write_lora, write_small_model
+from small_models import OTHER_SPECS, SPECS, SmallModel, widen, write_lora, write_small_model
 
 from ggml_ssd import library
 from ggml_ssd.check.command import find_card
 from ggml_ssd.commands.demo import TEXT
 from ggml_ssd.explain import CARDS
+from ggml_ssd.ggml.glu import GATE
 from ggml_ssd.ops.moe.bounds import PEER_EXPERTS, experts_bound
-from ggml_ssd.ops.moe.shapes import GATE
 from ggml_ssd.ops.moe.spec import SETTINGS, paths_of
 from ggml_ssd.precision.compare import mismatch, nmse
 from ggml_ssd.weight_types import find_weight_type
@@ -99,7 +99,7 @@ def script_of(lengths):
 
 
 def folds(playback):
-    return set(re.findall(r"^ggml-ssd: experts .*, then (.*)$", playback.log, re.MULTILINE))
+    return set(re.findall(r"^ggml-ssd: experts .*, then ([^,;\n]*)", playback.log, re.MULTILINE))
 
 
 @pytest.fixture
@@ -142,6 +142,21 @@ def test_a_described_card_folds_the_hosts_own_blocks(player, files_of, name):
     assert (playback.paths("experts"), playback.declined("experts")) == ({"wgmma": 2 * files_of(name).n_product}, {})
     lines = re.findall(r"^ggml-ssd: experts .*", playback.log, re.MULTILINE)
     assert (folds(playback), [line for line in lines if ", then " not in line]) == (FOLDS[name], [])
+
+
+@pytest.mark.parametrize(("name", "ending"), [("qwen35moe", "a gate for each token"), ("gpt-oss", "with a residual")])
+def test_a_block_with_its_ending_in_emulation(host, player, tmp_path, name, ending):
+    quantized = write_small_model(OTHER_SPECS[name], tmp_path / "quantized.gguf", "q8_0")
+    widened, script = (
+        SmallModel(quantized.spec, widen(host, quantized.path, tmp_path / "widened.gguf")),
+        script_of([12]),
+    )
+    (exact,) = player.play(widened, script, CPU.settings).stock.values()
+    playback = player.play(quantized, script, EMULATED.settings | settings_for("wgmma"), repack=0)
+    assert (playback.paths("experts"), folds(playback)) == ({"wgmma": 12}, FOLDS["granite"])
+    assert {line.endswith(ending) for line in playback.log.splitlines() if "then the sum" in line} == {True}
+    (ours,) = playback.ours.values()
+    assert mismatch("logits", ours, exact.astype(np.float64), ROUNDED, ("token", "logit")) is None
 
 
 @each_device

@@ -6,9 +6,10 @@ from host_process import CPU, Child, Variant
 
 from ggml_ssd.check.command import find_card
 from ggml_ssd.check.worker import PASSED
+from ggml_ssd.ggml.glu import GATE
 from ggml_ssd.ops.moe.bounds import experts_bound
 from ggml_ssd.ops.moe.samples import EXPERT_TYPES, GROUPS, TYPES, out_of_range
-from ggml_ssd.ops.moe.shapes import ALONE, GATE, SQUARED_RELU
+from ggml_ssd.ops.moe.shapes import ALONE, SQUARED_RELU
 from ggml_ssd.ops.moe.spec import SETTINGS
 from ggml_ssd.ops.registry import specs
 from ggml_ssd.spec.jobs import HOPPER, Card
@@ -70,7 +71,7 @@ def test_stocks_error_is_over_the_bound(host):
 
 
 def test_every_type_is_sanitized_on_each_path():
-    jobs = SPEC.jobs_on(H100, sanitized=True)
+    jobs = [job for job in SPEC.jobs_on(H100, sanitized=True) if "blocks" not in job.name]
     assert [job.settings["GGML_SSD_EXPERTS"] for job in jobs] == ["on", "mma"]
     for job in jobs:
         assert {case.run.args[-1].sample.kind for case in job.cases} == {*EXPERT_TYPES, F32}

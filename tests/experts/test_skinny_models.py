@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from host_process import CPU, EMULATED, GPU
 from llama_script import Player, Script
-from small_models import SPECS, SmallModel, widen, write_lora, write_small_model
+from small_models import OTHER_SPECS, SPECS, SmallModel, widen, write_lora, write_small_model
 
 from ggml_ssd.precision.compare import mismatch, nmse
 from ggml_ssd.precision.products import projection_bound
@@ -29,7 +29,7 @@ MODELS = {
     "nemotron": replace(SPECS["nemotron-h-moe"], experts=_EXPERTS),
     "latent": replace(SPECS["nemotron-h-moe"], experts=replace(_EXPERTS, n_latent=96)),
     "granite": replace(SPECS["granite"], experts=_EXPERTS),
-}
+} | {name: OTHER_SPECS[name] for name in ("qwen35moe", "qwen3next", "kimi-linear", "gpt-oss")}
 EXPERT_ROLES = ("ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight")
 N_UBATCH = 5
 
@@ -86,7 +86,7 @@ def play(player, files_of, variant, measured):
 
 
 def places_of_experts(playback):
-    return set(re.findall(r"^ggml-ssd: skinny_experts .* tokens, (.*?);", playback.log, re.MULTILINE))
+    return set(re.findall(r"^ggml-ssd: skinny_experts [^;]* tokens, (.*?);", playback.log, re.MULTILINE))
 
 
 @pytest.mark.parametrize(("name", "n_seq"), [("nemotron", 1), ("nemotron", 3), ("latent", 1), ("granite", 2)])
@@ -100,7 +100,19 @@ def test_generation(play, files_of, name, n_seq):
     n_run = min(map(int, re.findall(r"steps of ours, in (\d+) runs", playback.log)))
     assert n_run == MODELS[name].layers.count(ATTENTION) + 2 + (name == "granite")
     first = {"the gate", "up"} if name == "granite" else {"up, then a squared ReLU"}
-    assert places_of_experts(playback) == {*first, "down, then the sum"}
+    ending = {"nemotron": ", with a last sum", "latent": "", "granite": ", times a factor, with a last sum"}[name]
+    assert places_of_experts(playback) == {*first, "down, then the sum" + ending}
+
+
+@pytest.mark.parametrize(("name", "n_seq"), [("qwen35moe", 1), ("qwen3next", 2), ("kimi-linear", 1), ("gpt-oss", 2)])
+def test_a_block_takes_its_router_its_shared_expert_and_its_residual(play, name, n_seq):
+    playback = play(name, n_seq, {"GGML_SSD_SHORT_DELTA_NET": "on"})
+    lines = [line for line in playback.log.splitlines() if f" {n_seq} tokens" in line]
+    downs, routers = ([line for line in lines if words in line] for words in ("down, then the sum", "router top-k"))
+    has_shared = MODELS[name].experts.n_ff_shared > 0
+    assert {("sum, with a" in line, "a shared expert" in line) for line in downs} == {(True, has_shared)}
+    assert {line.endswith("after a norm, with its experts") for line in routers} == {True}
+    assert (places_of_experts(playback) & {"alone"}, playback.declined("skinny")) == (set(), {})
 
 
 @pytest.mark.parametrize(("name", "n_seq"), [("nemotron", 1), ("granite", 2)])

@@ -51,7 +51,7 @@ PRODUCTS = {
     "tiny": (0, 0, 14, 0),
 }
 # Of the small ones, those that Hopper takes with the product before them.
-JOINED = {"nano-30b": 12, "super-small": 2, "super-120b": 8, "falcon-h1-7b": 44}
+JOINED = {"nano-30b": 12, "super-small": 4, "super-120b": 16, "falcon-h1-7b": 44}
 # Their products. The last layer of granite and of MiniMax computes only one token.
 EXPERTS = {"nano-30b": 46, "super-120b": 80, "super-small": 20, "granite-h-small": 117, "minimax-m3-small": 66}
 

@@ -181,8 +181,8 @@ def product_added_to_itself(b, n):
 
 
 @scene(ALONE)
-def bias(b, n):
-    b.output(b.add(b.product(WIDTH, b.normal(n, WIDE)), b.normal(WIDTH)))
+def bias_for_each_token(b, n):
+    b.output(b.add(b.product(WIDTH, b.normal(n, WIDE)), b.normal(n, 1)))
 
 
 @scene(ALONE)

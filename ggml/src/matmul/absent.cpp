@@ -7,5 +7,6 @@ namespace ssd::matmul {
 
 bool can_multiply(const Problem &, const Plan &, int) { cuda::refuse_without_cuda(); }
 void multiply(const Problem &, const Plan &, bool, const Context &) { cuda::refuse_without_cuda(); }
+void multiply(const std::vector<Problem> &, const std::vector<Plan> &, const Context &) { cuda::refuse_without_cuda(); }
 
 } // namespace ssd::matmul

@@ -24,4 +24,7 @@ bool can_multiply(const Problem & problem, const Plan & plan, int ordinal);
 // see RoutingSnapshot. A product that is summed writes `out` only in its last launch.
 void multiply(const Problem & problem, const Plan & plan, bool is_prepared, const Context & context);
 
+// Those of plan_together(). Of the grouped ones, all that need the routing snapshot taken must say so, and come first.
+void multiply(const std::vector<Problem> & problems, const std::vector<Plan> & plans, const Context & context);
+
 } // namespace ssd::matmul

@@ -3,11 +3,7 @@
 #include "runtime/error.h"
 #include "runtime/scratch.h"
 
-#include <optional>
-
 namespace ssd::matmul {
-
-constexpr int64_t SCRATCH_LIMIT = 255'000'000;
 
 namespace gemm {
 namespace {
@@ -181,6 +177,7 @@ Plan plan(const Problem & p, const Card & card) {
     const Weights & w = p.weights;
     const int n_token = p.activations.n_token;
     require(card.has_async_copies(), "the card is older than Ampere");
+    require(w.format().is_quantized(), "there is no kernel for its type of weights");
     require(w.n_column % 32 == 0 && w.n_column <= MAX_COLUMNS,
             "its rows are longer than 32768, or 32 does not divide their length");
 
@@ -217,72 +214,83 @@ Plan plan(const Problem & p, const Card & card) {
 namespace matvec {
 namespace {
 
-constexpr int MOST_GROUPED_TOKENS = 8; // so few seldom share an expert, and the host too would read it for each
-
 // A block takes half an SM's threads and shared memory, so that the next launch's can fetch its weights beside it.
 constexpr int WANTED_THREADS = 480;
 constexpr int STAGE_BYTES = 25 << 10, SEGMENTED_STAGE_BYTES = 37 << 10; // unless one pass needs more
 constexpr int MOST_PARTIAL_BYTES = 24 << 10;
 constexpr int SLACK_BYTES = 32; // a stage starts up to 15 bytes into a unit, and decoding may read a word too many
-constexpr int BARRIER_BYTES = 16 * (MOST_STAGES + 1);
+constexpr int BARRIER_BYTES = 16 * (MOST_STAGES + 2); // and the expert that the block has chosen
 
-// Empty where a block would be too large.
-std::optional<Layout> lay_out(const Problem & p, int n_token, int n_segment, const Card & card) {
+// Exact rows are so long that all threads share one, four columns at a time.
+int exact_row_threads(int n_column) {
+    const int n_quad = n_column / 4;
+    return round_up(ceil_div(n_quad, ceil_div(n_quad, WANTED_THREADS)), 32);
+}
+
+// A block adds up a token's experts itself, where its threads can cover a row of each.
+std::optional<Plan> plan(const Problem & p, const Card & card) {
+    const int n_token = p.n_token();
+    const auto with_segments = [&](int n_segment) {
+        const int n_free = wave(n_token, card) - (p.routing.logits ? n_token : 0);
+        return lay_out(p, n_segment, greater(1, n_free / (p.n_output() / n_segment)), card);
+    };
+    std::optional<Layout> l = p.epilogue.is_summed ? with_segments(p.routing.n_used) : std::nullopt;
+    l = l ? l : with_segments(1);
+    const Activations & a = p.activations;
+    if (!l || n_token > MOST_TOKENS || (l->is_exact && a.prologue == Prologue::NORM && a.norm_length < a.n_column)) {
+        return std::nullopt;
+    }
+    const Link link = Link::for_blocks(card, n_token, l->all_blocks());
+    return Plan{Path::MATVEC, Encoding::NONE, p.activations.n_token, 0, link, *l};
+}
+
+} // namespace
+
+std::optional<Layout> lay_out(const Problem & p, int n_segment, int unit, const Card & card) {
     const Weights & w = p.weights;
     Layout l{};
     l.n_output = p.n_output() / n_segment;
     l.n_segment = n_segment;
-    l.row_threads = round_up(w.n_column / THREAD_COLUMNS, TEAM_LANES);
-    if (!card.has_async_copies() || w.n_column % THREAD_COLUMNS != 0 || n_segment > 32 ||
+    l.n_chooser = p.routing.logits ? p.routing.n_token : 0;
+    l.is_exact = !w.format().is_quantized();
+    l.row_threads = l.is_exact ? exact_row_threads(w.n_column) : round_up(w.n_column / THREAD_COLUMNS, TEAM_LANES);
+    if (!card.has_async_copies() || w.n_column % THREAD_COLUMNS != 0 || w.n_column > MAX_COLUMNS || n_segment > 32 ||
         int64_t(n_segment) * l.row_threads > 32 * (MOST_WARPS - 1)) {
         return std::nullopt;
     }
     const int width = n_segment * l.row_threads, row_bytes = int(w.row_bytes);
-    l.parallel_rows = greater(1, WANTED_THREADS / width);
+    l.parallel_rows = l.is_exact ? 1 : greater(1, WANTED_THREADS / width);
     l.n_warp = ceil_div(l.parallel_rows * width, 32);
     l.partial_pitch = 4 * (ceil_div(l.row_teams(), 4) | 1);
 
     const int most_rows = lesser(MOST_PARTIAL_BYTES / 4 / l.partial_pitch, 32 * l.n_warp);
-    const int wave = greater(1, (n_token > 1 ? 2 : 1) * card.n_processor / l.n_output);
-    l.n_block = lesser(round_up(ceil_div(w.n_row, most_rows), wave), ceil_div(w.n_row, PASS_ROWS));
+    l.n_block = lesser(round_up(ceil_div(w.n_row, most_rows), unit), ceil_div(w.n_row, PASS_ROWS));
     const int block_rows = ceil_div(w.n_row, l.n_block), pass_rows = PASS_ROWS * l.parallel_rows;
     const int wanted_bytes = n_segment > 1 ? SEGMENTED_STAGE_BYTES : STAGE_BYTES;
     l.stage_rows = pass_rows * greater(1, wanted_bytes / (pass_rows * n_segment * row_bytes));
     l.segment_bytes = round_up(l.stage_rows * row_bytes + SLACK_BYTES, 16);
 
     const int stage_bytes = n_segment * l.segment_bytes, partial_bytes = 4 * block_rows * l.partial_pitch;
-    const int slice_bytes = n_segment * w.n_column / THREAD_COLUMNS * SLICE_BYTES;
+    const int bias_bytes = p.epilogue.biases ? round_up(4 * block_rows, 16) : 0;
+    const int slice_bytes = l.is_exact ? 4 * w.n_column : n_segment * w.n_column / THREAD_COLUMNS * SLICE_BYTES;
     const int token_bytes = slice_bytes + round_up(4 * ceil_div(w.n_column, NORM_SEGMENT), 16);
-    const int room = (int(card.shared_bytes / 2) - 1024 - partial_bytes - BARRIER_BYTES) / 16 * 16;
-    l.n_stage = lesser(greater(2, room / stage_bytes), lesser(ceil_div(block_rows, l.stage_rows), MOST_STAGES));
+    const int room = (int(card.shared_bytes / 2) - 1024 - partial_bytes - bias_bytes - BARRIER_BYTES) / 16 * 16;
+    const int kept_bytes = l.is_exact ? token_bytes : 0; // such a token is read with every row
+    l.n_stage =
+        lesser(greater(2, (room - kept_bytes) / stage_bytes), lesser(ceil_div(block_rows, l.stage_rows), MOST_STAGES));
 
     const int ring_bytes = l.n_stage * stage_bytes;
-    l.partials = greater(greater(ring_bytes, token_bytes), lesser(ring_bytes + token_bytes, room));
+    l.partials = greater(greater(ring_bytes + kept_bytes, token_bytes), lesser(ring_bytes + token_bytes, room));
     l.slices = l.partials - token_bytes;
     l.squares = l.slices + slice_bytes;
     l.n_early = lesser(l.slices / stage_bytes, l.n_stage);
-    l.barriers = l.partials + partial_bytes;
+    l.biases = l.partials + partial_bytes;
+    l.barriers = l.biases + bias_bytes;
     l.shared_bytes = l.barriers + BARRIER_BYTES;
     l.has_tma = card.has_tma();
     return l.shared_bytes <= card.shared_bytes ? std::optional(l) : std::nullopt;
 }
 
-// A block adds up a token's experts itself, where its threads can cover a row of each.
-std::optional<Plan> plan(const Problem & p, const Card & card) {
-    const int n_token = p.is_grouped() ? p.routing.n_token : p.activations.n_token;
-    if (n_token > (p.is_grouped() ? MOST_GROUPED_TOKENS : 1)) {
-        return std::nullopt;
-    }
-    std::optional<Layout> l = p.epilogue.is_summed ? lay_out(p, n_token, p.routing.n_used, card) : std::nullopt;
-    l = l ? l : lay_out(p, n_token, 1, card);
-    if (!l) {
-        return std::nullopt;
-    }
-    const Link link = Link::for_blocks(card, n_token, int64_t(l->n_block) * l->n_output);
-    return Plan{Path::MATVEC, Encoding::NONE, p.activations.n_token, 0, link, *l};
-}
-
-} // namespace
 } // namespace matvec
 
 Plan plan(const Problem & p, Regime regime, std::string_view choice, const Card & card) {
@@ -290,7 +298,8 @@ Plan plan(const Problem & p, Regime regime, std::string_view choice, const Card 
         return p.is_grouped() ? grouped::plan(p, choice != "mma" && card.has_wgmma(), card)
                               : gemm::plan(p.weights, p.activations.n_token, choice, card);
     }
-    const std::optional<Plan> by_vectors = choice == "mma" ? std::nullopt : matvec::plan(p, card);
+    const bool suits_vectors = choice == "matvec" || (choice != "mma" && (p.is_grouped() || p.n_token() == 1));
+    const std::optional<Plan> by_vectors = suits_vectors ? matvec::plan(p, card) : std::nullopt;
     require(by_vectors || choice != "matvec", "a matvec's block would be too large");
     return by_vectors ? *by_vectors : split_k::plan(p, card);
 }
@@ -314,27 +323,34 @@ std::string describe(const Problem & p, const Plan & plan) {
     const Epilogue & e = p.epilogue;
     const std::string shape = format("%d x %d %s", w.n_row, w.n_column, w.format().name);
     if (p.is_grouped()) {
-        return format("%s: %d of %s, %d tokens x %d%s%s%s%s", path_name(plan.path), p.routing.n_expert, shape.c_str(),
+        return format("%s: %d of %s, %d tokens x %d%s%s%s%s%s", path_name(plan.path), p.routing.n_expert, shape.c_str(),
                       p.routing.n_token, p.routing.n_used, e.scales ? ", with scales" : "",
-                      e.biases ? ", with biases" : "", OUTPUTS[int(e.output)], e.is_summed ? ", then the sum" : "");
+                      e.biases ? ", with biases" : "", OUTPUTS[int(e.output)], e.is_summed ? ", then the sum" : "",
+                      describe_sums(e).c_str());
     }
     const std::string blocks = std::holds_alternative<gemm::Layout>(plan.layout)
                                    ? format("%.1f MB of scratch", double(plan.scratch_bytes) / 1e6)
                                    : describe_blocks(plan);
-    return format("%s: %s, %d tokens%s%s%s%s; %s%s", path_name(plan.path), shape.c_str(), p.activations.n_token,
-                  PROLOGUE_WORDS[int(p.activations.prologue)], e.residual ? ", with a residual" : "",
-                  e.factor != 1 ? ", times a factor" : "", e.second_residual ? ", with a last sum" : "", blocks.c_str(),
+    return format("%s: %s, %d tokens%s%s%s; %s%s", path_name(plan.path), shape.c_str(), p.activations.n_token,
+                  PROLOGUE_WORDS[int(p.activations.prologue)], e.biases ? ", with biases" : "",
+                  describe_sums(e).c_str(), blocks.c_str(),
                   e.hands_over() ? "; it writes the next one's operands" : "");
 }
 
+std::string describe_sums(const Epilogue & e) {
+    return format("%s%s%s", e.residual ? ", with a residual" : "", e.factor != 1 ? ", times a factor" : "",
+                  e.second_residual ? ", with a last sum" : "");
+}
+
 std::string describe_blocks(const Plan & plan) {
+    const char * const company = plan.joins ? ", together with the one before" : "";
     if (const auto * l = std::get_if<matvec::Layout>(&plan.layout)) {
-        return format("%d blocks of %d warps, with %d stages of %d rows", l->n_block * l->n_output, l->n_warp + 1,
-                      l->n_stage, l->stage_rows);
+        return format("%d blocks of %d warps, with %d stages of %d rows%s", l->all_blocks(), l->n_warp + 1, l->n_stage,
+                      l->stage_rows, company);
     }
     const auto & l = std::get<split_k::Layout>(plan.layout);
-    return format("%d blocks of %d tokens, each for %d of %d x %d steps", l.n_block() * l.n_group,
-                  l.token_tiles * split_k::TILE_TOKENS, l.block_steps, l.n_row_tile, l.n_step);
+    return format("%d blocks of %d tokens, each for %d of %d x %d steps%s", l.n_block() * l.n_group,
+                  l.token_tiles * split_k::TILE_TOKENS, l.block_steps, l.n_row_tile, l.n_step, company);
 }
 
 } // namespace ssd::matmul

@@ -5,13 +5,18 @@
 #include "matmul/problem.h"
 #include "runtime/chain.h"
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 namespace ssd::matmul {
 
 constexpr int STEP = 128; // columns that a stage of a ring holds
+
+constexpr int64_t SCRATCH_LIMIT = 255'000'000;
+constexpr int MOST_PARTS = 6; // products in one launch, whose parameters must fit 4 KB
 
 // A prompt's dense product.
 namespace gemm {
@@ -117,6 +122,10 @@ struct Layout {
     int64_t activations;  // F16 [n_token][n_step][STEP]
     int64_t partials;     // float [partial][n_output][TILE_ROWS]
 
+    // Of products that run together, the first *leads*: it waits for the operands, and only then lets the next start.
+    // The others *follow*, and so need not wait.
+    bool leads, follows;
+
     SSD_ANYWHERE int n_block() const { return ceil_div(n_row_tile * n_step, block_steps); } // of a group
     SSD_ANYWHERE int partial_of(int row_tile, int block) const {
         return row_tile + (block_steps == n_step ? 0 : block);
@@ -133,6 +142,16 @@ constexpr int THREAD_COLUMNS = 32, TEAM_LANES = 8;
 constexpr int PASS_ROWS = 2; // that a thread takes at once
 constexpr int MOST_WARPS = 32, MOST_STAGES = 16;
 constexpr int SLICE_BYTES = 80; // of a thread's columns of the token, in shared memory
+constexpr int MOST_TOKENS = 8;  // so few seldom share an expert, and the host too would read it for each
+
+// For a choice from logits, a lane has up to LANE_EXPERTS of them, and one of the chosen.
+constexpr int LANE_EXPERTS = 16, MOST_CHOICES = 32 * LANE_EXPERTS, MOST_CHOSEN = 32;
+
+// A softmax is left out of the order, which a bias would not allow.
+inline bool can_choose(const Choice & choice, int n_expert, int n_used) {
+    return n_expert <= MOST_CHOICES && n_used <= MOST_CHOSEN &&
+           !(choice.gating == Gating::SOFTMAX && choice.choice_bias);
+}
 
 // A block works on one *output*: a token's row of the result, or an assignment's. A *segment* is one of the matrices
 // whose products it adds up for that, each with its own row of activations.
@@ -150,13 +169,23 @@ struct Layout {
     int slices, squares; // of the token, and a float for each NORM_SEGMENT of it
     int partials;        // float [row][partial_pitch], with a sum for each of its teams
     int partial_pitch;
+    int biases; // a float for each row, if it has any
     int barriers;
     int shared_bytes;
 
     bool has_tma;
+    bool is_exact; // the weights are F32, F16 or BF16, and the token stays F32
+    int n_chooser; // further blocks, each of which writes a token's routing snapshot from its logits
 
     SSD_ANYWHERE int row_teams() const { return n_segment * row_threads / TEAM_LANES; }
+    SSD_ANYWHERE int all_blocks() const { return n_block * n_output + n_chooser; }
 };
+
+// Each output gets the fewest multiples of `unit` blocks that will do. Empty where a block would be too large.
+std::optional<Layout> lay_out(const Problem & problem, int n_segment, int unit, const Card & card);
+
+// The blocks that run at once. With one token, the other half of each SM is for the next launch.
+inline int wave(int n_token, const Card & card) { return (n_token > 1 ? 2 : 1) * card.n_processor; }
 
 } // namespace matvec
 
@@ -190,23 +219,31 @@ struct Plan {
     int64_t scratch_bytes;
     Link link;
     std::variant<gemm::Layout, grouped::Layout, split_k::Layout, matvec::Layout> layout;
+    bool joins = false; // it shares launches with the product before it
 };
 
 // A prompt's loops are limited by arithmetic. Those of generation are limited by memory, take up to
-// split_k::MOST_TOKENS tokens and only quantized weights, and can be replayed.
+// split_k::MOST_TOKENS tokens, and can be replayed. Their weights are quantized, or for a dense matvec F32, F16 or
+// BF16.
 enum class Regime { PROMPT, GENERATION };
 
 // `choice` is a path's name, or "auto", "on" or "fp8" as in GGML_SSD_PROJECTION. Throws an Error that is UNSUPPORTED
-// where it cannot run the product. A dense product's plan does not depend on its prologue or its epilogue.
+// where it cannot run the product. A dense product's plan does not depend on its prologue or its epilogue,
+// except that a matvec sets room aside for biases, and with exact weights has no grouped norm.
 Plan plan(const Problem & problem, Regime regime, std::string_view choice, const Card & card);
+
+// For products of generation on one path, none of which reads or writes what another writes. As many as gain by it
+// share their launches. A summed product may come last on SPLIT_K, with another's result as its residual.
+std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card);
 
 // Whether a dense product with the first plan can write the operands of one with the second and these activations.
 bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & activations);
 
 const char * path_name(Path path);
 
-// A line for the log, and the end of that line for a plan of generation.
+// A line for the log; its words for the residuals; and its end, for a plan of generation.
 std::string describe(const Problem & problem, const Plan & plan);
+std::string describe_sums(const Epilogue & epilogue);
 std::string describe_blocks(const Plan & plan);
 
 } // namespace ssd::matmul

@@ -25,6 +25,13 @@ __device__ __forceinline__ float max_or_nan(float a, float b) {
     return most;
 }
 
+// For a whole warp (Ampere and later).
+__device__ __forceinline__ uint32_t max_over_warp(uint32_t own) {
+    uint32_t most;
+    asm volatile("redux.sync.max.u32 %0, %1, 0xffffffff;" : "=r"(most) : "r"(own));
+    return most;
+}
+
 // c + the products of two signed 16-bit integers with the low or the high two of four unsigned bytes.
 __device__ __forceinline__ int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
     asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(pair), "r"(bytes));

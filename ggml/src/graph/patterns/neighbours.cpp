@@ -9,7 +9,7 @@ bool is_node(const Nodes & nodes, const Tensor & node, std::string_view op, int 
     return nodes.is(node, op) && node.type == F32 && has_only(node, n_source, n_param);
 }
 
-std::optional<Activations> gate_of(const Tensor & glu) {
+std::optional<Activations> gate_of(const Tensor & glu, const matmul::Glu & function) {
     const bool is_split = glu.src[1] != nullptr, is_swapped = glu.op_params[1] != 0;
     std::optional<Activations> a = rows_as_activations(*glu.src[0]);
     const std::optional<Activations> other = rows_as_activations(*glu.src[is_split]);
@@ -17,7 +17,8 @@ std::optional<Activations> gate_of(const Tensor & glu) {
         return std::nullopt;
     }
     a->n_column = int(glu.ne[0]);
-    a->prologue = matmul::Prologue::SWIGLU;
+    a->glu = function;
+    a->prologue = function.prologue();
     a->factor = other->data + (is_split || is_swapped ? 0 : a->n_column);
     a->factor_stride = other->stride;
     a->data += is_swapped ? a->n_column : 0;
@@ -45,7 +46,7 @@ std::optional<Activations> function_of_two(const Nodes & nodes, const Tensor & f
 std::optional<NodeAfter> node_after(const Nodes & nodes, int from, NodeAfter::Role role) {
     NodeAfter after{nodes.next_work(from), role, nullptr, 1};
     const bool is_factor = role == NodeAfter::FACTOR;
-    const char * const op = is_factor ? "SCALE" : after.is_sum() ? "ADD" : "MUL";
+    const char * const op = is_factor ? "SCALE" : role == NodeAfter::SCALE ? "MUL" : "ADD";
     if (after.position < 0 || !is_node(nodes, nodes[after.position], op, is_factor ? 1 : 2, is_factor)) {
         return std::nullopt;
     }
@@ -60,10 +61,24 @@ std::optional<NodeAfter> node_after(const Nodes & nodes, int from, NodeAfter::Ro
         return after;
     }
     const Tensor & other = *(after.operand = node.src[1 - own]);
-    const bool fits = after.is_sum() ? other.n_element() == result.n_element() && is_dense(other, sizes_of(other)) &&
-                                           is_aligned(other.data, 16)
-                                     : is_dense(other, {1, 1, 1, 1});
+    const bool is_whole = other.n_element() == result.n_element();
+    const bool fits =
+        role == NodeAfter::SCALE
+            ? is_dense(other, {1, 1, 1, 1})
+            : is_aligned(other.data, 16) && (after.is_sum() ? is_whole && is_dense(other, sizes_of(other))
+                                                            : !is_whole && is_dense(other, {result.ne[0], 1, 1, 1}));
     return fits && &nodes.base(other) != &result ? std::optional(after) : std::nullopt;
+}
+
+template <class IsWanted> std::vector<NodeAfter> chain_after(const Nodes & nodes, int position, IsWanted is_wanted) {
+    std::vector<NodeAfter> after;
+    for (int i = 0; i <= NodeAfter::SECOND_RESIDUAL; ++i) {
+        const auto role = NodeAfter::Role(i);
+        if (const auto next = is_wanted(role) ? node_after(nodes, position, role) : std::nullopt) {
+            position = after.emplace_back(*next).position;
+        }
+    }
+    return after;
 }
 
 } // namespace
@@ -78,6 +93,21 @@ std::optional<Activations> rows_as_activations(const Tensor & t) {
     return Activations{floats(t), stride, int(n_token), int(t.ne[0])};
 }
 
+// GELU's tanh form is a sigmoid of twice its polynomial.
+std::optional<matmul::Glu> glu_of(const Nodes & nodes, const Tensor & node) {
+    constexpr float GELU_SLOPE = 1.5957691f, GELU_CUBIC = 0.044715f * GELU_SLOPE, QUICK_SLOPE = 1.702f;
+    const auto is = [&](std::string_view op, int n_param) {
+        return node.op == nodes.words.glu && is_node(nodes, node, op, node.src[1] ? 2 : 1, n_param);
+    };
+    if (is("SWIGLU_OAI", 4) && float_parameter(node, 3) >= 0) {
+        return matmul::Glu{float_parameter(node, 2), 0, float_parameter(node, 3), 1};
+    }
+    return is("SWIGLU", 2)        ? std::optional(matmul::Glu{})
+           : is("GEGLU", 2)       ? std::optional(matmul::Glu{GELU_SLOPE, GELU_CUBIC})
+           : is("GEGLU_QUICK", 2) ? std::optional(matmul::Glu{QUICK_SLOPE})
+                                  : std::nullopt;
+}
+
 std::optional<FunctionBefore> function_before(const Nodes & nodes, int position) {
     const Tensor & input = *nodes[position].src[1];
     const int at_last = nodes.previous_work(position);
@@ -86,8 +116,8 @@ std::optional<FunctionBefore> function_before(const Nodes & nodes, int position)
         return std::nullopt;
     }
     const Tensor & last = nodes[at_last];
-    if (is_node(nodes, last, "SWIGLU", last.src[1] ? 2 : 1, 2)) {
-        const std::optional<Activations> gate = gate_of(last);
+    if (const std::optional<matmul::Glu> glu = glu_of(nodes, last)) {
+        const std::optional<Activations> gate = gate_of(last, *glu);
         return gate ? std::optional(FunctionBefore{*gate, {at_last}}) : std::nullopt;
     }
     const int at_first = nodes.previous_work(at_last);
@@ -100,14 +130,15 @@ std::optional<FunctionBefore> function_before(const Nodes & nodes, int position)
 
 std::vector<NodeAfter> nodes_after(const Nodes & nodes, int position, Foldable foldable) {
     const bool has_scale = foldable.scales_any_type || WeightType(nodes[position].src[0]->type) == WeightType::F8_E4M3;
-    std::vector<NodeAfter> after;
-    for (int role = has_scale ? NodeAfter::SCALE : NodeAfter::RESIDUAL; role <= foldable.last; ++role) {
-        if (const auto next =
-                node_after(nodes, after.empty() ? position : after.back().position, NodeAfter::Role(role))) {
-            after.push_back(*next);
-        }
-    }
-    return after;
+    return chain_after(nodes, position, [&](NodeAfter::Role role) {
+        return role == NodeAfter::SCALE    ? has_scale
+               : role == NodeAfter::BIASES ? foldable.has_biases
+                                           : role <= foldable.last;
+    });
+}
+
+std::vector<NodeAfter> sums_after(const Nodes & nodes, int position, NodeAfter::Role first) {
+    return chain_after(nodes, position, [&](NodeAfter::Role role) { return role >= first; });
 }
 
 void fold(matmul::Epilogue & e, const Nodes & nodes, const NodeAfter & node) {
@@ -115,6 +146,8 @@ void fold(matmul::Epilogue & e, const Nodes & nodes, const NodeAfter & node) {
         e.factor = node.factor;
     } else if (node.role == NodeAfter::SCALE) {
         e.scales = floats(*node.operand);
+    } else if (node.role == NodeAfter::BIASES) {
+        e.biases = floats(*node.operand);
     } else {
         (node.role == NodeAfter::RESIDUAL ? e.residual : e.second_residual) = floats(*node.operand);
     }

@@ -31,11 +31,19 @@ struct ProductStep {
     static matmul::Context context_of(const Resources & r) { return {r.scratch, r.ticket, r.ordinal, r.stream}; }
 };
 
+// Those of matmul::plan_together().
+struct ProductsStep {
+    std::vector<matmul::Problem> problems;
+    std::vector<matmul::Plan> plans;
+
+    void run(const Resources & r) const { multiply(problems, plans, ProductStep::context_of(r)); }
+};
+
 // Microseconds that a matvec saves for each megabyte of weights, by llama-bench on an H100 with Llama-8B and Qwen 27B.
 constexpr double MATVEC_SAVING = 0.18;
 constexpr double LAUNCH_SAVING = 1.75; // and for each small launch of the host's that a take folds in
 
-inline double megabytes_of(const matmul::Weights & w) { return double(w.n_row * w.row_bytes) / 1e6; } // of one expert
+inline double megabytes_of(const matmul::Weights & w) { return double(w.bytes()) / 1e6; }
 
 // The tokens that the node multiplies by one matrix, or 0 if it does anything else.
 int64_t tokens_of_product(const Nodes & nodes, const Tensor & node);

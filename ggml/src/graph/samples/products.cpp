@@ -3,12 +3,18 @@
 namespace ssd::samples {
 namespace {
 
-// Adds random values to `exact`, and gives them on the device.
-const float * sample_residual(Rig & rig, std::vector<float> & exact) {
+// Adds `count` random values to `exact`, over and over, and gives them on the device.
+const float * sample_addend(Rig & rig, std::vector<float> & exact, size_t count) {
     const float size = std::sqrt(graph::dot(exact.data(), exact.data(), int(exact.size())) / float(exact.size()));
-    const std::vector<float> residual = rig.random(exact.size(), -size, size);
-    std::transform(exact.begin(), exact.end(), residual.begin(), exact.begin(), std::plus());
-    return rig.place(residual);
+    const std::vector<float> addend = rig.random(count, -size, size);
+    for (size_t i = 0; i < exact.size(); ++i) {
+        exact[i] += addend[i % count];
+    }
+    return rig.place(addend);
+}
+
+void multiply_by(std::vector<float> & exact, float factor) {
+    std::transform(exact.begin(), exact.end(), exact.begin(), [&](float value) { return factor * value; });
 }
 
 } // namespace
@@ -22,6 +28,7 @@ SampleTokens sample_tokens(Rig & rig, const Activations & like, int n_token, con
     factors.values = rig.random(data.values.size(), size / 2, 2 * size);
 
     Activations a{nullptr, n_column, n_token, n_column, like.prologue, nullptr, 0, 0, like.epsilon};
+    a.glu = sample_glu(like.glu);
     Periodic values = data;
     for (size_t i = 0; i < data.values.size(); ++i) {
         float &x = data.values[i], &value = values.values[i];
@@ -29,15 +36,15 @@ SampleTokens sample_tokens(Rig & rig, const Activations & like, int n_token, con
             value = x = std::copysign(size * std::exp2(std::round(-4 * std::abs(x))), x);
         } else if (a.prologue == Prologue::SQUARED_RELU) {
             value = squared_relu(x *= std::sqrt(size));
-        } else if (a.prologue == Prologue::SWIGLU) {
-            value = graph::silu(x *= 2) * factors.values[i];
+        } else if (a.is_gated()) {
+            value = gated(a.glu, x *= 2, factors.values[i]);
         }
     }
     if (a.prologue == Prologue::NORM) {
         a.norm_length = like.norm_length < like.n_column ? matmul::NORM_SEGMENT : n_column;
         a.factor = rig.place(factors.first(1));
         graph::normalise(values.values, a.norm_length, a.epsilon, factors.first(1));
-    } else if (a.prologue == Prologue::SWIGLU) {
+    } else if (a.is_gated()) {
         a.factor = rig.place(factors.first(n_token));
         a.factor_stride = n_column;
     }
@@ -64,19 +71,33 @@ matmul::Weights weights_of(const SampleMatrix & w, const matmul::Weights & like,
 matmul::Problem sample_product(Rig & rig, const matmul::Problem & like, const SampleMatrix & weights, int n_row,
                                const Activations & activations, std::vector<float> & exact) {
     constexpr float SCALE = 0.75;
-    const auto multiply_by = [&](float factor) {
-        std::transform(exact.begin(), exact.end(), exact.begin(), [&](float value) { return factor * value; });
-    };
     float * const out = rig.output(exact.size());
     matmul::Epilogue e{out, out};
     if (like.epilogue.scales) {
         e.scales = rig.place(std::vector{SCALE});
-        multiply_by(SCALE);
+        multiply_by(exact, SCALE);
     }
-    e.residual = like.epilogue.residual ? sample_residual(rig, exact) : nullptr;
-    multiply_by(e.factor = like.epilogue.factor);
-    e.second_residual = like.epilogue.second_residual ? sample_residual(rig, exact) : nullptr;
+    e.biases = like.epilogue.biases ? sample_addend(rig, exact, n_row) : nullptr;
+    add_sample_sums(rig, like.epilogue, e, exact);
     return {weights_of(weights, like.weights, n_row), activations, e};
+}
+
+void add_sample_sums(Rig & rig, const matmul::Epilogue & like, matmul::Epilogue & e, std::vector<float> & exact) {
+    e.residual = like.residual ? sample_addend(rig, exact, exact.size()) : nullptr;
+    multiply_by(exact, e.factor = like.factor);
+    e.second_residual = like.second_residual ? sample_addend(rig, exact, exact.size()) : nullptr;
+}
+
+int form_of(const std::vector<matmul::Problem> & problems) {
+    constexpr unsigned PRIME = 16777619;
+    unsigned hash = 0;
+    for (const matmul::Problem & p : problems) {
+        const matmul::Epilogue & e = p.epilogue;
+        const int flags =
+            graph::bits_of(e.scales, e.biases, e.residual, e.factor != 1, e.second_residual, e.glu.is_swiglu());
+        hash = hash * PRIME + (int(p.weights.type) << 8 | flags) + 1;
+    }
+    return int(hash >> 1);
 }
 
 } // namespace ssd::samples

@@ -35,6 +35,24 @@ matmul::Weights weights_of(const SampleMatrix & weights, const matmul::Weights &
 matmul::Problem sample_product(Rig & rig, const matmul::Problem & like, const SampleMatrix & weights, int n_row,
                                const Activations & activations, std::vector<float> & exact);
 
+// Gives `e` the residuals and the factor of `like`, and applies them to `exact`.
+void add_sample_sums(Rig & rig, const matmul::Epilogue & like, matmul::Epilogue & e, std::vector<float> & exact);
+
+// A hash of the products' types and epilogues, for graph::Kernel::variant.
+int form_of(const std::vector<matmul::Problem> & problems);
+
 inline float squared_relu(float x) { return x > 0 ? x * x : 0; }
+
+inline float gated(const matmul::Glu & glu, float gate, float up) {
+    const float g = std::min(gate, glu.limit);
+    return g / (1 + std::exp(-g * (glu.slope + glu.cubic * g * g))) *
+           (std::clamp(up, -glu.limit, glu.limit) + glu.offset);
+}
+
+// The same with a limit that a sample's values reach.
+inline matmul::Glu sample_glu(matmul::Glu glu) {
+    glu.limit = glu.limit == INFINITY ? glu.limit : 1;
+    return glu;
+}
 
 } // namespace ssd::samples

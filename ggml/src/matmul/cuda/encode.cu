@@ -75,7 +75,7 @@ template <int N> __global__ void __launch_bounds__(MOST_THREADS) encode_prompt_k
     for (int i = 0; i < N; ++i) {
         values[i] = values_at(a, token, quad_column(i));
     }
-    with_prologue(a.prologue, [&](auto function) {
+    with_prologue(a, [&](auto function) {
         if constexpr (function.IS_NORM) {
             divide_by_rms(values, a);
         }
@@ -94,7 +94,7 @@ template <int N> __global__ void __launch_bounds__(MOST_THREADS) encode_prompt_k
         scale = 1;
     }
     if (threadIdx.x == 0) {
-        slab.at<float>(l.token_scales)[token] = scale;
+        slab.at<float>(l.token_scales)[token] = scale * gate_of_token(a, token);
     }
 
     const float factor = 1 / scale;
@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(MOST_THREADS) encode_steps_kernel(const __grid
         factors[i] = factors_at(a, token, column, a.factor);
     }
     float squares = 0;
-    with_prologue(a.prologue, [&](auto function) {
+    with_prologue(a, [&](auto function) {
         SSD_UNROLL
         for (int i = 0; i < 4 * N; ++i) {
             squares = function.IS_NORM ? add_squares(squares, values[i]) : 0;
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(MOST_THREADS) encode_steps_kernel(const __grid
     }
     if (threadIdx.x == 0) {
         const float divisor = a.prologue == Prologue::NORM ? inverse_rms(squares, a.n_column, a.epsilon) : 1;
-        job.at<float>(l.token_scales)[token] = scale.value() * (1 / F16_RANGE) * divisor;
+        job.at<float>(l.token_scales)[token] = scale.value() * (1 / F16_RANGE) * divisor * gate_of_token(a, token);
     }
     for (int i = token * blockDim.x + threadIdx.x; job.snapshot.is_due && i < job.routing.n_assignment();
          i += gridDim.x * blockDim.x) {

@@ -203,4 +203,39 @@ class Dp2a {
     int sums[2] = {};
 };
 
+// The matvec's engine for F32, F16 and BF16 weights. The token stays F32 in shared memory, and a row's threads take its
+// quads in turn.
+class Fma {
+  public:
+    SSD_DEVICE Fma(const float * values, const Weights & w, int row_threads, float factor)
+        : values(values), w(w), row_threads(row_threads), factor(factor) {}
+
+    template <class> SSD_DEVICE float dot(const char * row, int first, const void *) const {
+        float sum = 0;
+#pragma unroll 1
+        for (int quad = first; quad < w.n_column / 4; quad += row_threads) {
+            const Quad x = Quad::at(values + 4 * quad), y = weights_at(row, quad);
+            sum += fmaf(x[0], y[0], x[1] * y[1]) + fmaf(x[2], y[2], x[3] * y[3]);
+        }
+        return sum * factor;
+    }
+
+  private:
+    SSD_DEVICE Quad weights_at(const char * row, int quad) const {
+        if (w.type == WeightType::F32) {
+            return reinterpret_cast<const Quad *>(row)[quad];
+        }
+        const uint2 pairs = reinterpret_cast<const uint2 *>(row)[quad];
+        return make_quad([&](int j) {
+            const uint16_t bits = (j < 2 ? pairs.x : pairs.y) >> j % 2 * 16;
+            return w.type == WeightType::F16 ? __half2float(__ushort_as_half(bits)) : from_bf16(bits).x;
+        });
+    }
+
+    const float * values;
+    const Weights & w;
+    int row_threads;
+    float factor;
+};
+
 } // namespace ssd::matmul

@@ -3,9 +3,8 @@
 
 #pragma once
 
-#include "arch/activations.cuh"
-#include "arch/ptx/copy.cuh"
 #include "matmul/cuda/operands.cuh"
+#include "matmul/cuda/prologue.cuh"
 #include "matmul/cuda/scheduler.cuh"
 
 namespace ssd::matmul {
@@ -72,7 +71,8 @@ SSD_DEVICE void hand_over(const float (&sums)[N], bool has_rows, const Handover 
     }
 }
 
-// out = sums times their token's scale, plus the residual; or the hand-over. The first two are of the block's tile.
+// out = sums times their token's scale, plus the biases and the residual; or the hand-over. The first two are of the
+// block's tile.
 template <int N>
 SSD_DEVICE void store(float (&sums)[N], const Slab & slab, int first_token, int first_row, int own_row, int warp) {
     const int n_row = slab.weights.n_row, row = first_row + own_row, token = first_token + lane() % 4 * 2;
@@ -97,6 +97,14 @@ SSD_DEVICE void store(float (&sums)[N], const Slab & slab, int first_token, int 
             hand_over(sums, row < n_row, slab.given, first_token, first_row / TILE + warp, ceil_div(n_row, STEP));
         }
         return;
+    }
+    if (slab.epilogue.biases) {
+        const float2 bias = ptx::load_pair(reinterpret_cast<const char *>(slab.epilogue.biases + row), row < n_row);
+        SSD_UNROLL
+        for (int i = 0; i < N / 2; ++i) {
+            sum_at(sums, i, 0) += bias.x;
+            sum_at(sums, i, 1) += bias.y;
+        }
     }
     if (slab.epilogue.residual) {
         char * line = reinterpret_cast<char *>(const_cast<float *>(slab.epilogue.residual) + first);
@@ -153,9 +161,14 @@ SSD_DEVICE void store(const float (&sums)[N], const Schedule & job, const TokenT
         }
         if (e.output == Output::SQUARED_RELU) {
             for_each([](char *, float2 & v, int, bool) { v = {squared_relu(v.x), squared_relu(v.y)}; });
-        } else if (e.output == Output::SILU) {
+        } else if (e.output == Output::GATE && e.glu.is_swiglu()) {
             for_each([](char *, float2 & v, int, bool) { v = {silu(v.x), silu(v.y)}; });
+        } else if (e.output == Output::GATE) {
+            for_each([&](char *, float2 & v, int, bool) { v = {of_gate(e.glu, v.x), of_gate(e.glu, v.y)}; });
         } else if (e.output == Output::GATED) {
+            if (!e.glu.is_swiglu()) {
+                for_each([&](char *, float2 & v, int, bool) { v = {of_up(e.glu, v.x), of_up(e.glu, v.y)}; });
+            }
             for_each([](char * line, float2 & v, int, bool wanted) {
                 const float2 gate = from_bf16(ptx::load_word(line, wanted));
                 v = {v.x * gate.x, v.y * gate.y};

@@ -75,18 +75,29 @@ SSD_DEVICE Quad shared_sum_of_partials(const float * first, int n_partial, int s
 
 enum Form { DENSE, SHARED, ROUTED }; // in the second, a block has one row tile
 
+// How the blocks share a product's result.
+struct Shape {
+    SSD_ANYWHERE explicit Shape(const Job<split_k::Layout> & job) {
+        const split_k::Layout & l = job.layout;
+        const bool has_many = l.n_step > (BATCH - 1) * l.block_steps && l.n_row_tile * l.n_output <= MOST_SHARED_BLOCKS;
+        form = job.is_grouped() ? ROUTED : has_many ? SHARED : DENSE;
+        n_summed = job.epilogue.is_summed ? job.routing.n_used : 1;
+        row_blocks = form == SHARED ? l.n_row_tile : ceil_div(l.n_row_tile, WARPS);
+        n_row = job.epilogue.is_summed ? job.routing.n_token : l.n_output;
+    }
+
+    Form form;
+    int n_summed, row_blocks, n_row;
+};
+
 // out = epilogue(the sum of the partials). A warp has a row tile of one row of the result.
-template <Form FORM>
-__global__ void __launch_bounds__(WARPS * WARP)
-    finish_kernel(const __grid_constant__ Job<split_k::Layout> job, int n_summed) {
-    ptx::release_next_launch();
+template <Form FORM> SSD_DEVICE void finish_block(const Job<split_k::Layout> & job, int n_summed, int block, int row) {
     const split_k::Layout & l = job.layout;
     const Epilogue & e = job.epilogue;
-    const int row_tile =
-        FORM == SHARED ? blockIdx.x : lesser(int(blockIdx.x * WARPS + threadIdx.x / WARP), l.n_row_tile);
+    const int row_tile = FORM == SHARED ? block : lesser(int(block * WARPS + threadIdx.x / WARP), l.n_row_tile);
     const int first = row_tile * l.n_step / l.block_steps, last = ((row_tile + 1) * l.n_step - 1) / l.block_steps;
     const int stride = l.n_output * TILE_ROWS;
-    const int64_t offset = int64_t(blockIdx.y) * job.weights.n_row;
+    const int64_t offset = int64_t(row) * job.weights.n_row;
     const float * const partials =
         job.at<float>(l.partials) + int64_t(l.partial_of(row_tile, first)) * stride + 4 * lane();
     const Rows rows(row_tile * TILE_ROWS + 4 * lane(), job.weights.n_row);
@@ -96,10 +107,11 @@ __global__ void __launch_bounds__(WARPS * WARP)
     }
 
     const float * const token_scales = job.at<float>(l.token_scales);
+    const Quad residual = rows.load(e.residual, offset), second_residual = rows.load(e.second_residual, offset);
     Quad sum{};
     if constexpr (FORM == ROUTED) {
 #pragma unroll 1
-        for (int output = blockIdx.y * n_summed; output < (blockIdx.y + 1) * n_summed; ++output) {
+        for (int output = row * n_summed; output < (row + 1) * n_summed; ++output) {
             const int id = job.routing.ids[output];
             const float weight = e.is_summed ? job.routing.weights[output] : 1;
             const float token_scale = token_scales[output / job.sharing];
@@ -111,24 +123,53 @@ __global__ void __launch_bounds__(WARPS * WARP)
                     make_quad([&](int j) { return sum[j] + weight * fmaf(product[j] * token_scale, scale, bias[j]); });
             }
         }
+        sum = make_quad([&](int j) { return sum[j] + residual[j]; });
     } else {
-        const Quad residual = rows.load(e.residual, offset), second_residual = rows.load(e.second_residual, offset);
-        const float token_scale = token_scales[blockIdx.y], scale = e.scales ? *e.scales : 1;
-        sum = (FORM == SHARED ? shared_sum_of_partials : sum_of_partials)(partials + blockIdx.y * TILE_ROWS,
-                                                                          last + 1 - first, stride);
-        sum = make_quad(
-            [&](int j) { return fmaf(fmaf(sum[j] * token_scale, scale, residual[j]), e.factor, second_residual[j]); });
+        const Quad bias = rows.load(e.biases, 0);
+        const float token_scale = token_scales[row], scale = e.scales ? *e.scales : 1;
+        sum = (FORM == SHARED ? shared_sum_of_partials : sum_of_partials)(partials + row * TILE_ROWS, last + 1 - first,
+                                                                          stride);
+        sum = make_quad([&](int j) { return fmaf(sum[j] * token_scale, scale, bias[j] + residual[j]); });
     }
     if (FORM != SHARED || threadIdx.x < WARP) {
-        rows.store(sum, e.out + offset);
+        rows.store(make_quad([&](int j) { return fmaf(sum[j], e.factor, second_residual[j]); }), e.out + offset);
     }
 }
 
-// out = raw times its token's scale, plus the residual. A block has a token.
-__global__ void __launch_bounds__(WIDE_THREADS) rescale_kernel(const gemm::Slab slab) {
+template <Form FORM>
+__global__ void __launch_bounds__(WARPS * WARP)
+    finish_kernel(const __grid_constant__ Job<split_k::Layout> job, int n_summed) {
+    ptx::release_next_launch();
+    finish_block<FORM>(job, n_summed, blockIdx.x, blockIdx.y);
+}
+
+// None of them is summed.
+__global__ void __launch_bounds__(WARPS * WARP)
+    finish_parts_kernel(const __grid_constant__ Parts<split_k::Layout> parts) {
+    ptx::release_next_launch();
+    const int part = parts.part_of(blockIdx.x), number = blockIdx.x - parts.first_blocks[part];
+    const Job<split_k::Layout> & job = parts.jobs[part];
+    const Shape shape(job);
+    const int block = number % shape.row_blocks, row = number / shape.row_blocks;
+    shape.form == ROUTED   ? finish_block<ROUTED>(job, 1, block, row)
+    : shape.form == SHARED ? finish_block<SHARED>(job, 1, block, row)
+                           : finish_block<DENSE>(job, 1, block, row);
+}
+
+void finish_alone(const Job<split_k::Layout> & job) {
+    const Shape shape(job);
+    job.grid(dim3(shape.row_blocks, shape.n_row), WARPS * WARP)
+        .run(shape.form == ROUTED   ? finish_kernel<ROUTED>
+             : shape.form == SHARED ? finish_kernel<SHARED>
+                                    : finish_kernel<DENSE>,
+             job, shape.n_summed);
+}
+
+// out = raw times its token's scale, plus the biases and the residual. A block has a token.
+template <bool HAS_BIASES> __global__ void __launch_bounds__(WIDE_THREADS) rescale_kernel(const gemm::Slab slab) {
     const Epilogue & e = slab.epilogue;
     const float scale = slab.at<float>(slab.layout.token_scales)[blockIdx.x];
-    if (scale == 1 && !e.residual) {
+    if (scale == 1 && !e.residual && !HAS_BIASES) {
         return;
     }
     const int n_row = slab.weights.n_row;
@@ -144,7 +185,9 @@ __global__ void __launch_bounds__(WIDE_THREADS) rescale_kernel(const gemm::Slab 
         SSD_UNROLL
         for (int i = 0; i < BATCH; ++i) {
             if (const int row = first + i * WIDE_THREADS * 4; row < n_row) {
-                make_quad([&](int j) { return fmaf(raw[i][j], scale, residual[i][j]); }).store(e.out + token + row);
+                const Quad sum = make_quad([&](int j) { return fmaf(raw[i][j], scale, residual[i][j]); });
+                (HAS_BIASES ? make_quad([&](int j) { return sum[j] + e.biases[row + j]; }) : sum)
+                    .store(e.out + token + row);
             }
         }
     }
@@ -160,11 +203,11 @@ template <bool BF16> SSD_DEVICE Quad load_quad(const void * rows, int64_t index)
     }
 }
 
-// out[token] = the sum over its slots, in order, of each row times the router's weight. A thread takes four columns.
+// The sum over a token's slots, in order, of each row times the router's weight, and the residuals. A thread takes four
+// columns.
 template <bool BF16, bool WEIGHS = true>
 __global__ void __launch_bounds__(WIDE_THREADS)
-    sum_kernel(const void * all_rows, const float * router_weights, float * out, int n_column, int n_used,
-               int blocks_per_token) {
+    sum_kernel(const Epilogue e, const float * router_weights, int n_column, int n_used, int blocks_per_token) {
     constexpr int SLOTS = 8; // whose rows are loaded at once
     ptx::release_next_launch();
     ptx::await_previous_launch();
@@ -173,14 +216,16 @@ __global__ void __launch_bounds__(WIDE_THREADS)
     if (quad >= row_quads) {
         return;
     }
-    Quad sum{};
+    const int64_t at = (token * row_quads + quad) * 4;
+    const Quad second_residual = e.second_residual ? Quad::at(e.second_residual + at) : Quad{};
+    Quad sum = e.residual ? Quad::at(e.residual + at) : Quad{};
     for (int first = 0; first < n_used; first += SLOTS) {
         Quad rows[SLOTS] = {};
         float weights[SLOTS] = {};
         SSD_UNROLL
         for (int i = 0; i < SLOTS; ++i) {
             if (const int64_t assignment = token * n_used + first + i; first + i < n_used) {
-                rows[i] = load_quad<BF16>(all_rows, assignment * row_quads + quad);
+                rows[i] = load_quad<BF16>(e.raw, assignment * row_quads + quad);
                 weights[i] = WEIGHS ? router_weights[assignment] : 1;
             }
         }
@@ -189,28 +234,30 @@ __global__ void __launch_bounds__(WIDE_THREADS)
             sum.v[i % 4] = fmaf(rows[i / 4][i % 4], weights[i / 4], sum[i % 4]);
         }
     }
-    sum.store(out + (token * row_quads + quad) * 4);
+    make_quad([&](int j) { return fmaf(sum[j], e.factor, second_residual[j]); }).store(e.out + at);
 }
 
 } // namespace
 
-void finish(const Job<split_k::Layout> & job) {
-    const split_k::Layout & l = job.layout;
-    const int n_summed = job.epilogue.is_summed ? job.routing.n_used : 1;
-    const Form form = job.is_grouped() ? ROUTED
-                      : l.n_step > (BATCH - 1) * l.block_steps && l.n_row_tile * l.n_output <= MOST_SHARED_BLOCKS
-                          ? SHARED
-                          : DENSE;
-    const dim3 blocks(ceil_div(l.n_row_tile, form == SHARED ? 1 : WARPS), l.n_output / n_summed);
-    job.grid(blocks, WARPS * WARP)
-        .run(form == ROUTED   ? finish_kernel<ROUTED>
-             : form == SHARED ? finish_kernel<SHARED>
-                              : finish_kernel<DENSE>,
-             job, n_summed);
+void finish(const Jobs<split_k::Layout> & jobs) {
+    const size_t n_unsummed = jobs.size() - jobs.back().epilogue.is_summed;
+    for (size_t first = 0; first < n_unsummed; first += MOST_PARTS) {
+        Parts<split_k::Layout> parts;
+        for (size_t i = first; i < lesser(first + MOST_PARTS, n_unsummed); ++i) {
+            const Shape shape(jobs[i]);
+            parts.add(jobs[i], shape.row_blocks * shape.n_row);
+        }
+        parts.n_part == 1 ? finish_alone(jobs[first])
+                          : jobs[first].grid(parts.n_block, WARPS * WARP).run(finish_parts_kernel, parts);
+    }
+    if (jobs.back().epilogue.is_summed) {
+        finish_alone(jobs.back());
+    }
 }
 
 void gemm::finish(const Slab & slab) {
-    slab.serial_grid(slab.activations.n_token, WIDE_THREADS).run(rescale_kernel, slab);
+    slab.serial_grid(slab.activations.n_token, WIDE_THREADS)
+        .run(slab.epilogue.biases ? rescale_kernel<true> : rescale_kernel<false>, slab);
 }
 
 void add_up_experts(const Launch & launch, const float * router_weights) {
@@ -220,7 +267,7 @@ void add_up_experts(const Launch & launch, const float * router_weights) {
         .run(!router_weights            ? sum_kernel<false, false>
              : e.output == Output::BF16 ? sum_kernel<true>
                                         : sum_kernel<false>,
-             e.raw, router_weights, e.out, n_column, launch.routing.n_used, blocks_per_token);
+             e, router_weights, n_column, launch.routing.n_used, blocks_per_token);
 }
 
 } // namespace ssd::matmul

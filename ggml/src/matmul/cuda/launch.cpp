@@ -4,6 +4,8 @@
 #include "runtime/cuda/cublas_lt.h"
 #include "runtime/scratch.h"
 
+#include <utility>
+
 namespace ssd::matmul {
 namespace {
 
@@ -33,6 +35,7 @@ template <class Each> void for_each_slab(const Job<gemm::Layout> & job, Each eac
                 job.epilogue.hands_over() ? handover_in(job.epilogue.raw, a.n_token, n_row, token) : gemm::Handover{}};
             slab.activations.data += token * a.stride;
             slab.activations.factor += token * a.factor_stride;
+            slab.activations.token_gates += token * a.token_gate_stride;
             slab.activations.n_token = lesser(l.slab_tokens, a.n_token - token);
             slab.weights.data += row * job.weights.row_bytes;
             slab.weights.n_row = lesser(l.slab_rows, n_row - row);
@@ -40,6 +43,7 @@ template <class Each> void for_each_slab(const Job<gemm::Layout> & job, Each eac
             slab.epilogue.raw += offset;
             slab.epilogue.out += offset;
             slab.epilogue.residual += job.epilogue.residual ? offset : 0;
+            slab.epilogue.biases += job.epilogue.biases ? row : 0;
             each(slab, row);
         }
     }
@@ -85,6 +89,29 @@ void multiply_slab(const Slab & slab) {
     }
 }
 
+template <class Layout> void run_alone(const Job<Layout> & job, bool is_prepared) {
+    if constexpr (std::is_same_v<Layout, split_k::Layout> || std::is_same_v<Layout, matvec::Layout>) {
+        run(Jobs<Layout>{job}, is_prepared);
+    } else {
+        run(job, is_prepared);
+    }
+}
+
+// Only the first of their launches takes the routing snapshot.
+template <class Layout>
+void run_together(const std::vector<Problem> & problems, const std::vector<Plan> & plans, const Context & context) {
+    Jobs<Layout> jobs;
+    bool has_snapshot = false;
+    for (size_t i = 0; i < problems.size(); ++i) {
+        jobs.push_back(job_of(problems[i], plans[i], std::get<Layout>(plans[i].layout), context));
+        jobs.back().snapshot.is_due &= !has_snapshot;
+        if (i + 1 == problems.size() || !plans[i + 1].joins) {
+            has_snapshot |= jobs[0].snapshot.is_due;
+            run(std::exchange(jobs, {}), false);
+        }
+    }
+}
+
 } // namespace
 
 void run(const Job<gemm::Layout> & job, bool is_prepared) {
@@ -114,7 +141,14 @@ bool can_multiply(const Problem & problem, const Plan & plan, int ordinal) {
 
 void multiply(const Problem & problem, const Plan & plan, bool is_prepared, const Context & context) {
     const OnDevice device(context.ordinal);
-    std::visit([&](const auto & layout) { run(job_of(problem, plan, layout, context), is_prepared); }, plan.layout);
+    std::visit([&](const auto & layout) { run_alone(job_of(problem, plan, layout, context), is_prepared); },
+               plan.layout);
+}
+
+void multiply(const std::vector<Problem> & problems, const std::vector<Plan> & plans, const Context & context) {
+    const OnDevice device(context.ordinal);
+    (plans[0].path == Path::MATVEC ? run_together<matvec::Layout> : run_together<split_k::Layout>)(problems, plans,
+                                                                                                   context);
 }
 
 } // namespace ssd::matmul

@@ -16,6 +16,8 @@ SSD_DEVICE int id_of(const Routing & r, int assignment) {
 
 // An assignment's expert. A dense product's is 0.
 struct Expert {
+    SSD_DEVICE explicit Expert(int id) : id(id), weight(1), is_void(false) {}
+
     SSD_DEVICE Expert(const Problem & p, int assignment) : id(p.routing.ids ? id_of(p.routing, assignment) : 0) {
         weight = p.epilogue.is_summed ? __ldcg(p.routing.weights + assignment) : 1;
         is_void = p.routing.ids && unsigned(id) >= unsigned(p.routing.n_expert);

@@ -30,7 +30,7 @@ void dequantize_weights(const Slab & slab);
 // Writes the rows' scales and, unless the weights are F8_E4M3 already, the rows in that format.
 void quantize_weights(const Slab & slab);
 
-// out = raw times its token's scale, plus the residual. Tokens that this would not change are skipped.
+// out = raw times its token's scale, plus the biases and the residual. Tokens that this would not change are skipped.
 void finish(const Slab & slab);
 
 void multiply_wgmma(const Slab & slab);

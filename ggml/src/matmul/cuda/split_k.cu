@@ -44,7 +44,10 @@ template <class Format, int TILES> class Loop {
         for (Cursor early = at; early.stage < STAGES - 1 && early.n_left > 0; early.advance(l, STAGES)) {
             load_weights(early);
         }
-        ptx::await_previous_launch();
+        if (!l.follows) {
+            ptx::await_previous_launch();
+            ptx::release_next_launch();
+        }
 #pragma unroll 1
         for (; ahead.stage < STAGES - 1; ahead.advance(l, STAGES)) {
             if (ahead.n_left > 0) {
@@ -143,34 +146,42 @@ __global__ void __launch_bounds__(THREADS, blocks_per_sm(TILES))
     if (!HAS_ASYNC_COPIES) {
         return;
     }
-    ptx::release_next_launch();
+    if (!job.layout.leads) {
+        ptx::release_next_launch();
+    }
     constexpr int GROUP_TOKENS = TILES * TILE_TOKENS;
     const int group = blockIdx.x % job.layout.n_group;
     const Share share(job, TILES == 1 && job.routing.ids
                                ? assignments_from(group, job.routing)
                                : tokens_from(group * GROUP_TOKENS, GROUP_TOKENS, job.layout.n_output));
-    if (share.tokens.count == 0) {
-        return blockIdx.x == 0 ? ptx::await_previous_launch() : void(); // or else this launch could end before it
+    if (share.tokens.count > 0) {
+        with_device_format<&WeightFormat::is_quantized>(job.weights.type, [&](auto format) {
+            Loop<decltype(format), TILES>(job, share).run(blockIdx.x / job.layout.n_group);
+        });
     }
-    with_device_format<&WeightFormat::is_quantized>(job.weights.type, [&](auto format) {
-        Loop<decltype(format), TILES>(job, share).run(blockIdx.x / job.layout.n_group);
-    });
+    if (blockIdx.x == 0) {
+        ptx::await_previous_launch(); // or else this launch could end before it
+    }
 }
 
 } // namespace
 } // namespace ssd::matmul::split_k
 
-void ssd::matmul::run(Job<split_k::Layout> job, bool is_prepared) {
+void ssd::matmul::run(Jobs<split_k::Layout> jobs, bool is_prepared) {
     using namespace split_k;
-    const Layout & l = job.layout;
-    if (!is_prepared) {
-        encode(job);
+    for (size_t i = 0; i < jobs.size() && !is_prepared; ++i) {
+        if (i == 0 || jobs[i].layout.activations != jobs[i - 1].layout.activations) {
+            encode(jobs[i]);
+        }
     }
-    job.grid(l.n_block() * l.n_group, THREADS, l.shared_bytes)
-        .run(l.token_tiles == 1           ? split_k_kernel<1>
-             : l.token_tiles < MOST_TILES ? split_k_kernel<MOST_TILES / 2>
-                                          : split_k_kernel<MOST_TILES>,
-             job);
-    job.read_snapshot(); // which only now is sure to be written
-    finish(job);
+    for (Job<Layout> & job : jobs) {
+        const Layout & l = job.layout;
+        job.grid(l.n_block() * l.n_group, THREADS, l.shared_bytes)
+            .run(l.token_tiles == 1           ? split_k_kernel<1>
+                 : l.token_tiles < MOST_TILES ? split_k_kernel<MOST_TILES / 2>
+                                              : split_k_kernel<MOST_TILES>,
+                 job);
+        job.read_snapshot(); // which only now is sure to be written
+    }
+    finish(jobs);
 }

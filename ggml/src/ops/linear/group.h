@@ -1,11 +1,13 @@
 // Takes a product, those right after it that read the same activations, and as many of their neighbours as is safe.
 // The rule that wants this describes its kernels as a `Kind`:
 //
-//     NAME, FOLDABLE                        the rule's name, and the nodes after a product that its kernels can fold in
+//     NAME, TOGETHER                        the rule's name, and whether its products can share launches
+//     foldable(plan)                        the nodes after a product that its kernels can fold in
 //     would_join(survey, position)          none of the everyday reasons keeps that node from a group
 //     saving(target, node, problem, first)  see Take::saving; the first of a group stands for the function before it
-//     plan(survey, position, problem)       throws a Mismatch or an Error to decline
-//     prove(target, problem, plan)          throws a Mismatch where the kernel is wrong
+//     plan(survey, position, problem, lead) with the plan of the first, or NULL; throws a Mismatch or an Error to
+//     decline prove(target, problems, plans)        for one, or those that run together; throws a Mismatch where they
+//     are wrong
 
 #pragma once
 
@@ -41,7 +43,6 @@ template <class Kind> class Group {
         is_one_slab = first_plan().slab_tokens >= plain.n_token;
         while (is_one_slab && grow()) {
         }
-        after = nodes_after(nodes, members.back().position, Kind::FOLDABLE);
     }
 
     Activations plain;
@@ -54,12 +55,14 @@ template <class Kind> class Group {
     // Adds the group to `take`, with as many of the nodes after it as is safe. Returns why it cannot, or NULL.
     const char * join(Take & take, const Source & source) const {
         const char * reason = nullptr;
-        for (int n_after = int(after.size()); n_after >= 0; --n_after) {
-            Claim claim = extended(take.claim, source, n_after);
-            if (!(reason = survey.obstacle(claim))) {
-                add_steps(take, source, n_after);
-                take.claim = std::move(claim);
-                break;
+        for (int n_after = int(members.back().after.size()); n_after >= 0; --n_after) {
+            for (int together = Kind::TOGETHER && !is_single(); together >= 0; --together) {
+                Claim claim = extended(take.claim, source, {n_after, bool(together)});
+                if (!(reason = survey.obstacle(claim))) {
+                    add_steps(take, source, {n_after, bool(together)});
+                    take.claim = std::move(claim);
+                    return nullptr;
+                }
             }
         }
         return reason;
@@ -70,7 +73,19 @@ template <class Kind> class Group {
         int position;
         matmul::Problem problem;
         matmul::Plan plan;
+        std::vector<NodeAfter> after;
+
+        int end(size_t n_after) const { return n_after ? after[n_after - 1].position : position; }
     };
+
+    struct Way {
+        int n_after; // of the last member's. The others fold in all theirs.
+        bool together;
+    };
+
+    int n_after_of(const Member & member, Way way) const {
+        return &member == &members.back() ? way.n_after : int(member.after.size());
+    }
 
     Member member_at(int position) const {
         expect(has_only(nodes[position], 2, PARAMETERS), UNKNOWN_PARAMETERS);
@@ -78,15 +93,33 @@ template <class Kind> class Group {
         problem.activations = plain;
         survey.target.prove_layout(*nodes[position].src[0]);
         add_codebook(survey, problem.weights);
-        const matmul::Plan plan = Kind::plan(survey, position, problem);
+        const matmul::Plan plan = Kind::plan(survey, position, problem, members.empty() ? nullptr : &first_plan());
         survey.target.require_scratch(plan.scratch_bytes);
-        return {position, problem, plan};
+        return {position, problem, plan, nodes_after(nodes, position, Kind::foldable(plan))};
+    }
+
+    // Whether the nodes after it only apply constants, such as biases, and can surely be folded in.
+    bool may_be_followed(const Member & member) const {
+        for (size_t i = 0; i < member.after.size(); ++i) {
+            const Tensor * const operand = member.after[i].operand;
+            if (!operand || operand->op != nodes.words.none ||
+                !nodes.is_private(nodes[member.end(i)], {&nodes[member.end(i + 1)]})) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    bool is_input(const Tensor & other) const {
+        return &other == &input || (&nodes.base(other) == &nodes.base(input) && other.ne[0] == input.ne[0] &&
+                                    is_reshape_of(other, input) && is_reshape_of(input, other));
     }
 
     // A product that cannot join gets its reason when the selection comes to it.
     bool grow() {
-        const int next = nodes.next_work(members.back().position);
-        if (next < 0 || !Kind::would_join(survey, next) || nodes[next].src[1] != &input) {
+        const int next = nodes.next_work(members.back().end(members.back().after.size()));
+        if (next < 0 || !Kind::would_join(survey, next) || !is_input(*nodes[next].src[1]) ||
+            !may_be_followed(members.back())) {
             return false;
         }
         const std::optional<Member> member = attempt([&] { return member_at(next); });
@@ -105,7 +138,7 @@ template <class Kind> class Group {
 
     // One slab is encoded before anything is written. Otherwise, results must not land on tokens that are still to be
     // read.
-    Claim extended(Claim claim, const Source & source, int n_after) const {
+    Claim extended(Claim claim, const Source & source, Way way) const {
         int phase = claim.next_phase();
         const Activations & a = source.activations;
         const Span reading{source.position, members[encodes() ? 0 : members.size() - 1].position};
@@ -118,21 +151,23 @@ template <class Kind> class Group {
             claim.add_intermediate(position);
         }
         for (const Member & member : members) {
-            ++phase;
-            claim_product(claim, member.position, &member == &members.back() ? n_after : 0, {phase, phase});
+            phase += !way.together || &member == &members[0];
+            claim_product(claim, member, n_after_of(member, way), (way.together ? members[0] : member).position,
+                          {phase, phase});
         }
         return claim;
     }
 
-    void claim_product(Claim & claim, int position, int n_after, Span phases) const {
-        const int at_out = n_after ? after[n_after - 1].position : position;
-        const Tensor &raw = nodes[position], &out = nodes[at_out];
-        const Span span{position, at_out};
+    void claim_product(Claim & claim, const Member & member, int n_after, int at_step, Span phases) const {
+        const std::vector<NodeAfter> & after = member.after;
+        const int at_out = member.end(n_after);
+        const Tensor &raw = nodes[member.position], &out = nodes[at_out];
+        const Span span{at_step, at_out};
         claim.reads(nodes.range(*raw.src[0]), span, phases);
         const int product = claim.writes(nodes.range(raw), span, phases);
         int in_place = out.data == raw.data ? product : -1;
         for (int i = 0; i < n_after; ++i) {
-            claim.add_intermediate(i ? after[i - 1].position : position);
+            claim.add_intermediate(member.end(i));
             if (const Tensor * operand = after[i].operand) {
                 const int access = claim.reads(nodes.range(*operand), span, phases);
                 in_place = after[i].is_sum() && out.data == operand->data ? access : in_place;
@@ -142,23 +177,37 @@ template <class Kind> class Group {
         claim.writes(nodes.range(out), span, phases, in_place);
     }
 
-    void add_steps(Take & take, const Source & source, int n_after) const {
+    void add_steps(Take & take, const Source & source, Way way) const {
         if (take.steps.empty()) {
             take.saving = 0;
         }
         take.is_replayable = (take.steps.empty() || take.is_replayable) && may_replay(plain.n_token);
+        ProductsStep all;
         for (const Member & each : members) {
-            matmul::Problem problem = each.problem;
+            matmul::Problem & problem = all.problems.emplace_back(each.problem);
             problem.activations = source.activations;
-            for (int i = 0; &each == &members.back() && i < n_after; ++i) {
-                fold(problem.epilogue, nodes, after[i]);
+            for (int i = 0; i < n_after_of(each, way); ++i) {
+                fold(problem.epilogue, nodes, each.after[i]);
             }
-            const matmul::Plan & plan = each.plan;
-            Kind::prove(survey.target, problem, plan);
+            all.plans.push_back(each.plan);
+        }
+        if (way.together) {
+            all.plans = plan_together(all.problems, first_plan().path, survey.target.card());
+            survey.target.require_scratch(all.plans.back().scratch_bytes);
+            Kind::prove(survey.target, all.problems, all.plans);
+            take.steps.emplace_back(members[0].position, all);
+        }
+        for (size_t i = 0; i < members.size(); ++i) {
+            const matmul::Problem & problem = all.problems[i];
+            const matmul::Plan & plan = all.plans[i];
             take.counts.push_back({Kind::NAME, path_name(plan.path), settings().log ? describe(problem, plan) : ""});
-            take.saving += Kind::saving(survey.target, nodes[each.position], problem, &each == &members[0]);
-            take.steps.emplace_back(each.position, ProductStep{problem, plan, &each != &members[0],
-                                                               is_encoded_once(source) ? &input : nullptr});
+            take.saving += Kind::saving(survey.target, nodes[members[i].position], problem, i == 0) +
+                           (plan.joins ? LAUNCH_SAVING : 0);
+            if (!way.together) {
+                Kind::prove(survey.target, {problem}, {plan});
+                take.steps.emplace_back(members[i].position,
+                                        ProductStep{problem, plan, i > 0, is_encoded_once(source) ? &input : nullptr});
+            }
         }
     }
 
@@ -166,7 +215,6 @@ template <class Kind> class Group {
     const Nodes & nodes;
     const Tensor & input;
     std::vector<Member> members;
-    std::vector<NodeAfter> after; // the last member
     bool is_one_slab;
 };
 

@@ -13,5 +13,7 @@ void prove_handover(graph::Target & target, const matmul::Problem & giver);
 } // namespace ssd::projection
 
 namespace ssd::skinny {
-void prove(graph::Target & target, const matmul::Problem & problem, const matmul::Plan & plan);
+// Of one product, or of several that run together on the same activations.
+void prove(graph::Target & target, const std::vector<matmul::Problem> & problems,
+           const std::vector<matmul::Plan> & plans);
 } // namespace ssd::skinny

@@ -1,5 +1,7 @@
 #include "ops/moe/pattern.h"
 
+#include "graph/patterns/neighbours.h"
+
 namespace ssd::moe {
 namespace {
 
@@ -61,8 +63,9 @@ std::optional<Stage> twin_stage(const Nodes & nodes, const Tensor & result, cons
     return &nodes[stage.last()] == &result ? std::optional(std::move(stage)) : std::nullopt;
 }
 
-matmul::Problem with_output(matmul::Problem problem, Output output) {
+matmul::Problem with_output(matmul::Problem problem, Output output, const matmul::Glu & glu = {}) {
     problem.epilogue.output = output;
+    problem.epilogue.glu = glu;
     return problem;
 }
 
@@ -82,13 +85,16 @@ std::optional<matmul::Problem> part_of(const Nodes & nodes, const Stage & stage,
 }
 
 std::optional<Hidden> gate_after(const Nodes & nodes, const Stage & stage) {
-    const Tensor * glu = nodes.reader(stage.last(), "SWIGLU", 0);
-    glu = glu ? glu : nodes.reader(stage.last(), "SWIGLU", 1);
-    if (!glu || !has_only(*glu, 2, 1) || !is_dense(*glu, sizes_of(*glu)) || !is_aligned(glu->data, 16)) {
+    const Tensor * glu = nullptr;
+    for (size_t i = 0; !glu && i < 2 * std::size(GLU_OPS); ++i) {
+        glu = nodes.reader(stage.last(), GLU_OPS[i / 2], i % 2);
+    }
+    const std::optional<matmul::Glu> function = glu ? split_glu_of(nodes, *glu) : std::nullopt;
+    if (!function || !is_dense(*glu, sizes_of(*glu)) || !is_aligned(glu->data, 16)) {
         return std::nullopt;
     }
     Hidden hidden{{{nodes.position_of(*glu, stage.last())}}, {stage}, {}};
-    for (const auto & [operand, output] : {std::pair{glu->src[0], Output::SILU}, {glu->src[1], Output::GATED}}) {
+    for (const auto & [operand, output] : {std::pair{glu->src[0], Output::GATE}, {glu->src[1], Output::GATED}}) {
         std::optional<matmul::Problem> product = part_of(nodes, stage, *operand);
         if (const std::optional<Stage> twin = product ? std::nullopt : twin_stage(nodes, *operand, stage)) {
             product = hidden.stages.emplace_back(*twin).problem;
@@ -96,12 +102,17 @@ std::optional<Hidden> gate_after(const Nodes & nodes, const Stage & stage) {
         if (!product) {
             return std::nullopt;
         }
-        hidden.products.push_back(with_output(*product, output));
+        hidden.products.push_back(with_output(*product, output, *function));
     }
     return hidden;
 }
 
 } // namespace
+
+std::optional<matmul::Glu> split_glu_of(const Nodes & nodes, const Tensor & node) {
+    constexpr int IS_SWAPPED = 1;
+    return node.src[1] && !node.op_params[IS_SWAPPED] ? glu_of(nodes, node) : std::nullopt;
+}
 
 Routing routing_of(const Tensor & product) {
     const Tensor & ids = *product.src[IDS];

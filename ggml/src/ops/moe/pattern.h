@@ -1,7 +1,7 @@
 // Recognises llama.cpp's routed block by its edges:
 //
 //     stage  = mul_mat_id(weights, rows, ids) [* get_rows(repeat(scales), ids)] [+ biases[ids]]
-//     hidden = sqr(relu(stage)), or swiglu(stage, stage), or swiglu of a stage's two halves
+//     hidden = sqr(relu(stage)), or glu(stage, stage), or the glu of a stage's two halves
 //     out    = the sum over its slots of stage(hidden) * the router's weights
 
 #pragma once
@@ -39,6 +39,9 @@ struct Hidden : Chain {
 struct Sum : Chain {
     const Tensor * router_weights;
 };
+
+// The function of a GLU whose operands are its gate and its `up`.
+std::optional<matmul::Glu> split_glu_of(const Nodes & nodes, const Tensor & node);
 
 // These throw a Mismatch for a MUL_MAT_ID whose operands the kernels cannot read.
 Routing routing_of(const Tensor & product);

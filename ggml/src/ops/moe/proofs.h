@@ -10,8 +10,9 @@
 #include <vector>
 
 namespace ssd::experts {
-// `products` are those of one take, in order.
-void prove(graph::Target & target, matmul::Path path, const std::vector<matmul::Problem> & products);
+// `products` are the routed ones of one take, in order.
+void prove(graph::Target & target, matmul::Path path, const std::vector<matmul::Problem> & products,
+           const moe::SharedExpert & shared);
 } // namespace ssd::experts
 
 namespace ssd::router {

@@ -1,12 +1,13 @@
 """The specs of the rules for products. The size of their trials is the tokens."""
 
+from dataclasses import replace
 from functools import partial
 
-from ggml_ssd.ops.linear.workload import FOLDS, FeedForwards, HandedOver, Product, Sizes, named_product
+from ggml_ssd.ops.linear.workload import FOLDS, FeedForwards, HandedOver, Product, Siblings, Sizes, named_product
 from ggml_ssd.spec import Card, Case, Column, Job, Row, Spec, Trial, require
 from ggml_ssd.spec.benchmark import GPU, STOCK, types_option
 from ggml_ssd.spec.jobs import ADA, HOPPER
-from ggml_ssd.weight_types import F8_E4M3, PATHS, SKINNY_TYPES, WEIGHT_TYPES, WeightType, find_weight_type
+from ggml_ssd.weight_types import BF16, F8_E4M3, F32, PATHS, SKINNY_TYPES, WEIGHT_TYPES, WeightType, find_weight_type
 
 # The wgmma kernel's tiles have 256 rows and 128 or 256 tokens, and its steps 128 columns.
 _RAGGED = Sizes(516, 288, 129)
@@ -19,7 +20,9 @@ _HANDED_OVER = Sizes(132, 544, 301)
 # A type only decides how blocks are decoded, which small products show. So the large ones are for these types alone.
 _COMMON = ("q4_0", "q5_0", "q5_1", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_nl", "iq4_xs", "f16", "bf16", "f8_e4m3")
 COMMON_TYPES = tuple(map(find_weight_type, _COMMON))
-_Q5_0, _Q8_0 = map(find_weight_type, ("q5_0", "q8_0"))
+_Q4_K, _Q5_0, _Q6_K, _Q8_0, _F16 = map(find_weight_type, ("q4_K", "q5_0", "q6_K", "q8_0", "f16"))
+
+_MIXED = ((_Q6_K, 300), (_Q4_K, 132), (_Q8_0, 4))
 
 _TUNED_TOKENS = (16, 32, 64, 128, 256, 512, 1024, 2048)
 _CHECKED_ROWS = 64
@@ -71,6 +74,8 @@ class ProjectionSpec(_ProductSpec):
         chosen = [(_RAGGED, WEIGHT_TYPES), *([] if sanitized else others)]
         cases = [self._case(path, kind, sizes) for sizes, kinds in chosen for kind in kinds if path in kind.paths]
         cases += [self._case(path, _Q8_0, _FOLDED, fold) for fold in FOLDS]
+        if "fp8" not in path:
+            cases.append(self.case(path, "q6_K and two more types, with biases", Siblings(_MIXED, 512, 131)))
         if path == "wgmma":
             cases += [self._case(path, _Q8_0, sizes) for sizes in (_SEVERAL_WAVES, _STREAM_K) if sanitized]
             cases.append(self.case(path, "q8_0 handed over", HandedOver(_Q8_0, _HANDED_OVER)))
@@ -102,6 +107,15 @@ _EACH_TYPE = [Sizes(37, 288, 1), Sizes(37, 1312, 9)]
 _ONE_TYPE = [Sizes(20, 8224, 3), Sizes(20, 4128, 33), Sizes(300, 32, 8), Sizes(300, 672, 127), Sizes(5, 31744, 1)]
 _LARGE = [Sizes(10304, 2688, 1), Sizes(4480, 15680, 4), Sizes(131072, 256, 32)]
 _FEW_FOLDED = [Sizes(48, 768, 5), Sizes(48, 768, 1)]
+_SIBLINGS = {
+    "three types": [Siblings(_MIXED, 512, n_token) for n_token in (1, 5, 33)],
+    "seven products": [Siblings([(_Q5_0, 12 * n) for n in range(1, 8)], 288, n_token) for n_token in (1, 2)],
+    "exact weights among them": [Siblings(((_Q5_0, 132), (F32, 48), (_F16, 4), (BF16, 36)), n, 1) for n in (96, 2080)],
+}
+_LARGE_SIBLINGS = [
+    Siblings(((_Q6_K, 10240), (_Q4_K, 6144), (F32, 48), (BF16, 48)), 5120, 1),
+    Siblings(((_Q6_K, 8192), (_Q4_K, 4096), (_Q8_0, 32), (_Q8_0, 32)), 2048, 32),
+]
 
 
 class SkinnySpec(_ProductSpec):
@@ -124,7 +138,13 @@ class SkinnySpec(_ProductSpec):
         cases = [self._case(kind, sizes) for sizes in _EACH_TYPE for kind in SKINNY_TYPES]
         cases += [self._case(_Q5_0, sizes) for sizes in _ONE_TYPE]
         cases += [self._case(_Q5_0, sizes, fold) for sizes in _FEW_FOLDED for fold in FOLDS]
+        cases += [self._siblings(name, each) for name, works in _SIBLINGS.items() for each in works]
+        cases += [self._siblings("a mixer's inputs", each, large=True) for each in _LARGE_SIBLINGS]
         return [self.job(cases + [self._case(_Q5_0, sizes) for sizes in _LARGE])]
+
+    def _siblings(self, name: str, work: Siblings, large: bool = False) -> Case:
+        name = f"{name}, rows of {work.n_column}, {work.n_token} tokens"
+        return self.case("matvec" if work.n_token == 1 else "mma", name, replace(work), large)
 
     def trials(self, card: Card) -> list[Trial]:
         """One token has a kernel of its own, and so a case of its own."""

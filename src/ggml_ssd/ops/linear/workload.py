@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_ssd.ggml.glu import GLUS, add_glu, glu_reference
 from ggml_ssd.ggml.graph import PRECISION_BF16, Graph, Tensor
 from ggml_ssd.ggml.weights import Weights, draw_weights, stored_bytes
 from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
 from ggml_ssd.spec.workload import Arrays, Work, Workload, hold, hold_finite
 from ggml_ssd.weight_types import NVFP4, WeightType
 
-FOLDS = ("norm", "relu", "gate")
+FOLDS = ("norm", "relu", *GLUS)
 _EPSILON = 0.25  # large, so that a norm without it shows
 
 _draw_weights = functools.lru_cache(maxsize=2)(draw_weights)  # a trial keeps them for all its sizes
@@ -33,6 +34,13 @@ def add_product(graph: Graph, weights: Weights, activations: Tensor) -> Tensor:
 @functools.lru_cache(maxsize=32)
 def draw_activations(n_token: int, n_column: int) -> NDArray[np.float32]:
     return np.random.default_rng(0).standard_normal((n_token, n_column), np.float32)
+
+
+def _add_norm(graph: Graph, node: Tensor, x: NDArray[Any], rng: np.random.Generator) -> tuple[Tensor, NDArray[Any]]:
+    """With its exact values."""
+    factors = rng.uniform(0.5, 1.5, x.shape[-1:]).astype(np.float32)
+    normed = graph.op("mul", graph.op("rms_norm", node, _EPSILON), graph.input(factors))
+    return normed, x / np.sqrt((x**2).mean(-1, keepdims=True) + _EPSILON) * factors
 
 
 class Sizes(NamedTuple):
@@ -91,13 +99,11 @@ class FoldedProduct(Product):
         drawn, other = rng.standard_normal((2, n_token, n_column), np.float32)
         node, x = graph.input(drawn), drawn.astype(np.float64)
         if self.fold == "norm":
-            factors = rng.uniform(0.5, 1.5, n_column).astype(np.float32)
-            node = graph.op("mul", graph.op("rms_norm", node, _EPSILON), graph.input(factors))
-            self.x = x / np.sqrt((x**2).mean(-1, keepdims=True) + _EPSILON) * factors
+            node, self.x = _add_norm(graph, node, x, rng)
         elif self.fold == "relu":
             node, self.x = graph.op("sqr", graph.op("relu", node)), np.maximum(x, 0) ** 2
         else:
-            node, self.x = graph.op("swiglu_split", node, graph.input(other)), x / (1 + np.exp(-x)) * other
+            node, self.x = add_glu(graph, self.fold, node, graph.input(other)), glu_reference(self.fold, x, other)
         self._residual = np.random.default_rng(1).standard_normal((n_token, n_row), np.float32)
         return [graph.output(graph.op("add", add_product(graph, self.weights, node), graph.input(self._residual)))]
 
@@ -127,6 +133,46 @@ class HandedOver(Product):
 
     def n_take(self) -> int:
         return 2
+
+
+@dataclass
+class Siblings(Workload):
+    """Products of one norm's result, each with biases."""
+
+    matrices: Sequence[tuple[WeightType, int]]  # with their rows
+    n_column: int
+    n_token: int
+
+    peer_bound = PEER_PROJECTION
+
+    def add_to(self, graph: Graph) -> Sequence[Tensor]:
+        rng, drawn = np.random.default_rng(0), draw_activations(self.n_token, self.n_column)
+        node, x = _add_norm(graph, graph.input(drawn), drawn.astype(np.float64), rng)
+        self._exact, outputs = [], []
+        for seed, (kind, n_row) in enumerate(self.matrices):
+            weights, biases = (
+                draw_weights(graph.api, kind, n_row, self.n_column, seed=seed),
+                rng.normal(0, 0.5, n_row).astype(np.float32),
+            )
+            outputs.append(graph.output(graph.op("add", add_product(graph, weights, node), graph.input(biases))))
+            self._exact.append(x @ weights.values().T + biases)
+        return outputs
+
+    def bound(self, path: str) -> float:
+        return max(projection_bound(kind, path) for kind, _ in self.matrices if kind.is_quantized)
+
+    def error(self, outputs: Arrays, bound: float) -> float:
+        pairs = enumerate(zip(outputs, self._exact, strict=True))
+        return max(
+            hold(f"product {i}'s", each.reshape(exact.shape), exact, bound, ("token", "row"))
+            for i, (each, exact) in pairs
+        )
+
+    def moved_bytes(self) -> int:
+        return sum(stored_bytes(self.place.api, kind, n_row * self.n_column) for kind, n_row in self.matrices)
+
+    def n_take(self) -> int:
+        return len(self.matrices)
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The tolerance of a layer of experts, as an NMSE derived from the roundings made. See docs/internals/experts.md."""
 
-from ggml_ssd.ops.moe.shapes import ALONE, GATE, MERGED, Form
+from ggml_ssd.ops.moe.shapes import ALONE, Form
 from ggml_ssd.precision.products import projection_bound
 from ggml_ssd.precision.roundings import round_up, worst_rounding
 from ggml_ssd.weight_types import BF16, F32, WeightType
@@ -24,7 +24,7 @@ def experts_bound(weights: WeightType, activation: str = ALONE) -> float:
     in_weights = in_blocks if weights.is_quantized else int(weights == F32)
     roundings: float = 1 + in_weights
     if activation != ALONE:
-        gain, in_hidden = (GATED_GAIN, 2) if activation in (GATE, MERGED) else (UNGATED_GAIN, 1)
+        gain, in_hidden = (GATED_GAIN, 2) if Form(activation).is_gated else (UNGATED_GAIN, 1)
         in_outputs = 0 if weights == BF16 else 1
         roundings = gain * roundings + in_hidden + in_weights + in_outputs
     return round_up(roundings * worst_rounding("bfloat16"))

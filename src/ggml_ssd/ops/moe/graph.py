@@ -1,11 +1,13 @@
 """A layer of experts as the nodes that llama.cpp makes for it."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_ssd.ggml.glu import add_glu
 from ggml_ssd.ggml.graph import PRECISION_BF16, Graph, Tensor
 from ggml_ssd.ops.moe.problems import Ids, Layer, Matrices
 from ggml_ssd.ops.moe.shapes import GELU, SQUARED_RELU
@@ -38,14 +40,26 @@ class ExpertNodes:
     outputs: Tensor | None = None  # of each expert, before the router's weights
 
 
-class _Builder:
-    def __init__(self, graph: Graph, layer: Layer, layout: Layout) -> None:
+class Operands(NamedTuple):
+    x: Tensor
+    ids: Tensor
+    router_weights: Tensor
+
+
+class Routed:
+    """A layer's nodes, of which none joins the graph before `add_sum`. By default its operands are the layer's own."""
+
+    def __init__(
+        self, graph: Graph, layer: Layer, layout: Layout = USUAL_LAYOUT, operands: Operands | None = None
+    ) -> None:
         self._graph, self._layer, self._layout = graph, layer, layout
         self._n_expert = len(layer.up.rows)
-        self.x = graph.reshape(self._operand(layer.x.reshape(len(layer.x), -1)), *layer.x.shape)
-        self._ids = self._ids_node(layer.ids)
+        self.x, self._ids, self._router_weights = operands or (
+            graph.reshape(self._operand(layer.x.reshape(len(layer.x), -1)), *layer.x.shape),
+            self._ids_node(layer.ids),
+            self._operand(layer.router_weights),
+        )
         self._slots = self._ids_node(self._n_expert - 1 - layer.ids) if layout.slots else self._ids
-        self.router_weights = self._operand(layer.router_weights)
 
     def _operand(self, values: NDArray[Any]) -> Tensor:
         tensor = self._graph.input(values)
@@ -88,6 +102,7 @@ class _Builder:
             node = op("add_id", node, graph.input(matrices.biases), self._ids)
         return node
 
+    @cached_property
     def hidden(self) -> Tensor:
         layer, op = self._layer, self._graph.op
         up = self.product(layer.up, self.x)
@@ -96,10 +111,21 @@ class _Builder:
         if layer.activation == GELU:
             return op("gelu", up)
         if layer.gate:
-            return op("swiglu_split", self.product(layer.gate, self.x), up)
+            return add_glu(self._graph, layer.activation, self.product(layer.gate, self.x), up)
         (n_token, n_used), n_row = layer.ids.shape, layer.up.rows.shape[1]
         shape, strides = (n_token, n_used, n_row // 2), (n_used * n_row, n_row)
         return op("swiglu_split", *(self._graph.view(up, shape, strides, first) for first in (0, n_row // 2)))
+
+    @cached_property
+    def outputs(self) -> Tensor:
+        assert self._layer.down
+        return self.product(self._layer.down, self.hidden)
+
+    def add_sum(self) -> Tensor:
+        assert self._layer.down
+        n_token, n_used = self._layer.ids.shape
+        weighted = self._graph.op("mul", self.outputs, self._router_weights)
+        return _sum_slots(self._graph, weighted, n_token, n_used, self._layer.down.rows.shape[1])
 
 
 def _sum_slots(graph: Graph, weighted: Tensor, n_token: int, n_used: int, n_row: int) -> Tensor:
@@ -114,11 +140,7 @@ def _sum_slots(graph: Graph, weighted: Tensor, n_token: int, n_used: int, n_row:
 
 
 def add_experts(graph: Graph, layer: Layer, layout: Layout = USUAL_LAYOUT) -> ExpertNodes:
-    builder = _Builder(graph, layer, layout)
+    routed = Routed(graph, layer, layout)
     if not layer.down:
-        return ExpertNodes(graph.output(builder.product(layer.up, builder.x)))
-    outputs = builder.product(layer.down, hidden := builder.hidden())
-    weighted = graph.op("mul", outputs, builder.router_weights)
-    n_token, n_used = layer.ids.shape
-    out = _sum_slots(graph, weighted, n_token, n_used, layer.down.rows.shape[1])
-    return ExpertNodes(graph.output(out), hidden, outputs)
+        return ExpertNodes(graph.output(routed.product(layer.up, routed.x)))
+    return ExpertNodes(graph.output(routed.add_sum()), routed.hidden, routed.outputs)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_ssd.ggml.glu import GLUS
 from ggml_ssd.ggml.weights import Weights, draw_weights
-from ggml_ssd.ops.moe.shapes import ALONE, GATE, MERGED, Form, Shape
+from ggml_ssd.ops.moe.shapes import ALONE, MERGED, Form, Shape
 from ggml_ssd.weight_types import WeightType
 
 Ids = NDArray[np.int32]  # [token, slot]
@@ -101,6 +102,6 @@ def draw_layer(api: ctypes.CDLL, kind: WeightType, shape: Shape, form: Form, rou
         routing(shape),
         router_weights.astype(np.float32),
         up=matrices(shape.n_ff * (2 if form.activation == MERGED else 1), shape.n_embd),
-        gate=matrices(shape.n_ff, shape.n_embd) if form.activation == GATE else None,
+        gate=matrices(shape.n_ff, shape.n_embd) if form.activation in GLUS else None,
         down=None if form.activation == ALONE else matrices(shape.n_out or shape.n_embd, shape.n_ff),
     )

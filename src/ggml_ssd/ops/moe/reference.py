@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ggml_ssd.ggml.glu import GATE, glu_reference
 from ggml_ssd.ops.moe.problems import Ids, Layer, Matrices
 from ggml_ssd.ops.moe.shapes import GELU, SQUARED_RELU
 
@@ -32,7 +33,7 @@ def hidden_reference(layer: Layer) -> NDArray[np.float64]:
         hidden = up / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (up + 0.044715 * up**3)))
     else:
         gate, up = (product_reference(layer.gate, layer.x, layer.ids), up) if layer.gate else np.split(up, 2, axis=-1)
-        hidden = gate / 2 * (1 + np.tanh(gate / 2)) * up  # SiLU, in a form that cannot overflow
+        hidden = glu_reference(layer.activation if layer.gate else GATE, gate, up)
     return hidden
 
 

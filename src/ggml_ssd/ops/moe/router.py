@@ -108,7 +108,7 @@ def router_mismatch(actual: Choice, exact: Choice, bound: float) -> str | None:
 
 class RouterNodes(NamedTuple):
     rows: Tensor
-    ids: Tensor  # as F32, through a node that reads them as the experts would
+    ids: Tensor
     weights: Tensor
     order: Tensor
 
@@ -128,11 +128,10 @@ def _weigh(graph: Graph, router: Router, chosen: Tensor) -> Tensor:
     return chosen if form.scale == 1 else graph.op("scale", chosen, form.scale)
 
 
-def add_router(graph: Graph, router: Router, *, order: int = DESCENDING) -> RouterNodes:
+def add_choice(graph: Graph, router: Router, rows: Tensor, order: int = DESCENDING) -> RouterNodes:
     form, n_token, n_expert = router.form, len(router.x), len(router.weights)
-    rows = graph.input(router.x)
     if form.norm:
-        rows = graph.output(graph.op("mul", graph.op("rms_norm", rows, EPSILON), graph.input(router.factors)))
+        rows = graph.op("mul", graph.op("rms_norm", rows, EPSILON), graph.input(router.factors))
     scores = graph.op("mul_mat", graph.input(router.weights), rows)
     if form.logit_bias:
         scores = graph.op("add", scores, graph.input(router.biases[0]))
@@ -143,6 +142,15 @@ def add_router(graph: Graph, router: Router, *, order: int = DESCENDING) -> Rout
     ids = graph.view(places, (n_token, router.n_used), (n_expert,))
     chosen = graph.op("get_rows", graph.reshape(scores, n_token, n_expert, 1), ids)
     graph.expand(weights := _weigh(graph, router, chosen))
+    return RouterNodes(rows, ids, weights, places)
+
+
+def add_router(graph: Graph, router: Router, *, order: int = DESCENDING) -> RouterNodes:
+    """Its results are outputs. The ids are F32, through a node that reads them as the experts would."""
+    n_token, n_expert = len(router.x), len(router.weights)
+    rows, ids, weights, places = add_choice(graph, router, graph.input(router.x), order)
+    if router.form.norm:
+        graph.output(rows)
     numbers = graph.input(np.tile(np.arange(n_expert, dtype=np.float32)[:, None], (n_token, 1, 1)))
     ids, weights = (graph.output(each) for each in (graph.op("get_rows", numbers, ids), graph.op("cont", weights)))
     return RouterNodes(rows, ids, weights, places)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ggml_ssd.ggml.glu import GATE, GLUS
 from ggml_ssd.ggml.graph import Graph, Tensor
 from ggml_ssd.ops.moe.graph import USUAL_LAYOUT, Layout, add_experts
 from ggml_ssd.ops.moe.problems import Ids, Layer, Routing, draw_layer, even, one, skewed
-from ggml_ssd.ops.moe.shapes import GATE, GELU, MERGED, SQUARED_RELU, Form, Shape
+from ggml_ssd.ops.moe.shapes import GELU, MERGED, SQUARED_RELU, Form, Shape
 from ggml_ssd.weight_types import BF16, F8_E4M3, F32, NVFP4, SKINNY_TYPES, WEIGHT_TYPES, WeightType, find_weight_type
 
 EXPERT_TYPES = tuple(kind for kind in WEIGHT_TYPES if kind.name != "f16")
@@ -116,6 +117,7 @@ FORMS |= {
     for form in (_RELU, _GATE, _MERGED)
     for kind in (F32, BF16, F8_E4M3, NVFP4, _MXFP4, _Q5_1, _Q4_K, _IQ2_XS)
 }
+FORMS |= {f"{glu} with biases": Sample(_SMALL, Form(glu, biases=True)) for glu in GLUS if glu != GATE}
 FORMS |= {
     "one expert a token": Sample(_SMALL._replace(n_used=1), _RELU),
     "one expert a token, with a gate": Sample(_SMALL._replace(n_used=1), _GATE),

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# What lies between the up and the down product.
+from ggml_ssd.ggml.glu import GLUS
+
+# What lies between the up and the down product, unless it is one of the GLUS of two products.
 ALONE = "alone"  # there is only the up product
 SQUARED_RELU = "squared ReLU"
-GATE = "gate"  # SwiGLU of two products
 MERGED = "merged gate"  # SwiGLU of the halves of one
 GELU = "GELU"  # the rule folds no such function in
 
@@ -29,4 +30,4 @@ class Form:
 
     @property
     def is_gated(self) -> bool:
-        return self.activation in (GATE, MERGED)
+        return self.activation in (*GLUS, MERGED)

@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from ggml_ssd.console import positive_int
+from ggml_ssd.ggml.glu import GATE
 from ggml_ssd.interop.device import SHARED_KIB
 from ggml_ssd.ops.moe import problems, router
+from ggml_ssd.ops.moe.block import BLOCKS, LARGE_BLOCKS, PARTED_BLOCKS, Block, SkinnyBlock
 from ggml_ssd.ops.moe.graph import Layout
 from ggml_ssd.ops.moe.router import PATH, Routing
 from ggml_ssd.ops.moe.samples import EXPERT_TYPES, FORMS, GROUPS, RAGGED, ROUTINGS, SIZES, SKINNY, Sample
-from ggml_ssd.ops.moe.shapes import GATE, SQUARED_RELU, Form, Shape
+from ggml_ssd.ops.moe.shapes import SQUARED_RELU, Form, Shape
 from ggml_ssd.ops.moe.workload import Experts, SkinnyExperts, grouped_products
 from ggml_ssd.spec import Card, Case, Column, Job, Option, Row, Spec, Trial, require
 from ggml_ssd.spec.benchmark import ANY_DEVICE, GPU, HOST, STOCK, needing, types_option
@@ -118,7 +120,18 @@ class ExpertsSpec(_LayerSpec):
         small = {name: sample for name, sample in (RAGGED | FORMS | ROUTINGS | SIZES).items() if not sample.large}
         groups = {"": small} if sanitized else {f" {group}": samples for group, samples in GROUPS.items()}
         suited = {suffix: _suited(samples, card) for suffix, samples in groups.items()}
-        return [self._job(path, *group, sanitized) for path in paths_of(card) for group in suited.items()]
+        jobs = [self._job(path, *group, sanitized) for path in paths_of(card) for group in suited.items()]
+        return jobs + [self._blocks(path, sanitized) for path in paths_of(card)[:1]]
+
+    def _blocks(self, path: str, sanitized: bool) -> Job:
+        designs = {"Qwen's": BLOCKS["Qwen's"]} if sanitized else BLOCKS | PARTED_BLOCKS | LARGE_BLOCKS
+        cases = [
+            self.case(path, f"{name} block", Block(design, 70), name in LARGE_BLOCKS, 1 if sanitized else HOST_RUNS)
+            for name, design in designs.items()
+        ]
+        # The rule for projections gets any shared expert that this one leaves, as the host's would be less precise.
+        settings = {"GGML_SSD_EXPERTS": SETTINGS[path], "GGML_SSD_PROJECTION": "on"}
+        return Job(f"experts {path} blocks", cases, settings, in_host=True)
 
     def trials(self, card: Card) -> list[Trial]:
         """Their size is the tokens that an expert gets on average, which lets a part of a layer stand for the whole."""
@@ -147,7 +160,16 @@ class SkinnyExpertsSpec(_LayerSpec):
             self.case("matvec" if each.shape.n_token <= 8 else "mma", name, SkinnyExperts(each), each.large, n_run)
             for name, each in SKINNY.items()
         ]
-        return [self.job(cases)]
+        blocks = [
+            self.case(
+                path, f"{name} block, {n_token} tokens", SkinnyBlock(design, n_token), name in LARGE_BLOCKS, n_run
+            )
+            for name, design in (BLOCKS | PARTED_BLOCKS | LARGE_BLOCKS).items()
+            for path, n_token in (("matvec", 1), ("matvec", 3), ("mma", 9))
+        ]
+        # The host's own router and shared expert would be less precise than the bound.
+        settings = self.forced | {"GGML_SSD_ROUTER": "on", "GGML_SSD_SKINNY": "on"}
+        return [self.job(cases), Job(f"{self.name} blocks", blocks, settings, in_host=True)]
 
     def trials(self, card: Card) -> list[Trial]:
         """Their size is the tokens. The last gives each expert two, which is the most that the rule takes."""

@@ -53,10 +53,8 @@ void prove(Target & target, const Problem & problem, const Plan & plan) {
                      [&](Rig & rig) { check(rig, {}, SHARED_ROWS, SHARED_COLUMNS, tile_tokens - SPARE_TOKENS); });
     }
     const int is_grouped = real.prologue == Prologue::NORM && real.norm_length < real.n_column;
-    target.prove({"projection",
-                  path,
-                  "",
-                  {int(plan.encoding), int(real.prologue), is_grouped, problem.epilogue.residual != nullptr}},
+    const int epilogue = bits_of(problem.epilogue.biases, problem.epilogue.residual);
+    target.prove({"projection", path, "", {int(plan.encoding), int(real.prologue), is_grouped, epilogue}},
                  [&](Rig & rig) { check(rig, real, TILE_ROWS, SHORT_COLUMNS, 2 * STRIPS + 1); });
 }
 

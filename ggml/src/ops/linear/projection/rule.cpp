@@ -80,17 +80,31 @@ bool would_take(const Survey & survey, int position, bool has_company = false) {
 
 struct Kind {
     static constexpr const char * NAME = "projection";
-    static constexpr Foldable FOLDABLE{false, NodeAfter::RESIDUAL};
-    static constexpr auto prove = projection::prove;
+    static constexpr bool TOGETHER = false;
+
+    static Foldable foldable(const matmul::Plan & plan) {
+        return {false, plan.encoding != matmul::Encoding::FP8_ROWS, NodeAfter::RESIDUAL};
+    }
+
+    static void prove(Target & target, const std::vector<matmul::Problem> & one,
+                      const std::vector<matmul::Plan> & plan) {
+        projection::prove(target, one[0], plan[0]);
+    }
 
     static bool would_join(const Survey & survey, int position) { return would_take(survey, position, true); }
     // Its crossovers count the cut.
     static double saving(Target &, const Tensor &, const matmul::Problem &, bool) { return INFINITY; }
 
-    static matmul::Plan plan(const Survey & survey, int position, const matmul::Problem & problem) {
+    // A matrix that is too small to gain alone stays on wgmma with the first, whose operands it then shares.
+    static matmul::Plan plan(const Survey & survey, int position, const matmul::Problem & problem,
+                             const matmul::Plan * lead) {
         Target & target = survey.target;
+        const Tensor & node = survey.nodes[position];
+        const bool follows = lead && lead->path == matmul::Path::WGMMA && setting() == "auto" &&
+                             problem.weights.format().is_scalar_quantized() &&
+                             why_too_small(node.src[0]->n_element(), token_count(node));
         const auto chosen =
-            matmul::plan(problem, matmul::Regime::PROMPT, choice_for(survey.nodes[position], target), target.card());
+            matmul::plan(problem, matmul::Regime::PROMPT, follows ? "wgmma" : choice_for(node, target), target.card());
         if (target.ordinal() < 0 || can_multiply(problem, chosen, target.ordinal())) {
             return chosen;
         }

@@ -54,6 +54,17 @@ bool would_take(const Survey & survey, int position) {
     return is_skinny(survey.nodes, survey.nodes[position]) && !why_not(survey, survey.nodes[position]);
 }
 
+// A matvec multiplies F32, F16 and BF16 weights in F32, which pays only for a small matrix that has company.
+bool is_small_and_exact(const Nodes & nodes, const Tensor & node) {
+    constexpr int64_t MOST_WEIGHTS = 1 << 20;
+    if (!is_skinny(nodes, node) || !has_only(node, 2, 1) || node.src[0]->n_element() > MOST_WEIGHTS) {
+        return false;
+    }
+    return node.src[0]->type == F32 || node.src[0]->type == F16 || node.src[0]->type == BF16;
+}
+
+constexpr Foldable FOLDABLE{true, true, NodeAfter::SECOND_RESIDUAL};
+
 // By tools/time-presets on an H100. The host is as fast as our tensor cores for 2 to 24 tokens, but faster for a small
 // matrix. From 9 on it is faster with Q4_K and slower with Q5_0, and from 25 on slower by a third. On other cards, a
 // tuning record has found a gain.
@@ -77,10 +88,9 @@ double saving_of_product(Target & target, const matmul::Problem & p) {
 int host_launches_around(const matmul::Problem & p, bool applies_prologue) {
     const matmul::Epilogue & e = p.epilogue;
     const bool is_matvec = p.activations.n_token == 1, has_factor = e.factor != 1;
-    const matmul::Prologue function = applies_prologue ? p.activations.prologue : matmul::Prologue::NONE;
-    const bool has_function =
-        function != matmul::Prologue::NONE && !(is_matvec && function == matmul::Prologue::SWIGLU);
-    const bool has_first_sum = e.residual && !is_matvec;
+    const bool has_function = applies_prologue && p.activations.prologue != matmul::Prologue::NONE &&
+                              !(is_matvec && p.activations.is_gated());
+    const bool has_first_sum = (e.biases || e.residual) && !is_matvec;
     return has_function + (e.scales && !is_matvec) + has_first_sum + has_factor +
            (e.second_residual && (has_factor || !has_first_sum));
 }
@@ -95,12 +105,18 @@ double estimate_saving(Target & target, const Tensor & node, const matmul::Probl
 
 template <matmul::Path PATH> struct Kind {
     static constexpr const char * NAME = "skinny";
-    static constexpr Foldable FOLDABLE{true, NodeAfter::SECOND_RESIDUAL};
-    static constexpr auto would_join = would_take;
+    static constexpr bool TOGETHER = true;
     static constexpr auto saving = estimate_saving;
     static constexpr auto prove = skinny::prove;
 
-    static matmul::Plan plan(const Survey & survey, int, const matmul::Problem & problem) {
+    static Foldable foldable(const matmul::Plan &) { return FOLDABLE; }
+
+    static bool would_join(const Survey & survey, int position) {
+        return would_take(survey, position) ||
+               (PATH == matmul::Path::MATVEC && is_small_and_exact(survey.nodes, survey.nodes[position]));
+    }
+
+    static matmul::Plan plan(const Survey & survey, int, const matmul::Problem & problem, const matmul::Plan *) {
         return matmul::plan(problem, matmul::Regime::GENERATION, path_name(PATH), survey.target.card());
     }
 };
@@ -108,8 +124,11 @@ template <matmul::Path PATH> struct Kind {
 using MmaKind = Kind<matmul::Path::SPLIT_K>;
 using MatvecKind = Kind<matmul::Path::MATVEC>;
 
+// Whether it has the function before its first product, and all that can follow its last.
 bool folds_all(const Nodes & nodes, int position, const Take & take) {
-    const std::vector<NodeAfter> after = nodes_after(nodes, take.steps.back().position, MatvecKind::FOLDABLE);
+    const auto is_product = [&](int each) { return nodes[each].op == nodes.words.mul_mat; };
+    const int last = *std::find_if(take.claim.positions.rbegin(), take.claim.positions.rend(), is_product);
+    const std::vector<NodeAfter> after = nodes_after(nodes, last, FOLDABLE);
     return (take.claim.span().first < position || !function_before(nodes, position)) &&
            (after.empty() || take.claim.has(after.back().position));
 }

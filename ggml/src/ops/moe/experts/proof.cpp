@@ -1,25 +1,29 @@
 #include "ops/moe/proofs.h"
 
-#include "matmul/kernels.h"
+#include "ops/moe/experts/shared_step.h"
 #include "ops/moe/sample.h"
 
 namespace ssd::experts {
 
 using namespace matmul;
 
-void prove(graph::Target & target, Path path, const std::vector<Problem> & like) {
+void prove(graph::Target & target, Path path, const std::vector<Problem> & like, const moe::SharedExpert & shared) {
     const bool is_summed = like.back().epilogue.is_summed;
-    const char * const type = like[0].weights.format().name;
-    target.prove({"experts", path_name(path), type, {moe::form_of(like), is_summed}}, [&](graph::Rig & rig) {
+    const graph::Kernel kernel{"experts",
+                               path_name(path),
+                               like[0].weights.format().name,
+                               {samples::form_of(like), is_summed, form_of(shared)}};
+    target.prove(kernel, [&](graph::Rig & rig) {
         // Each expert has a whole tile and a narrow one.
-        const moe::SampleBlock block(rig, like, 7 * grouped::tile_tokens(path == Path::GROUPED_WGMMA) / 4, is_summed);
+        const int n_token = 7 * grouped::tile_tokens(path == Path::GROUPED_WGMMA) / 4;
+        const moe::SampleBlock block(rig, like, shared, n_token, is_summed);
         const Weights & down = block.stages.back().weights;
         const int n_assignment = block.routing.n_assignment();
         float * const hidden = rig.output(n_assignment * grouped::operand_pitch(down.n_column) / 2);
-        float * const rows = rig.output(n_assignment * down.n_row);
-        float * const out = is_summed ? rig.output(block.exact.size()) : rows;
+        float * const out = block.stages.back().epilogue.out;
+        float * const rows = is_summed ? rig.output(n_assignment * down.n_row) : out;
 
-        graph::Resources r{};
+        std::vector<patterns::ProductStep> steps;
         for (size_t i = 0; i < like.size(); ++i) {
             const bool is_last = i + 1 == like.size();
             Problem p = block.stages[i];
@@ -30,9 +34,14 @@ void prove(graph::Target & target, Path path, const std::vector<Problem> & like)
             p.epilogue.out = is_last ? out : hidden;
             p.epilogue.output = like[i].epilogue.output;
             p.epilogue.is_summed = like[i].epilogue.is_summed;
-            const Plan small = plan(p, Regime::PROMPT, path_name(path), target.card());
-            r = i == 0 ? rig.resources(small.scratch_bytes) : r;
-            multiply(p, small, i > 0, {r.scratch, r.ticket, r.ordinal, r.stream});
+            steps.push_back({p, plan(p, Regime::PROMPT, path_name(path), target.card()), i > 0});
+        }
+        if (shared) {
+            const SharedStep all(block.shared, block.tokens, steps, target.card());
+            all.run(rig.resources(all.scratch_bytes));
+        } else {
+            const graph::Resources r = rig.resources(steps[0].plan.scratch_bytes);
+            std::for_each(steps.begin(), steps.end(), [&](const patterns::ProductStep & step) { step.run(r); });
         }
         rig.compare(out, block.exact);
     });

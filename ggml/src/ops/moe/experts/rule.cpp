@@ -6,7 +6,8 @@
 
 #include "graph/tuned.h"
 #include "matmul/kernels.h"
-#include "ops/moe/pattern.h"
+#include "ops/moe/ending.h"
+#include "ops/moe/experts/shared_step.h"
 #include "ops/moe/proofs.h"
 #include "runtime/settings.h"
 
@@ -77,9 +78,10 @@ struct Block {
     Stage down;
     std::optional<Sum> sum;
     int at_unsummed = -1; // the node whose memory holds the down stage's rows
+    Ending ending = Ending();
 };
 
-// The first steps make the hidden rows, and the last does all the rest.
+// The first steps make the hidden rows, and the last does all the rest. With a shared expert there is one step.
 enum Phase { FIRST_ROUTING, FIRST_PRODUCTS, ROUTING, DOWN, SUMMING };
 
 class Planner {
@@ -97,8 +99,14 @@ class Planner {
                                                    {{{}, bare_stage(nodes, first), {}}}}) {
             for (const Block & block : start ? with_sums(*start) : std::vector<Block>{}) {
                 Claim claim = claim_of(block);
-                if (!(reason = survey.obstacle(claim))) {
+                if ((reason = survey.obstacle(claim))) {
+                    continue;
+                }
+                if (!block.ending.shared) {
                     return take(block, std::move(claim));
+                }
+                if (std::optional<Take> whole_take = attempt([&] { return take(block, std::move(claim)); })) {
+                    return std::move(*whole_take);
                 }
             }
         }
@@ -152,23 +160,43 @@ class Planner {
         return block;
     }
 
+    // The rule for projections takes a larger one, and hands a squared ReLU's operands over.
+    bool suits(const SharedExpert & shared, const Block & block) const {
+        constexpr int64_t MOST_WEIGHTS = 1 << 22;
+        const auto fits = [](const matmul::Problem & p) {
+            return p.weights.format().is_scalar_quantized() &&
+                   int64_t(p.weights.n_row) * p.weights.n_column <= MOST_WEIGHTS;
+        };
+        return block.hidden && setting() != "mma" && survey.target.card().has_wgmma() &&
+               !is_found_wrong(survey.target, "projection") &&
+               std::all_of(shared.stages.begin(), shared.stages.end(), fits);
+    }
+
     // The ways to end the block, the best first.
     std::vector<Block> with_sums(Block block) const {
         std::vector<Block> ways;
         block.at_unsummed = block.down.last();
         if (const std::optional<Sum> sum = sum_after(nodes, block.down)) {
-            ways.push_back({block.hidden, block.down, sum, block.at_unsummed});
-            ways.push_back({block.hidden, block.down, sum, sum->positions.front()});
+            for (const Ending & ending : endings_after(nodes, nodes[first], sum->last())) {
+                if (!ending.shared || suits(ending.shared, block)) {
+                    ways.push_back({block.hidden, block.down, sum, block.at_unsummed, ending});
+                    ways.push_back({block.hidden, block.down, sum, sum->positions.front(), ending});
+                }
+            }
         }
+        block.ending = Ending(block.down.last());
         ways.push_back(std::move(block));
         return ways;
     }
 
-    static int last_of(const Block & block) { return block.sum ? block.sum->last() : block.down.last(); }
+    static int last_of(const Block & block) { return block.ending.last; }
+    static int first_step_of(const Block & block) {
+        return block.hidden && !block.ending.shared ? block.hidden->last() : last_of(block);
+    }
 
     // Work of others between those steps may be another take's, which would use scratch.
     bool keeps_routing(const Block & block, const Claim & claim) const {
-        int position = block.hidden ? block.hidden->last() : -1;
+        int position = block.hidden ? first_step_of(block) : -1;
         while (position >= 0 && position < last_of(block) && claim.has(position)) {
             position = nodes.next_work(position);
         }
@@ -187,26 +215,30 @@ class Planner {
             }
         };
 
-        const int at_input = block.hidden ? block.hidden->last() : last,
-                  reading = block.hidden ? FIRST_ROUTING : ROUTING;
-        claim.reads(nodes.range(*nodes[first].src[ROWS]), {first, at_input}, {reading, reading});
+        const int at_input = first_step_of(block), reading = block.hidden ? FIRST_ROUTING : ROUTING;
+        int earliest = first;
+        for (const int position : block.ending.positions) {
+            earliest = lesser(earliest, position);
+        }
+        claim.reads(nodes.range(*nodes[first].src[ROWS]), {earliest, at_input}, {reading, reading});
         if (block.hidden) {
             claim.add_nodes(block.hidden->positions, last);
             for (const Stage & stage : block.hidden->stages) {
                 add_stage(stage, at_input, {FIRST_ROUTING, FIRST_PRODUCTS});
             }
-            const char * const rows = nodes[at_input].data;
-            claim.writes({rows, rows + hidden_bytes(*block.hidden)}, {at_input, last}, {FIRST_PRODUCTS, DOWN});
+            const char * const rows = nodes[block.hidden->last()].data;
+            claim.writes({rows, rows + hidden_bytes(*block.hidden)}, {block.hidden->last(), last},
+                         {FIRST_PRODUCTS, DOWN});
         }
         add_stage(block.down, last, {ROUTING, DOWN});
         claim.writes(nodes.range(nodes[block.at_unsummed]), {block.at_unsummed, last}, {DOWN, SUMMING});
         if (block.sum) {
             claim.add_nodes(block.sum->positions, last);
+            claim_ending(claim, nodes, block.ending, {FIRST_ROUTING, SUMMING});
             const bool is_early = keeps_routing(block, claim);
             claim.reads(nodes.range(*block.sum->router_weights),
-                        {is_early ? at_input : block.sum->positions.front(), last},
+                        {lesser(is_early ? at_input : last, block.sum->positions.front()), last},
                         {is_early ? FIRST_ROUTING : ROUTING, ROUTING});
-            claim.writes(nodes.range(nodes[last]), {last, last}, {SUMMING, SUMMING});
         }
         return claim;
     }
@@ -230,6 +262,7 @@ class Planner {
         const bool is_routed = keeps_routing(block, take.claim);
         const float * const router_weights = block.sum ? floats(*block.sum->router_weights) : nullptr;
         std::vector<matmul::Problem> problems;
+        std::vector<ProductStep> steps;
         if (block.hidden) {
             for (const Stage & stage : block.hidden->stages) {
                 survey.target.prove_layout(*stage.product->src[WEIGHTS]);
@@ -240,22 +273,33 @@ class Planner {
                                          problems.size() < block.hidden->stages.size());
                 step.is_prepared = !problems.empty();
                 problems.push_back(step.problem);
-                take.steps.emplace_back(block.hidden->last(), step);
+                steps.push_back(step);
             }
         }
 
         matmul::Problem last = block.down.problem;
         last.epilogue.raw = floats(nodes[block.at_unsummed]);
-        last.epilogue.out = floats(nodes[last_of(block)]);
+        fold(last.epilogue, nodes, block.ending);
         last.epilogue.is_summed = block.sum.has_value();
         // BF16 weights are exact, so one more rounding would leave us behind the host.
         last.epilogue.output = block.sum && last.weights.type != WeightType::BF16 ? Output::BF16 : Output::F32;
         ProductStep down = ready(take, last, rows_of(block), router_weights);
         down.is_prepared = is_routed;
-        take.steps.emplace_back(last_of(block), down);
+        steps.push_back(down);
         survey.target.prove_layout(*block.down.product->src[WEIGHTS]);
         problems.push_back(down.problem);
-        prove(survey.target, down.plan.path, problems);
+        const SharedExpert shared = ready_shared(survey, block.ending);
+        if (shared) {
+            SharedStep all(shared, input, std::move(steps), survey.target.card());
+            survey.target.require_scratch(all.scratch_bytes);
+            take.steps.emplace_back(last_of(block), std::move(all));
+            take.counts.back().plan += settings().log ? describe(shared) : "";
+        } else {
+            for (const ProductStep & step : steps) {
+                take.steps.emplace_back(&step == &steps.back() ? last_of(block) : first_step_of(block), step);
+            }
+        }
+        prove(survey.target, down.plan.path, problems, shared);
         return take;
     }
 

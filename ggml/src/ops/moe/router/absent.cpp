@@ -6,5 +6,6 @@
 namespace ssd::router {
 
 void route(const Problem &, const Plan &, void *, int, void *) { cuda::refuse_without_cuda(); }
+void find_logits(const Problem &, const Plan &, float *, int, void *) { cuda::refuse_without_cuda(); }
 
 } // namespace ssd::router

@@ -1,4 +1,4 @@
-// The router's launcher. It throws an Error when it fails.
+// The router's launchers. Each throws an Error when it fails.
 
 #pragma once
 
@@ -8,5 +8,8 @@ namespace ssd::router {
 
 // The first launch only reads. The second reads the activations again if they have a norm, and writes all results.
 void route(const Problem & problem, const Plan & plan, void * scratch, int ordinal, void * stream);
+
+// The first launch alone. A token's logits are n_expert + 1 after those of the one before.
+void find_logits(const Problem & problem, const Plan & plan, float * logits, int ordinal, void * stream);
 
 } // namespace ssd::router

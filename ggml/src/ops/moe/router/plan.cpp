@@ -25,7 +25,7 @@ std::string describe(const Problem & p) {
                                 : p.gating == Gating::SOFTMAX ? "softmax"
                                                               : "logit";
     return format("top-k: %d of %d experts by %s, rows of %d, %d tokens%s", p.n_used, p.n_expert, gating,
-                  p.activations.n_column, p.activations.n_token, p.normed ? ", after a norm" : "");
+                  p.activations.n_column, p.activations.n_token, matmul::PROLOGUE_WORDS[int(p.activations.prologue)]);
 }
 
 } // namespace ssd::router

@@ -1,9 +1,7 @@
 #include "ops/moe/proofs.h"
 
-#include "graph/samples/products.h"
 #include "ops/moe/router/kernels.h"
-
-#include <numeric>
+#include "ops/moe/sample.h"
 
 namespace ssd::router {
 namespace {
@@ -12,34 +10,6 @@ using namespace graph;
 using namespace samples;
 
 constexpr int SAMPLE_COLUMNS = 256;
-
-void softmax(std::vector<float> & values) {
-    const float top = *std::max_element(values.begin(), values.end());
-    std::transform(values.begin(), values.end(), values.begin(), [&](float x) { return std::exp(x - top); });
-    const float total = std::accumulate(values.begin(), values.end(), 0.0f);
-    std::transform(values.begin(), values.end(), values.begin(), [&](float x) { return x / total; });
-}
-
-std::vector<float> scores_of(const Problem & p, const float * logits, const std::vector<float> & bias) {
-    std::vector<float> scores(p.n_expert);
-    for (int e = 0; e < p.n_expert; ++e) {
-        const float logit = logits[e] + (p.logit_bias ? bias[e] : 0);
-        scores[e] = p.gating == Gating::SIGMOID ? 1 / (1 + std::exp(-logit)) : logit;
-    }
-    if (p.gating == Gating::SOFTMAX) {
-        softmax(scores);
-    }
-    return scores;
-}
-
-void weigh(const Problem & p, std::vector<float> & chosen) {
-    if (p.has_softmax_of_chosen) {
-        softmax(chosen);
-    }
-    const float sum = greater(std::accumulate(chosen.begin(), chosen.end(), p.sum_offset), p.least_sum);
-    std::transform(chosen.begin(), chosen.end(), chosen.begin(),
-                   [&](float x) { return p.scale * x / (p.divides ? sum : 1); });
-}
 
 // Scores may tie, so the order is judged by the keys that it finds, and the weights for the experts that it chose.
 void check(Rig & rig, Problem p, const Card & card) {
@@ -63,7 +33,11 @@ void check(Rig & rig, Problem p, const Card & card) {
     const Periodic logits = times(tokens.values, weights.values, n_expert);
     std::vector<float> exact;
     for (int token = 0; token < n_token; ++token) {
-        const std::vector<float> scores = scores_of(p, logits[token], logit_bias);
+        std::vector<float> scores(logits[token], logits[token] + n_expert);
+        for (int e = 0; p.logit_bias && e < n_expert; ++e) {
+            scores[e] += logit_bias[e];
+        }
+        moe::apply_gating(p, scores);
         const auto key = [&](int e) { return scores[e] + (p.choice_bias ? choice_bias[e] : 0); };
         std::vector<float> chosen, found, best;
         for (int rank = 0; rank < n_expert; ++rank) {
@@ -75,7 +49,7 @@ void check(Rig & rig, Problem p, const Card & card) {
         std::sort(best.rbegin(), best.rend());
         rig.hold(found, best);
         chosen.resize(p.n_used);
-        weigh(p, chosen);
+        moe::weigh(p, chosen);
         exact.insert(exact.end(), chosen.begin(), chosen.end());
     }
     rig.compare(p.out, exact);

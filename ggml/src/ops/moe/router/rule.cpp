@@ -8,6 +8,7 @@
 #include "ops/moe/proofs.h"
 #include "ops/moe/router/kernels.h"
 #include "ops/moe/router/pattern.h"
+#include "ops/moe/skinny_experts/rule.h"
 #include "runtime/settings.h"
 
 namespace ssd::router {
@@ -21,6 +22,9 @@ std::string_view setting() {
 bool is_on(int64_t n_token) { return setting() == "on" || (setting() == "auto" && experts::leaves_to_skinny(n_token)); }
 
 constexpr double SAVING = 1; // two launches in place of the host's three
+
+// Of a router that is taken before the experts of a prompt too. So few take little more than the launch.
+constexpr int64_t MOST_SMALL_TERMS = 1 << 23;
 
 struct RouterStep {
     Problem problem;
@@ -59,6 +63,20 @@ Claim claim_of(const Nodes & nodes, const Match & match, const std::vector<int> 
     return claim;
 }
 
+// With its experts it has no launch of its own.
+std::optional<Take> take_with_experts(const Survey & survey, Match match, const patterns::FunctionBefore * norm) {
+    match.problem.activations = norm ? norm->activations : match.problem.activations;
+    std::optional<Take> take =
+        skinny_experts::take_with_router(survey, match, norm ? norm->positions : std::vector<int>());
+    if (take) {
+        survey.target.prove_layout(*survey.nodes[match.positions.front()].src[0]);
+        take->counts.push_back(
+            {"router", "top-k", settings().log ? describe(match.problem) + ", with its experts" : ""});
+        take->saving += setting() == "on" ? INFINITY : SAVING + patterns::LAUNCH_SAVING;
+    }
+    return take;
+}
+
 Verdict examine(const Survey & survey, int position) {
     const Nodes & nodes = survey.nodes;
     const Tensor & node = nodes[position];
@@ -73,12 +91,17 @@ Verdict examine(const Survey & survey, int position) {
     }
     const Match match = match_router(nodes, position);
     Problem problem = match.problem;
-    if (setting() == "auto" && !experts::are_skinny(node.ne[1], problem.n_used, problem.n_expert)) {
+    if (setting() == "auto" && !experts::are_skinny(node.ne[1], problem.n_used, problem.n_expert) &&
+        node.src[0]->n_element() * node.ne[1] > MOST_SMALL_TERMS) {
         return experts::TOO_MANY_TOKENS;
     }
-    Claim claim = claim_of(nodes, match, {});
     const std::optional<patterns::FunctionBefore> before = patterns::function_before(nodes, position);
-    if (before && before->activations.prologue == matmul::Prologue::NORM) {
+    const bool has_norm = before && before->activations.prologue == matmul::Prologue::NORM;
+    if (std::optional<Take> take = take_with_experts(survey, match, has_norm ? &*before : nullptr)) {
+        return std::move(*take);
+    }
+    Claim claim = claim_of(nodes, match, {});
+    if (has_norm) {
         if (Claim wider = claim_of(nodes, match, before->positions); !survey.obstacle(wider)) {
             claim = std::move(wider);
             problem.activations = before->activations;

@@ -2,16 +2,19 @@
 
 #pragma once
 
-#include "matmul/kernels.h"
 #include "ops/moe/skinny_experts/plan.h"
+#include "runtime/scratch.h"
 
 namespace ssd::skinny_experts {
 
-// A block writes `out` only in its last launch, which reads nothing but scratch.
+// A block writes `out` only in its last launch, which reads nothing but scratch and the residuals.
 inline void run(const Problem & problem, const Plan & plan, const matmul::Context & context) {
-    for (size_t i = 0; i < problem.stages.size(); ++i) {
-        const bool follows_gate = i > 0 && !problem.is_down(i);
-        multiply(product_of(problem, plan, i, context.scratch), plan.stages[i], follows_gate, context);
+    const Rounds rounds(problem, plan.path, align_scratch(context.scratch) + plan.results);
+    if (rounds.shared && plan.path == matmul::Path::SPLIT_K) {
+        rounds.shared->launch_token_gate(plan.rounds[0][0].link, context);
+    }
+    for (size_t i = 0; i < plan.rounds.size(); ++i) {
+        multiply(rounds.products[i], plan.rounds[i], context);
     }
 }
 

@@ -6,80 +6,106 @@
 namespace ssd::skinny_experts {
 namespace {
 
-using matmul::Prologue;
+using matmul::Path;
 
-// All of a stage that is not in scratch.
-matmul::Problem shape_of(const Problem & problem, size_t stage) {
-    matmul::Problem p = problem.stages[stage];
-    p.routing = problem.routing;
-    p.activations = problem.input;
-    p.epilogue.raw = p.epilogue.out = problem.out;
-    p.epilogue.is_summed = problem.is_down(stage);
-    if (problem.is_down(stage)) {
-        const int width = p.weights.n_column;
-        p.activations = {nullptr, width, p.n_output(), width, stage == 2 ? Prologue::SWIGLU : Prologue::SQUARED_RELU,
-                         nullptr, width};
+Path choose_path(const Problem & problem, const Card & card) {
+    const Rounds rounds(problem, Path::MATVEC, moe::PLANNED_MEMORY);
+    for (const std::vector<matmul::Problem> & round : rounds.products) {
+        for (const matmul::Problem & p : round) {
+            if (p.is_grouped() && matmul::plan(p, matmul::Regime::GENERATION, "auto", card).path != Path::MATVEC) {
+                return Path::SPLIT_K;
+            }
+        }
     }
-    return p;
+    return Path::MATVEC;
 }
 
 } // namespace
 
-Plan plan(const Problem & problem, const Card & card) {
-    const int n_assignment = problem.routing.n_assignment();
-    require(n_assignment <= MOST_ASSIGNMENTS, "its tokens use more than 1024 experts between them");
-
-    Plan p{};
-    std::vector<matmul::Plan> best;
-    int64_t product_bytes = 0;
-    for (size_t i = 0; i < problem.stages.size(); ++i) {
-        const matmul::Problem product = shape_of(problem, i);
-        require(is_aligned(product.weights.data, 16) && product.weights.expert_bytes % 16 == 0,
-                "its experts are not aligned to 16 bytes");
-        p.stages.push_back(matmul::plan(product, matmul::Regime::GENERATION, "mma", card));
-        best.push_back(matmul::plan(product, matmul::Regime::GENERATION, "auto", card));
-        product_bytes = greater(product_bytes, p.stages[i].scratch_bytes);
-    }
-    if (std::all_of(best.begin(), best.end(), [&](const matmul::Plan & each) { return each.path == best[0].path; })) {
-        p.stages = best;
-    }
-
+Rounds::Rounds(const Problem & problem, Path path, char * memory) {
+    const matmul::Routing & r = problem.routing;
     ScratchCursor scratch;
-    scratch.take(product_bytes);
-    p.ids = scratch.take(4 * n_assignment);
-    p.router_weights = scratch.take(4 * n_assignment);
-    for (size_t i = 0; problem.is_block() && i < p.stages.size(); ++i) {
-        p.results.push_back(scratch.take(int64_t(4) * n_assignment * problem.stages[i].weights.n_row));
+    const auto take = [&](int64_t n_value) { return reinterpret_cast<float *>(memory + scratch.take(4 * n_value)); };
+    std::vector<matmul::Problem> first, ups = problem.stages;
+    float * const logits = problem.logits ? take(r.n_token * r.n_expert) : nullptr;
+    if (logits) {
+        matmul::Problem & p = first.emplace_back(*problem.logits);
+        p.activations = problem.input;
+        p.epilogue.raw = p.epilogue.out = logits;
     }
-    p.scratch_bytes = scratch.size() + SCRATCH_ALIGNMENT;
-    return p;
+
+    const matmul::RoutingSnapshot snapshot{reinterpret_cast<int32_t *>(take(r.n_assignment())), take(r.n_assignment()),
+                                           true};
+    for (matmul::Problem & p : ups) {
+        p.routing = r;
+        p.routing.logits = logits;
+        p.activations = problem.input;
+        p.snapshot = snapshot;
+        p.epilogue.raw = problem.is_block() ? take(int64_t(r.n_assignment()) * p.weights.n_row) : p.epilogue.out;
+        p.epilogue.out = &p == &ups.back() ? p.epilogue.out : p.epilogue.raw;
+    }
+    bytes = scratch.size();
+    if (!problem.is_block()) {
+        products = {ups};
+        return;
+    }
+    matmul::Problem down = ups.back();
+    ups.pop_back();
+    down.activations = moe::hidden_rows(problem.stages, r.n_assignment(), ups[0].epilogue.out, ups.back().epilogue.out);
+    down.routing.logits = nullptr;
+    down.snapshot.is_due = false;
+    down.epilogue.is_summed = true;
+
+    std::vector<matmul::Problem> downs;
+    if (problem.shared) {
+        bytes += shared.emplace(problem.shared, problem.input, memory + bytes).bytes;
+        down.epilogue.residual = shared->down.epilogue.out;
+        std::vector<matmul::Problem> & round = path == Path::MATVEC ? first : ups;
+        round.insert(round.end(), shared->ups.begin(), shared->ups.end());
+        if (problem.shared.token_gate && path == Path::MATVEC) {
+            first.push_back(shared->token_gate_as_product());
+        }
+        (path == Path::MATVEC ? ups : downs).push_back(shared->down);
+    }
+    downs.push_back(down);
+    products = {first, ups, downs};
+    products.erase(products.begin(), products.begin() + first.empty());
 }
 
-matmul::Problem product_of(const Problem & problem, const Plan & plan, size_t stage, void * scratch) {
-    const auto at = [&](int64_t offset) { return reinterpret_cast<float *>(align_scratch(scratch) + offset); };
-    matmul::Problem p = shape_of(problem, stage);
-    p.snapshot = {reinterpret_cast<int32_t *>(at(plan.ids)), at(plan.router_weights), stage == 0};
-    if (problem.is_down(stage)) {
-        p.activations.data = at(plan.results[0]);
-        p.activations.factor = p.activations.prologue == Prologue::SWIGLU ? at(plan.results[1]) : nullptr;
-        p.epilogue.raw = at(plan.results[stage]);
-    } else if (problem.is_block()) {
-        p.epilogue.raw = p.epilogue.out = at(plan.results[stage]);
+Plan plan(const Problem & problem, const Card & card) {
+    const matmul::Routing & r = problem.routing;
+    require(r.n_assignment() <= MOST_ASSIGNMENTS, "its tokens use more than 1024 experts between them");
+    for (const matmul::Problem & stage : problem.stages) {
+        require(is_aligned(stage.weights.data, 16) && stage.weights.expert_bytes % 16 == 0,
+                "its experts are not aligned to 16 bytes");
     }
+    Plan p{choose_path(problem, card), {}, 0, 0};
+    require(!problem.logits || (p.path == Path::MATVEC && matmul::matvec::can_choose(r.choice, r.n_expert, r.n_used)),
+            "its products cannot choose their experts");
+
+    const Rounds rounds(problem, p.path, moe::PLANNED_MEMORY);
+    for (const std::vector<matmul::Problem> & round : rounds.products) {
+        p.rounds.push_back(plan_together(round, p.path, card));
+        p.results = greater(p.results, round_up(p.rounds.back().back().scratch_bytes, SCRATCH_ALIGNMENT));
+    }
+    p.scratch_bytes = p.results + rounds.bytes + SCRATCH_ALIGNMENT;
     return p;
 }
 
 std::string describe(const Problem & problem, const Plan & plan, size_t stage) {
     const matmul::Routing & r = problem.routing;
     const matmul::Weights & w = problem.stages[stage].weights;
+    const bool is_down = problem.is_down(stage);
     const char * const place = !problem.is_block()          ? "alone"
-                               : problem.is_down(stage)     ? "down, then the sum"
+                               : is_down                    ? "down, then the sum"
                                : problem.stages.size() == 2 ? "up, then a squared ReLU"
                                : stage == 0                 ? "the gate"
                                                             : "up";
-    return format("%s: %d of %d experts of %d x %d %s, %d tokens, %s; ", path_name(plan.stages[stage].path), r.n_used,
-                  r.n_expert, w.n_row, w.n_column, w.format().name, r.n_token, place) +
-           describe_blocks(plan.stages[stage]);
+    const matmul::Plan & own =
+        is_down ? plan.rounds.back().back() : plan.rounds[plan.rounds.size() - 1 - problem.is_block()][stage];
+    return format("%s: %d of %d experts of %d x %d %s, %d tokens, %s%s; %s", path_name(plan.path), r.n_used, r.n_expert,
+                  w.n_row, w.n_column, w.format().name, r.n_token, place,
+                  describe_sums(problem.stages[stage].epilogue).c_str(), describe_blocks(own).c_str());
 }
 
 } // namespace ssd::skinny_experts

@@ -1,42 +1,52 @@
-// The routed experts of few tokens, as a chain of products whose results stay in scratch. Pure.
+// The experts of few tokens, as rounds of products whose results stay in scratch. Pure.
 
 #pragma once
 
-#include "matmul/plan.h"
-
-#include <vector>
+#include "ops/moe/shared.h"
 
 namespace ssd::skinny_experts {
 
 constexpr int MOST_ASSIGNMENTS = 1024; // each warp reads all their ids
 
-// One product alone, or a whole routed block.
+// One product alone, or a whole block.
 struct Problem {
-    matmul::Routing routing;   // with the router's weights, for a block
-    matmul::Activations input; // a row for each token, or for each assignment
+    matmul::Routing routing;   // for a block, with the router's weights or else with its choice
+    matmul::Activations input; // a row for each token, or for each assignment. With `logits` it may have a norm.
     // The one product; or up and down, with a squared ReLU between; or the gate, up and down. Each has only its
-    // weights, scales and biases.
+    // weights, scales, biases and GLU, but the last also has `out` and any sums.
     std::vector<matmul::Problem> stages;
-    float * out; // a row for each assignment; of a block, for each token
+    moe::SharedExpert shared = {};
+    std::optional<matmul::Problem> logits = {}; // the router's weights and biases, if the block chooses by itself
 
     bool is_block() const { return stages.size() > 1; }
     bool is_down(size_t stage) const { return is_block() && stage + 1 == stages.size(); }
 };
 
-struct Plan {
-    std::vector<matmul::Plan> stages; // all have one path
+// The products of a round run together. A matvec's are, where the block has them:
+//
+//     1. the router's logits, the shared expert's gate and up, and its token gate
+//     2. the routed gate and up, and the shared expert's down
+//     3. the routed down, and the sums
+//
+// On tensor cores the first round has all gates and ups, and the second both downs.
+struct Rounds {
+    // Their results lie in the `bytes` from `memory` on.
+    Rounds(const Problem & problem, matmul::Path path, char * memory);
 
-    // Offsets in scratch, after all that the products use.
-    int64_t ids, router_weights;  // the routing snapshot
-    std::vector<int64_t> results; // for each stage of a block: float [n_assignment][n_row]
+    std::vector<std::vector<matmul::Problem>> products;
+    std::optional<moe::SharedProducts> shared;
+    int64_t bytes;
+};
+
+struct Plan {
+    matmul::Path path;
+    std::vector<std::vector<matmul::Plan>> rounds;
+    int64_t results; // their offset in scratch, after all that the products use
     int64_t scratch_bytes;
 };
 
 // Throws an Error that is UNSUPPORTED where it cannot run the problem.
 Plan plan(const Problem & problem, const Card & card);
-
-// A stage with all that it needs to run. The stage after a gate has that one's activations.
-matmul::Problem product_of(const Problem & problem, const Plan & plan, size_t stage, void * scratch);
 
 std::string describe(const Problem & problem, const Plan & plan, size_t stage);
 

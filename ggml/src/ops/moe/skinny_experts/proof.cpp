@@ -7,14 +7,19 @@ namespace ssd::skinny_experts {
 
 void prove(graph::Target & target, const Problem & real, const Plan & chosen) {
     const char * const type = real.stages[0].weights.format().name;
-    const matmul::Path path = chosen.stages[0].path;
-    target.prove({"skinny_experts", path_name(path), type, {moe::form_of(real.stages)}}, [&](graph::Rig & rig) {
-        const moe::SampleBlock block(rig, real.stages, path == matmul::Path::MATVEC ? 2 : 9, real.is_block());
-        const Problem p{block.routing, block.tokens, block.stages, rig.output(block.exact.size())};
+    const moe::SampleRouter router{real.logits ? &*real.logits : nullptr, real.routing, real.input};
+    const graph::Kernel kernel{"skinny_experts",
+                               path_name(chosen.path),
+                               type,
+                               {samples::form_of(real.stages), form_of(real.shared), router.form()}};
+    target.prove(kernel, [&](graph::Rig & rig) {
+        const int n_token = chosen.path == matmul::Path::MATVEC ? 2 : 9;
+        const moe::SampleBlock block(rig, real.stages, real.shared, n_token, real.is_block(), router);
+        const Problem p{block.routing, block.tokens, block.stages, block.shared, block.logits};
         const Plan small = plan(p, target.card());
         const graph::Resources r = rig.resources(small.scratch_bytes);
         run(p, small, {r.scratch, r.ticket, r.ordinal, r.stream});
-        rig.compare(p.out, block.exact);
+        rig.compare(p.stages.back().epilogue.out, block.exact);
     });
 }
 

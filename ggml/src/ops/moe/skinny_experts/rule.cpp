@@ -1,9 +1,11 @@
-// The rule for MUL_MAT_ID of few tokens. It takes the whole routed block, or else the product, in one step that a
-// decode can replay.
+// The rule for MUL_MAT_ID of few tokens. It takes the whole block, or else the product, in one step that a decode can
+// replay.
 
-#include "ops/moe/experts/rule.h"
+#include "ops/moe/skinny_experts/rule.h"
+
 #include "graph/tuned.h"
-#include "ops/moe/pattern.h"
+#include "ops/moe/ending.h"
+#include "ops/moe/experts/rule.h"
 #include "ops/moe/proofs.h"
 #include "ops/moe/skinny_experts/kernels.h"
 #include "runtime/settings.h"
@@ -59,10 +61,15 @@ struct Match {
     std::vector<matmul::Problem> products; // a merged gate is one stage, and two of these
     std::vector<int> folded;               // the nodes between and after the stages
     const Tensor * router_weights = nullptr;
-    int last;
+    Ending ending;
+
+    const router::Match * router = nullptr; // if the take has that too
+    std::vector<int> norm = {};             // before that
+
+    const Tensor & first() const { return *stages[0].product; }
 };
 
-Match product_alone(const Stage & stage) { return {{stage}, {stage.problem}, {}, nullptr, stage.last()}; }
+Match product_alone(const Stage & stage) { return {{stage}, {stage.problem}, {}, nullptr, Ending(stage.last())}; }
 
 std::optional<Match> whole_block(const Survey & survey, const Stage & first) {
     const Nodes & nodes = survey.nodes;
@@ -76,34 +83,51 @@ std::optional<Match> whole_block(const Survey & survey, const Stage & first) {
     if (!sum) {
         return std::nullopt;
     }
-    Match match{hidden->stages, hidden->products, hidden->positions, sum->router_weights, sum->last()};
+    Match match{hidden->stages, hidden->products, hidden->positions, sum->router_weights, Ending(sum->last())};
     match.stages.push_back(down);
     match.products.push_back(down.problem);
     match.folded.insert(match.folded.end(), sum->positions.begin(), sum->positions.end());
     return match;
 }
 
-enum Phase { ENCODING, MULTIPLYING, SUMMING };
+enum Phase { MULTIPLYING, SUMMING };
 
 Claim claim_of(const Nodes & nodes, const Match & match) {
     Claim claim;
-    claim.add_nodes(match.folded, match.last);
+    const int last = match.ending.last;
+    const auto read = [&](const Tensor & tensor, int from, Phase until) {
+        claim.reads(nodes.range(tensor), {from, last}, {MULTIPLYING, until});
+    };
+    claim.add_nodes(match.folded, last);
     for (const Stage & stage : match.stages) {
-        claim.add_nodes(stage.positions, match.last);
+        claim.add_nodes(stage.positions, last);
         for (const Tensor * constant : stage.constants) {
-            claim.reads(nodes.range(*constant), {stage.positions.front(), match.last}, {ENCODING, SUMMING});
+            read(*constant, stage.positions.front(), SUMMING);
         }
     }
-    const Tensor & first = *match.stages[0].product;
-    const Span all{match.stages[0].positions.front(), match.last};
-    claim.reads(nodes.range(*first.src[ROWS]), all, {ENCODING, MULTIPLYING});
-    claim.reads(nodes.range(*first.src[IDS]), all, {ENCODING, MULTIPLYING});
-    if (match.router_weights) {
-        claim.reads(nodes.range(*match.router_weights), {match.stages.back().last() + 1, match.last},
-                    {MULTIPLYING, MULTIPLYING});
+    if (match.router) {
+        claim.add_nodes(match.router->positions, last);
+        claim.add_nodes(match.norm, last);
     }
-    claim.writes(nodes.range(nodes[match.last]), {match.last, match.last},
-                 {match.router_weights ? SUMMING : MULTIPLYING, SUMMING});
+    claim_ending(claim, nodes, match.ending, {MULTIPLYING, match.router_weights ? SUMMING : MULTIPLYING});
+
+    const int start = claim.span().first;
+    if (match.norm.empty()) {
+        read(*match.first().src[ROWS], start, MULTIPLYING);
+    } else {
+        read(*nodes[match.norm.front()].src[0], start, MULTIPLYING);
+        read(*nodes[match.norm.back()].src[1], start, MULTIPLYING);
+    }
+    if (match.router) {
+        for (const Tensor * constant : match.router->constants) {
+            read(*constant, start, MULTIPLYING);
+        }
+        return claim;
+    }
+    read(*match.first().src[IDS], match.stages[0].positions.front(), MULTIPLYING);
+    if (match.router_weights) {
+        read(*match.router_weights, match.stages.back().last() + 1, MULTIPLYING);
+    }
     return claim;
 }
 
@@ -114,9 +138,9 @@ struct BlockStep {
     void run(const Resources & r) const { skinny_experts::run(problem, plan, ProductStep::context_of(r)); }
 };
 
-// By tools/time-presets on an H100. For 2 to 8 tokens the host has one launch for the gate, up
-// and the function between them, which also runs the shared expert, and a take breaks that fusion.
-double estimate_saving(const Problem & p) {
+// By tools/time-presets on an H100. For 2 to 8 tokens the host has one launch for the gate, up and the function between
+// them, which also runs the shared expert, and a take breaks that fusion. Each node of an ending stands for a launch.
+double estimate_saving(const Problem & p, const Ending & ending) {
     constexpr double FUSION_SAVING = 10;
     const int n_token = p.routing.n_token;
     double megabytes = 0;
@@ -124,23 +148,35 @@ double estimate_saving(const Problem & p) {
         megabytes += p.routing.n_assignment() * megabytes_of(stage.weights);
     }
     const bool breaks_fusion = p.stages.size() == 3 && n_token > 1 && n_token <= DECODE_TOKENS;
-    return breaks_fusion ? MATVEC_SAVING * megabytes * (n_token - 1) / n_token - FUSION_SAVING
-                         : MATVEC_SAVING * megabytes;
+    return LAUNCH_SAVING * ending.n_node() + (breaks_fusion
+                                                  ? MATVEC_SAVING * megabytes * (n_token - 1) / n_token - FUSION_SAVING
+                                                  : MATVEC_SAVING * megabytes);
 }
 
-// Throws a Mismatch or an Error to decline.
-Take take_of(const Survey & survey, const Match & match) {
-    Take take{claim_of(survey.nodes, match), {}, {}, true};
-    const char * reason = survey.obstacle(take.claim);
-    expect(!reason, reason);
-
-    const Tensor & first = *match.stages[0].product;
-    Problem problem{routing_of(first), activations_of(first), match.products, floats(survey.nodes[match.last])};
+Problem problem_of(const Survey & survey, const Match & match) {
+    Problem problem{routing_of(match.first()), activations_of(match.first()), match.products,
+                    ready_shared(survey, match.ending)};
     problem.routing.weights = match.router_weights ? floats(*match.router_weights) : nullptr;
     for (matmul::Problem & stage : problem.stages) {
         stage.epilogue.output = Output::F32; // the down stage's prologue applies the function
         add_codebook(survey, stage.weights);
     }
+    fold(problem.stages.back().epilogue, survey.nodes, match.ending);
+    if (match.router) {
+        const router::Problem & r = match.router->problem;
+        problem.input = r.activations;
+        problem.routing = {nullptr, 0, problem.routing.n_token, r.n_used, r.n_expert, nullptr, nullptr, r};
+        problem.logits = {matmul::f32_weights(r.weights, r.n_expert, r.activations.n_column),
+                          {},
+                          {nullptr, nullptr, nullptr, r.logit_bias}};
+    }
+    return problem;
+}
+
+// Throws a Mismatch or an Error to decline. The claim has no obstacle.
+Take take_of(const Survey & survey, const Match & match, Claim claim) {
+    Take take{std::move(claim), {}, {}, true};
+    Problem problem = problem_of(survey, match);
     const Plan chosen = plan(problem, survey.target.card());
     survey.target.require_scratch(chosen.scratch_bytes);
     for (const Stage & stage : match.stages) {
@@ -148,34 +184,102 @@ Take take_of(const Survey & survey, const Match & match) {
     }
     prove(survey.target, problem, chosen);
     for (size_t i = 0; i < problem.stages.size(); ++i) {
-        take.counts.push_back({"skinny_experts", i < match.stages.size() ? path_name(chosen.stages[i].path) : nullptr,
+        take.counts.push_back({"skinny_experts", i < match.stages.size() ? path_name(chosen.path) : nullptr,
                                settings().log ? describe(problem, chosen, i) : ""});
     }
-    take.saving = setting() == "on" ? INFINITY : estimate_saving(problem);
-    take.steps.emplace_back(match.last, BlockStep{std::move(problem), chosen});
+    if (problem.shared && settings().log) {
+        take.counts.back().plan += describe(problem.shared);
+    }
+    take.saving = setting() == "on" ? INFINITY : estimate_saving(problem, match.ending);
+    take.steps.emplace_back(match.ending.last, BlockStep{std::move(problem), chosen});
     return take;
 }
 
+// A matvec reads a router's and a shared expert's weights again for each token. With more, their own launches should
+// cost less.
+bool rereads_too_much(const Match & match) {
+    constexpr int64_t MOST_BYTES = 32'000'000;
+    const int64_t n_token = match.first().ne[2];
+    const router::Problem * const r = match.router ? &match.router->problem : nullptr;
+    int64_t bytes = r ? int64_t(4) * r->n_expert * r->activations.n_column : 0;
+    for (const matmul::Problem & stage : match.ending.shared.stages) {
+        bytes += stage.weights.bytes();
+    }
+    return n_token <= matmul::matvec::MOST_TOKENS && (n_token - 1) * bytes > MOST_BYTES;
+}
+
+std::optional<Take> try_to_take(const Survey & survey, const Match & match) {
+    Claim claim = claim_of(survey.nodes, match);
+    return survey.obstacle(claim) ? std::nullopt : attempt([&] { return take_of(survey, match, std::move(claim)); });
+}
+
+// With the best of its endings.
+std::optional<Take> take_block(const Survey & survey, Match match) {
+    for (Ending & ending : endings_after(survey.nodes, match.first(), match.ending.last)) {
+        match.ending = std::move(ending);
+        if (std::optional<Take> take = rereads_too_much(match) ? std::nullopt : try_to_take(survey, match)) {
+            return take;
+        }
+    }
+    return std::nullopt;
+}
+
+bool is_skinny(const Tensor & node) { return is_on(node.ne[2]) && node.ne[2] <= matmul::split_k::MOST_TOKENS; }
+
 Verdict examine(const Survey & survey, int position) {
     const Tensor & node = survey.nodes[position];
-    if (!is_on(node.ne[2]) || node.ne[2] > matmul::split_k::MOST_TOKENS) {
+    if (!is_skinny(node)) {
         return {};
     }
     if (const char * reason = why_not(survey, node)) {
         return reason;
     }
     const Stage whole = whole_stage(survey.nodes, position);
-    for (const std::optional<Match> & match :
-         {attempt([&] { return whole_block(survey, whole); }).value_or(std::nullopt),
-          std::optional(product_alone(whole))}) {
-        if (std::optional<Take> take = match ? attempt([&] { return take_of(survey, *match); }) : std::nullopt) {
-            return std::move(*take);
-        }
+    const std::optional<Match> block = attempt([&] { return whole_block(survey, whole); }).value_or(std::nullopt);
+    std::optional<Take> take = block ? take_block(survey, *block) : std::nullopt;
+    if (take || (take = try_to_take(survey, product_alone(whole)))) {
+        return std::move(*take);
     }
-    return take_of(survey, product_alone(bare_stage(survey.nodes, position)));
+    const Match bare = product_alone(bare_stage(survey.nodes, position));
+    Claim claim = claim_of(survey.nodes, bare);
+    const char * const reason = survey.obstacle(claim);
+    return reason ? Verdict(reason) : take_of(survey, bare, std::move(claim));
+}
+
+// Whether the block multiplies the router's own input, by the router's choice.
+bool follows(const Nodes & nodes, const Match & block, const router::Match & router) {
+    const Tensor &rows = *block.first().src[ROWS], &ids = *block.first().src[IDS];
+    const Tensor &x = *nodes[router.positions.front()].src[1], &weights = nodes[router.positions.back()];
+    const router::Problem & r = router.problem;
+    return &nodes.base(rows) == &nodes.base(x) && is_dense(rows, {x.ne[0], 1, x.ne[1], 1}) && is_reshape_of(x, rows) &&
+           ids.data == nodes[router.at_order].data &&
+           has_layout(ids, {r.n_used, x.ne[1], 1, 1}, {1, r.n_expert}, I32) &&
+           block.first().src[WEIGHTS]->ne[2] == r.n_expert && &nodes.base(*block.router_weights) == &weights &&
+           is_reshape_of(*block.router_weights, weights) &&
+           has_constant_weights(nodes, nodes[router.positions.front()]);
 }
 
 } // namespace
+
+std::optional<Take> take_with_router(const Survey & survey, const router::Match & router,
+                                     const std::vector<int> & norm) {
+    const Nodes & nodes = survey.nodes;
+    const Tensor * const first = nodes.reader(router.at_order, "MUL_MAT_ID", IDS);
+    if (!first || first->ne[2] > matmul::matvec::MOST_TOKENS || !is_skinny(*first) || why_not(survey, *first) ||
+        is_found_wrong(survey.target, "skinny_experts")) {
+        return std::nullopt;
+    }
+    std::optional<Match> block =
+        attempt([&] {
+            return whole_block(survey, whole_stage(nodes, nodes.position_of(*first, router.at_order)));
+        }).value_or(std::nullopt);
+    if (!block || !follows(nodes, *block, router)) {
+        return std::nullopt;
+    }
+    block->router = &router;
+    block->norm = norm;
+    return take_block(survey, std::move(*block));
+}
 
 extern const Rule RULE{
     "skinny_experts", false, {"MUL_MAT_ID"}, examine, setting, [] { return is_on(1); }, is_weight_type,

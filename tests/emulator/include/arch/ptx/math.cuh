@@ -6,6 +6,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <cuda_runtime.h>
 
 namespace ssd::ptx {
 
@@ -20,6 +21,13 @@ inline float reciprocal(float x) {
 }
 
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+
+inline uint32_t max_over_warp(uint32_t own) {
+    for (int distance = 1; distance < emulator::LANES; distance *= 2) {
+        own = std::max(own, __shfl_xor_sync(~0u, own, distance));
+    }
+    return own;
+}
 
 inline int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
     const int sum = int16_t(pair) * uint8_t(bytes) + int16_t(pair >> 16) * uint8_t(bytes >> 8);

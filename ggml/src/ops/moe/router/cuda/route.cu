@@ -3,7 +3,7 @@
 #include "arch/activations.cuh"
 #include "arch/ptx/barrier.cuh"
 #include "arch/ptx/copy.cuh"
-#include "arch/reductions.cuh"
+#include "matmul/cuda/choice.cuh"
 #include "ops/moe/router/kernels.h"
 #include "runtime/cuda/chained.h"
 #include "runtime/scratch.h"
@@ -95,29 +95,12 @@ template <int N> __global__ void __launch_bounds__(LOGIT_WARPS * WARP) logits_ke
     }
 }
 
-// The share of `own` in the softmax of `values`. Every warp works out the whole sum.
-SSD_DEVICE float softmax(float own, const float * values, int count) {
-    float most = -INFINITY, sum = 0;
-    for (int i = lane(); i < count; i += WARP) {
-        most = fmaxf(most, values[i]);
-    }
-    most = warp_max(most);
-    for (int i = lane(); i < count; i += WARP) {
-        sum += expf(values[i] - most);
-    }
-    return expf(own - most) / warp_sum(sum);
-}
-
-// A thread has an expert, and finds its place by counting the better ones. NaN comes last, so the order is always
-// whole.
+// A thread has an expert, and finds its place by counting the better ones.
 SSD_DEVICE void choose(const Problem & p, const float * logits, int token) {
     __shared__ float keys[MOST_EXPERTS], chosen[MOST_EXPERTS];
     const int own = threadIdx.x, expert = lesser(own, p.n_expert - 1);
     const float logit = logits[expert], bias = p.choice_bias ? p.choice_bias[expert] : 0;
-    const float score = p.gating == Gating::SOFTMAX   ? softmax(logit, logits, p.n_expert)
-                        : p.gating == Gating::SIGMOID ? 1 / (1 + expf(-logit))
-                                                      : logit;
-    const float key = fmaxf(score + bias, -INFINITY);
+    const float score = score_of(p, logit, logits, p.n_expert), key = matmul::key_of(score, bias);
     keys[own] = key;
     __syncthreads();
     if (own < p.n_expert) {
@@ -131,19 +114,9 @@ SSD_DEVICE void choose(const Problem & p, const float * logits, int token) {
     }
     __syncthreads();
 
-    float weight = chosen[expert], sum = 1;
-    if (p.has_softmax_of_chosen) {
-        weight = softmax(weight, chosen, p.n_used);
-    } else if (p.divides) {
-        sum = 0;
-        for (int i = lane(); i < p.n_used; i += WARP) {
-            sum += chosen[i];
-        }
-        sum = warp_sum(sum);
-    }
+    const float weight = weight_of(p, chosen[expert], chosen, p.n_used);
     if (own < p.n_used) {
-        p.out[token * p.n_used + own] =
-            (p.divides ? weight / fmaxf(sum + p.sum_offset, p.least_sum) : weight) * p.scale;
+        p.out[token * p.n_used + own] = weight;
     }
 }
 
@@ -165,13 +138,18 @@ __global__ void __launch_bounds__(MOST_EXPERTS)
 
 } // namespace
 
+void find_logits(const Problem & p, const Plan & plan, float * logits, int ordinal, void * stream) {
+    const OnDevice device(ordinal);
+    const dim3 blocks(ceil_div(p.n_expert, plan.tile), ceil_div(p.activations.n_token, plan.tile));
+    chained(plan.first, blocks, LOGIT_WARPS * WARP, 0, stream)
+        .run(plan.tile == 1 ? logits_kernel<1> : logits_kernel<WIDE_TILE>, p, logits);
+}
+
 void route(const Problem & p, const Plan & plan, void * scratch, int ordinal, void * stream) {
     const OnDevice device(ordinal);
     const Activations & a = p.activations;
     float * const logits = reinterpret_cast<float *>(align_scratch(scratch));
-    chained(plan.first, dim3(ceil_div(p.n_expert, plan.tile), ceil_div(a.n_token, plan.tile)), LOGIT_WARPS * WARP, 0,
-            stream)
-        .run(plan.tile == 1 ? logits_kernel<1> : logits_kernel<WIDE_TILE>, p, logits);
+    find_logits(p, plan, logits, ordinal, stream);
     chained(plan.second, dim3(1 + plan.norm_blocks, a.n_token), plan.choice_threads, 0, stream)
         .run(choice_kernel, p, logits, plan.norm_blocks);
 }

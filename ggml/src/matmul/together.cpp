@@ -1,0 +1,126 @@
+// Plans products of generation that share their launches. Pure.
+
+#include "matmul/plan.h"
+#include "runtime/scratch.h"
+
+namespace ssd::matmul {
+namespace {
+
+// What an H100 reads in the 3 microseconds that a dependent launch costs.
+constexpr int64_t LAUNCH_BYTES = 7'500'000;
+
+// A matvec's part of a launch.
+struct Share {
+    const Problem * problem;
+    matvec::Layout layout;
+
+    int64_t row_bytes() const { return layout.n_segment * problem->weights.row_bytes; }
+    int64_t bytes() const { return row_bytes() * problem->weights.n_row * layout.n_output; }
+    int64_t block_bytes() const { return row_bytes() * ceil_div(problem->weights.n_row, layout.n_block); }
+    bool can_grow(int n_free) const {
+        return layout.n_output <= n_free && layout.n_block < ceil_div(problem->weights.n_row, matvec::PASS_ROWS);
+    }
+
+    bool resize(int n_block, const Card & card) {
+        const std::optional<matvec::Layout> resized = matvec::lay_out(*problem, layout.n_segment, n_block, card);
+        layout = resized.value_or(layout);
+        return resized.has_value();
+    }
+};
+
+// Shares one wave of blocks, so that the block with the most bytes has few. Empty where launches of their own would be
+// faster.
+std::vector<Share> share_a_wave(std::vector<Share> shares, const Card & card) {
+    const int wave = matvec::wave(shares[0].problem->n_token(), card);
+    int n_free = wave - shares[0].layout.n_chooser;
+    int64_t bytes = 0;
+    for (Share & share : shares) {
+        if (!share.resize(1, card) || (share.problem->epilogue.is_summed && share.layout.n_segment == 1)) {
+            return {};
+        }
+        n_free -= share.layout.n_block * share.layout.n_output;
+        bytes += share.bytes();
+    }
+    const auto slowest = [&](auto is_eligible) {
+        Share * found = nullptr;
+        for (Share & share : shares) {
+            found = is_eligible(share) && (!found || share.block_bytes() > found->block_bytes()) ? &share : found;
+        }
+        return found;
+    };
+    while (Share * const share = slowest([&](const Share & each) { return each.can_grow(n_free); })) {
+        ++share->layout.n_block;
+        n_free -= share->layout.n_output;
+    }
+    const int64_t most_bytes = slowest([](const Share &) { return true; })->block_bytes();
+    if (n_free < 0 || most_bytes * wave > bytes + LAUNCH_BYTES * int64_t(shares.size() - 1)) {
+        return {};
+    }
+    for (Share & share : shares) {
+        if (!share.resize(share.layout.n_block, card)) {
+            return {};
+        }
+        share.layout.n_chooser *= &share == &shares[0];
+    }
+    return shares;
+}
+
+// From `first` on, as many as gain by it. Returns how many.
+size_t join_matvecs(const std::vector<Problem> & problems, std::vector<Plan> & plans, size_t first, const Card & card) {
+    std::vector<Share> wanted;
+    for (size_t i = first; i < lesser(problems.size(), first + MOST_PARTS); ++i) {
+        wanted.push_back({&problems[i], std::get<matvec::Layout>(plans[i].layout)});
+    }
+    for (; wanted.size() > 1; wanted.pop_back()) {
+        const std::vector<Share> shares = share_a_wave(wanted, card);
+        int n_block = 0;
+        for (size_t i = 0; i < shares.size(); ++i) {
+            plans[first + i].layout = shares[i].layout;
+            plans[first + i].joins = i > 0;
+            n_block += shares[i].layout.all_blocks();
+        }
+        if (!shares.empty()) {
+            plans[first].link = Link::for_blocks(card, problems[first].n_token(), n_block);
+            break;
+        }
+    }
+    return wanted.size();
+}
+
+// Each gets partials of its own, and operands of its own unless it has the activations of the one before.
+void join_split_ks(const std::vector<Problem> & problems, std::vector<Plan> & plans) {
+    int64_t end = 0, operands = 0;
+    for (size_t i = 0; i < problems.size(); ++i) {
+        auto & l = std::get<split_k::Layout>(plans[i].layout);
+        const int64_t partial_bytes = plans[i].scratch_bytes - SCRATCH_ALIGNMENT - l.partials;
+        if (i == 0 || problems[i].activations.data != problems[i - 1].activations.data) {
+            operands = end;
+            end += l.partials;
+        }
+        l.token_scales += operands;
+        l.activations += operands;
+        l.partials = end;
+        end += partial_bytes;
+        l.leads = i == 0 && problems.size() > 1;
+        l.follows = plans[i].joins = i > 0;
+        plans[i].scratch_bytes = end + SCRATCH_ALIGNMENT;
+    }
+}
+
+} // namespace
+
+std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card) {
+    std::vector<Plan> plans;
+    for (const Problem & problem : problems) {
+        plans.push_back(plan(problem, Regime::GENERATION, path_name(path), card));
+    }
+    if (path == Path::SPLIT_K) {
+        join_split_ks(problems, plans);
+    }
+    for (size_t first = 0; path == Path::MATVEC && first < problems.size();) {
+        first += join_matvecs(problems, plans, first, card);
+    }
+    return plans;
+}
+
+} // namespace ssd::matmul

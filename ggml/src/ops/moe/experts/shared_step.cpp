@@ -1,0 +1,43 @@
+#include "ops/moe/experts/shared_step.h"
+
+#include "runtime/error.h"
+#include "runtime/scratch.h"
+
+namespace ssd::experts {
+
+using patterns::ProductStep;
+
+SharedStep::SharedStep(moe::SharedExpert expert, const matmul::Activations & x, std::vector<ProductStep> others,
+                       const Card & card)
+    : shared(std::move(expert)), x(x), routed(std::move(others)) {
+    constexpr int MOST_TOKENS = 65535; // along a grid's second axis, for the token gate
+    const moe::SharedProducts products(shared, x, moe::PLANNED_MEMORY);
+    for (size_t i = 0; i < shared.stages.size(); ++i) {
+        const matmul::Problem & p = i < products.ups.size() ? products.ups[i] : products.down;
+        plans.push_back(matmul::plan(p, matmul::Regime::PROMPT, "wgmma", card));
+        require(x.n_token <= lesser(plans[i].slab_tokens, MOST_TOKENS), "it has too many tokens");
+        results = greater(results, plans[i].scratch_bytes);
+    }
+    for (const ProductStep & step : routed) {
+        results = greater(results, step.plan.scratch_bytes);
+    }
+    results = round_up(results, SCRATCH_ALIGNMENT);
+    scratch_bytes = results + products.bytes + SCRATCH_ALIGNMENT;
+    require(scratch_bytes <= matmul::SCRATCH_LIMIT, "its shared expert would take more than 255 MB of scratch");
+}
+
+void SharedStep::run(const graph::Resources & r) const {
+    const matmul::Context context = ProductStep::context_of(r);
+    const moe::SharedProducts products(shared, x, align_scratch(r.scratch) + results);
+    products.launch_token_gate(plans[0].link, context);
+    for (size_t i = 0; i < products.ups.size(); ++i) {
+        multiply(products.ups[i], plans[i], i > 0, context);
+    }
+    multiply(products.down, plans.back(), false, context);
+    for (ProductStep step : routed) {
+        step.problem.epilogue.residual = step.problem.epilogue.is_summed ? products.down.epilogue.out : nullptr;
+        step.run(r);
+    }
+}
+
+} // namespace ssd::experts
