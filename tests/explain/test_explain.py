@@ -51,7 +51,7 @@ PRODUCTS = {
     "tiny": (0, 0, 14, 0),
 }
 # Of the small ones, those that Hopper takes with the product before them.
-JOINED = {"nano-30b": 12, "super-small": 4, "super-120b": 16, "falcon-h1-7b": 44}
+JOINED = {"nano-30b": 12, "super-small": 4, "super-120b": 16, "falcon-h1-7b": 88, "minimax-m3-small": 48}
 # Their products. The last layer of granite and of MiniMax computes only one token.
 EXPERTS = {"nano-30b": 46, "super-120b": 80, "super-small": 20, "granite-h-small": 117, "minimax-m3-small": 66}
 
@@ -257,13 +257,14 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
 
 
 def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
-    """Attention joins a layer's products in one run. They fold in norms and sums, which from 9 tokens on do not make up
-    for the host's speed with the MLP's Q4_K."""
+    """Attention joins a layer's products in one run. They share launches and fold in norms and sums, which makes up for
+    the host's speed with the MLP's Q4_K until the host has the attention too."""
     one, two, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in (1, 2, 9, 24, 25))
     assert one["skinny"] == {"matvec": 225}
     assert two["skinny"] == more["skinny"] == {"mma": 221, "matvec": 4}
+    assert few[0]["skinny"]["mma"] >= 220  # the last layer's output product may stand alone
+    assert few[1]["skinny"][UNPAID] >= 62  # gate and up, but for the last layer's, which have one token
     for found in few:
-        assert found["skinny"][UNPAID] >= 62  # gate and up, but for the last layer's, which have one token
         assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
 
 
@@ -273,6 +274,25 @@ def test_small_products_pay_for_their_waypoints_only_with_their_neighbours(verdi
     found = verdicts("mamba-370m", "h100", ("-p", n_token, "-n", 0))["skinny"]
     assert found[path] >= 2 * 47
     assert found[UNPAID] >= 48
+
+
+@pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "gpt-oss-20b"])
+@pytest.mark.parametrize("n_token", [1, 4])
+def test_the_host_keeps_no_node_of_a_layer(host, hollow, verdicts, preset, n_token):
+    """It embeds the tokens, picks those that have logits, adds their residual and norms them."""
+    flags, placement = ("-p", n_token, "-n", 0), {"GGML_SSD_EXPLAIN_PLACEMENT": "999 0 1"}
+    left = explain(host, hollow(preset), CARDS["h100"], flags, placement)["declined"]["host/gpu"]
+    assert left == {"GET_ROWS": 3, "ADD": 1, "RMS_NORM": 1, "MUL": 1}
+
+
+def test_products_of_one_norm_come_together_and_fold_it_in(host, hollow, verdicts):
+    """Kimi's are parted by the second halves of its gates. In a prompt, Qwen's take two paths."""
+    placement = {"GGML_SSD_EXPLAIN_PLACEMENT": "999 0 1"}
+    for preset, n_token, n_norm in (("kimi-linear-small", 1, 4), ("qwen3.5-27b", 2048, 2)):
+        flags = ("-p", n_token, "-ub", 2048, "-n", 0)
+        assert (
+            explain(host, hollow(preset), CARDS["h100"], flags, placement)["declined"]["host/gpu"]["RMS_NORM"] <= n_norm
+        )
 
 
 def test_products_that_save_nothing_stay_between_the_mixers_that_do(verdicts):

@@ -206,5 +206,12 @@ def two_sums(b, n, place, factor):
     b.output(b.add(second, b.op("scale", factor * inner.exact, inner, factor) if factor else inner))
 
 
+def several_types(b, n, kinds):
+    x = b.norm(b.computed(n, WIDTH))
+    for i, kind in enumerate(kinds):
+        b.kind = kind
+        b.output(b.product(16 * (i + 1), x))
+
+
 def with_precision(b, precisions):
     b.output(b.set_precision(b.product(WIDTH, b.normal(100, WIDE)), **precisions))

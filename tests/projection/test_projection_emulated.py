@@ -6,7 +6,7 @@ import projection_handover as handover
 import pytest
 from host_process import EMULATED, Child
 from projection_harness import refuse
-from projection_neighbours import SCENES
+from projection_neighbours import NORM, SCENES, several_types
 
 from ggml_ssd.precision.products import projection_bound
 from ggml_ssd.weight_types import WEIGHT_TYPES, find_weight_type
@@ -48,6 +48,13 @@ def test_clusters_share_the_tiles_and_repeat_their_bits(check, shape):
 @pytest.mark.parametrize(("path", "name"), ENCODINGS)
 def test_each_token_keeps_its_precision_beside_far_larger_ones(check, path, name):
     check(path, graphs.magnitudes, find_weight_type(name), list(range(-30, 31, 6)), by_token=True)
+
+
+def test_products_on_two_paths_each_apply_their_norm(host):
+    kinds = [Q5_0, find_weight_type("f16"), Q8_0, Q5_0]
+    child = Child(host, EMULATED, GGML_SSD_PROJECTION="on", GGML_SSD_SKINNY="off", GGML_SSD_LOG="1")
+    run = child(graphs.run, several_types, Q5_0, (20, kinds), projection_bound(Q5_0, "wgmma"))
+    assert (run.counts.paths, run.folds, run.fault) == ({"wgmma": 3, "cublas": 1}, [NORM] * 4, None)
 
 
 @pytest.mark.parametrize(("n_token", "name"), list(enumerate(SCENES, 30)))

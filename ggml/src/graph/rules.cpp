@@ -47,6 +47,10 @@ namespace ssd::attention {
 void arrange_layers(graph::Graph &, const graph::Nodes &);
 }
 
+namespace ssd::linear {
+void arrange_products(graph::Graph &, const graph::Nodes &);
+}
+
 namespace ssd::graph {
 namespace {
 
@@ -152,6 +156,7 @@ Selection select(const Nodes & nodes, Target & target) {
 void arrange(Graph & graph, const Nodes & nodes, Target & target) {
     delta_net::arrange_mixers(graph, nodes, target);
     attention::arrange_layers(graph, nodes);
+    linear::arrange_products(graph, nodes);
 }
 
 bool renew(const Nodes & nodes, Target & target, Selection & selection, const std::vector<int> & changed) {

@@ -3,9 +3,10 @@
 //
 //     NAME, TOGETHER                        the rule's name, and whether its products can share launches
 //     foldable(plan)                        the nodes after a product that its kernels can fold in
-//     would_join(survey, position)          none of the everyday reasons keeps that node from a group
+//     would_join(survey, position, shares)  none of the everyday reasons keeps that node from a group, where it would
+//                                           share the operands of the one before or not
 //     saving(target, node, problem, first)  see Take::saving; the first of a group stands for the function before it
-//     plan(survey, position, problem, lead) with the plan of the first, or NULL; throws a Mismatch or an Error to
+//     plan(survey, position, problem, lead) with the plan before, or NULL; throws a Mismatch or an Error to
 //     decline prove(target, problems, plans)        for one, or those that run together; throws a Mismatch where they
 //     are wrong
 
@@ -32,7 +33,7 @@ struct Source {
     int position;            // at which the host would have begun to read them
 };
 
-// Products that share one encoding of their activations.
+// Products of the same activations. Neighbours with the same encoding share it.
 template <class Kind> class Group {
   public:
     Group(const Survey & survey, int position) : survey(survey), nodes(survey.nodes), input(*nodes[position].src[1]) {
@@ -93,7 +94,8 @@ template <class Kind> class Group {
         problem.activations = plain;
         survey.target.prove_layout(*nodes[position].src[0]);
         add_codebook(survey, problem.weights);
-        const matmul::Plan plan = Kind::plan(survey, position, problem, members.empty() ? nullptr : &first_plan());
+        const matmul::Plan plan =
+            Kind::plan(survey, position, problem, members.empty() ? nullptr : &members.back().plan);
         survey.target.require_scratch(plan.scratch_bytes);
         return {position, problem, plan, nodes_after(nodes, position, Kind::foldable(plan))};
     }
@@ -118,12 +120,14 @@ template <class Kind> class Group {
     // A product that cannot join gets its reason when the selection comes to it.
     bool grow() {
         const int next = nodes.next_work(members.back().end(members.back().after.size()));
-        if (next < 0 || !Kind::would_join(survey, next) || !is_input(*nodes[next].src[1]) ||
+        if (next < 0 || !Kind::would_join(survey, next, true) || !is_input(*nodes[next].src[1]) ||
             !may_be_followed(members.back())) {
             return false;
         }
         const std::optional<Member> member = attempt([&] { return member_at(next); });
-        const bool joins = member && member->plan.encoding == first_plan().encoding;
+        const bool joins =
+            member && (member->plan.encoding == members.back().plan.encoding ||
+                       (member->plan.slab_tokens >= plain.n_token && Kind::would_join(survey, next, false)));
         if (joins) {
             members.push_back(*member);
         }
@@ -133,7 +137,9 @@ template <class Kind> class Group {
     // The activations go to scratch; or else each product reads them.
     bool encodes() const { return first_plan().encoding != matmul::Encoding::NONE; }
     bool is_encoded_once(const Source & source) const {
-        return encodes() && is_one_slab && !source.activations.is_handed_over;
+        const auto is_alike = [&](const Member & each) { return each.plan.encoding == first_plan().encoding; };
+        return encodes() && is_one_slab && !source.activations.is_handed_over &&
+               std::all_of(members.begin(), members.end(), is_alike);
     }
 
     // One slab is encoded before anything is written. Otherwise, results must not land on tokens that are still to be
@@ -141,7 +147,7 @@ template <class Kind> class Group {
     Claim extended(Claim claim, const Source & source, Way way) const {
         int phase = claim.next_phase();
         const Activations & a = source.activations;
-        const Span reading{source.position, members[encodes() ? 0 : members.size() - 1].position};
+        const Span reading{source.position, (is_encoded_once(source) ? members[0] : members.back()).position};
         const Span encoding{phase, is_encoded_once(source) ? phase : LAST_PHASE};
         claim.reads(rows_range(a, a.data, a.stride), reading, encoding);
         if (a.factor) {
@@ -204,9 +210,10 @@ template <class Kind> class Group {
             take.saving += Kind::saving(survey.target, nodes[members[i].position], problem, i == 0) +
                            (plan.joins ? LAUNCH_SAVING : 0);
             if (!way.together) {
+                const bool is_prepared = i > 0 && plan.encoding == all.plans[i - 1].encoding;
                 Kind::prove(survey.target, {problem}, {plan});
-                take.steps.emplace_back(members[i].position,
-                                        ProductStep{problem, plan, i > 0, is_encoded_once(source) ? &input : nullptr});
+                take.steps.emplace_back(members[i].position, ProductStep{problem, plan, is_prepared,
+                                                                         is_encoded_once(source) ? &input : nullptr});
             }
         }
     }

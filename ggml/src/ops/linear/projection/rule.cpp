@@ -91,11 +91,11 @@ struct Kind {
         projection::prove(target, one[0], plan[0]);
     }
 
-    static bool would_join(const Survey & survey, int position) { return would_take(survey, position, true); }
+    static constexpr auto would_join = would_take;
     // Its crossovers count the cut.
     static double saving(Target &, const Tensor &, const matmul::Problem &, bool) { return INFINITY; }
 
-    // A matrix that is too small to gain alone stays on wgmma with the first, whose operands it then shares.
+    // A matrix that is too small to gain alone stays on wgmma with the one before, whose operands it then shares.
     static matmul::Plan plan(const Survey & survey, int position, const matmul::Problem & problem,
                              const matmul::Plan * lead) {
         Target & target = survey.target;

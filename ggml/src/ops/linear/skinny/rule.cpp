@@ -111,7 +111,7 @@ template <matmul::Path PATH> struct Kind {
 
     static Foldable foldable(const matmul::Plan &) { return FOLDABLE; }
 
-    static bool would_join(const Survey & survey, int position) {
+    static bool would_join(const Survey & survey, int position, bool) {
         return would_take(survey, position) ||
                (PATH == matmul::Path::MATVEC && is_small_and_exact(survey.nodes, survey.nodes[position]));
     }
