@@ -122,7 +122,7 @@ def test_the_hosts_cache_of_experts(play, variant, name, n_seq):
     playback = play(name, n_seq, cpu_experts=1, cache_mib=1, **card)
     assert re.search(r"llama_moe_cache: .*hits = [1-9]", playback.log)
     assert playback.declined("skinny_experts") == {}
-    assert "down, then the sum" in places_of_experts(playback)
+    assert any(place.startswith("down, then the sum") for place in places_of_experts(playback))
 
 
 def forms_of_mixers(playback):

@@ -176,6 +176,10 @@ def sequences(b):
     b.output(b.product(272, b.normal(3, 50, 512)))
 
 
+def few_sequences(b, *shape):
+    b.output(b.product(272, b.normal(*shape, 512)))
+
+
 def strided(b):
     x = b.normal(150, 1000)
     b.output(b.product(272, Value(b.graph.view(x.tensor, (150, 512), (1000,), 100), x.exact[:, 100:612])))

@@ -2,10 +2,11 @@
 
 import projection_graphs as graphs
 import pytest
-from host_process import EMULATED, GPU, Child
+from host_process import CPU, EMULATED, GPU, Child
 from projection_harness import refuse
 from projection_neighbours import SCENES, two_sums
 
+from ggml_ssd.explain import CARDS
 from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
 from ggml_ssd.weight_types import NVFP4, SKINNY_TYPES, find_weight_type
 
@@ -68,6 +69,12 @@ def test_tokens_of_any_magnitude(run, kind):
     assert run(graphs.magnitudes, kind, [-30, -10, 0, 10, 30], by_token=True).counts.paths == {"mma": 1}
     for exponent in (-30, 30):
         assert run(graphs.magnitudes, kind, [exponent]).counts.paths == {"matvec": 1}
+
+
+@pytest.mark.parametrize(("shape", "paths"), [((1, 8), {}), ((8, 1), {"mma": 1})], ids=["tokens", "sequences"])
+def test_a_small_product_pays_where_the_host_would_read_it_for_each_sequence(host, shape, paths):
+    described = Child(host, CPU, GGML_SSD_EXPLAIN=str(CARDS["h100"]), GGML_SSD_SKINNY="auto")
+    assert described(graphs.run, graphs.few_sequences, Q5_0, shape, 1, rule="skinny").counts.paths == paths
 
 
 def test_a_matvec_goes_round_its_ring(run):
