@@ -43,6 +43,16 @@ def test_every_layer_of_a_prompt_is_taken(play, reader, tmp_path):
     assert sum(playback.paths("mixer").values()) == SPEC.layers.count("M")
 
 
+def test_later_ubatches_are_not_read_whole(play):
+    """The first starts a fresh sequence. Each has more keys than the last, and only the second part has attention."""
+    script = Script()
+    for _ in range(5):
+        script.decode(256)
+    playback = play(script, n_ctx_seq=2048)
+    assert re.findall(r"have read (\d+) graphs whole, and (\d+) in part", playback.log)[-1] == ("4", "3")
+    assert sum(playback.paths("mixer").values()) == 5 * SPEC.layers.count("M")
+
+
 def test_a_setting_keeps_the_graph_whole(play):
     playback = play(Script().decode(128), more={"GGML_SSD_EARLY_START": "0"})
     assert BEGAN_EARLY not in playback.log

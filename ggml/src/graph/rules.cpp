@@ -134,7 +134,7 @@ constexpr double SAVING_DRIFT = 1; // microseconds by which a saving may turn be
 
 bool can_stand_for(const Take & take, const Take & old) {
     const auto is_level = [](const Step & a, const Step & b) { return a.position == b.position; };
-    return take.claim.positions == old.claim.positions && take.is_replayable &&
+    return take.claim.positions == old.claim.positions && take.is_replayable == old.is_replayable &&
            std::equal(take.steps.begin(), take.steps.end(), old.steps.begin(), old.steps.end(), is_level) &&
            take.saving >= old.saving - SAVING_DRIFT;
 }

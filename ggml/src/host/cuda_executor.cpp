@@ -18,6 +18,10 @@
 namespace ssd::host {
 namespace {
 
+// The host captures each part that it has seen twice, and CUDA may then wait for all that is queued. A prompt's short
+// parts gain nothing by a replay. They all begin with one empty node, so the host takes each for a change to the last.
+constexpr size_t MOST_UNCAPTURED_NODES = 64;
+
 // A host from before graphs had uids may stop capturing for good once it has been given four changed graphs in a row,
 // as the parts of one prefill are. It overlooks a graph that adds more than one row, so each part gets such a node.
 struct BatchMark {
@@ -80,6 +84,8 @@ class CudaExecutor : public Executor {
     int run_part(const Graph & graph, std::vector<Tensor *> nodes) override {
         if (batch_mark) {
             nodes.push_back(&batch_mark->sum);
+        } else if (is_prompt && nodes.size() <= MOST_UNCAPTURED_NODES) {
+            nodes.insert(nodes.begin(), &start_of_parts);
         }
         return Executor::run_part(graph, std::move(nodes));
     }
@@ -114,8 +120,8 @@ class CudaExecutor : public Executor {
     }
 
     int run(const Graph & graph, Route & route) override {
-        return route.selection.is_replayable() && has_waypoints() ? run_uncut(graph, route)
-                                                                  : Executor::run(graph, route);
+        is_prompt = !route.selection.is_replayable();
+        return !is_prompt && has_waypoints() ? run_uncut(graph, route) : Executor::run(graph, route);
     }
 
     void place_waypoints(const Graph & graph, Route & route) {
@@ -162,6 +168,8 @@ class CudaExecutor : public Executor {
     std::unique_ptr<cuda::Queue> queue;
     std::optional<Waypoints> waypoints;
     bool has_tried_waypoints = false;
+    bool is_prompt = false; // the graph that runs
+    Tensor start_of_parts{};
     std::future<void> loading;
 };
 

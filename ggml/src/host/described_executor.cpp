@@ -48,8 +48,6 @@ class DescribedExecutor : public Executor {
     bool grow_scratch(int64_t) override { return true; }
     int run(const Graph &, Route &) override { return STATUS_SUCCESS; }
 
-    Nodes nodes_of(const Graph & graph) const { return {graph, stock.abi.words, stock.abi.ggml.nbytes}; }
-
     int compute(Graph & graph) override try {
         if (!placement) {
             return Executor::compute(graph);

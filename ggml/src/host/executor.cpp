@@ -65,33 +65,22 @@ int Executor::compute(Graph & graph) {
         refused_bytes = INT64_MAX;
         routes.clear();
     }
-    Route of_head, unkept;
-    const int n_head = is_gpu() && settings().starts_early ? route_head(graph, of_head) : 0;
-    if (n_head == 0) {
-        return follow(graph, route_for(graph, unkept));
+    if (Route * const known = routes.find_by_uid(graph, uid_of(graph))) {
+        return follow(graph, known);
     }
+    const Nodes nodes = nodes_of(graph);
+    const int n_head = is_gpu() && settings().starts_early ? head_size(nodes) : 0;
     Graph head = graph.with_nodes(graph.nodes, n_head);
+    Route * const of_head = n_head ? route_for(head, nodes.head(n_head)) : nullptr;
+    if (!of_head || of_head->selection.is_replayable()) { // the host can replay it whole, which gains more
+        return follow(graph, route_for(graph, nodes));
+    }
     Graph rest = graph.with_nodes(graph.nodes + n_head, graph.n_node - n_head);
-    const int status = follow(head, &of_head);
+    const int status = follow(head, of_head);
     if (settings().log) {
         warn("a graph's first %d nodes run while the rules read the other %d", head.n_node, rest.n_node);
     }
-    return status == STATUS_SUCCESS ? follow(rest, route_for(rest, unkept)) : status;
-}
-
-// The size of the head, or 0 where the graph may stay whole: the host can then replay it, which gains more.
-int Executor::route_head(const Graph & graph, Route & route) noexcept try {
-    const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
-    const int size = routes.find_by_uid(graph, uid_of(graph)) ? 0 : head_size(nodes);
-    if (size == 0) {
-        return 0;
-    }
-    const Nodes head = nodes.head(size);
-    route = Route(graph, head, select(head, *this));
-    return route.selection.is_replayable() ? 0 : size;
-} catch (const std::exception & error) {
-    warn("%s, so a graph is read whole", error.what());
-    return 0;
+    return status == STATUS_SUCCESS ? follow(rest, route_for(rest, nodes_of(rest))) : status;
 }
 
 // The counting comes last, when a GPU already has its work.
@@ -117,12 +106,7 @@ int Executor::follow(Graph & graph, Route * route) {
     return has_begun ? status : stock.compute(stock.backend, &graph);
 }
 
-// The route of a prompt's graph, which the next ubatch will not have, goes in `unkept`.
-Route * Executor::route_for(const Graph & graph, Route & unkept) noexcept try {
-    if (Route * route = routes.find_by_uid(graph, uid_of(graph))) {
-        return route;
-    }
-    const Nodes nodes(graph, stock.abi.words, stock.abi.ggml.nbytes);
+Route * Executor::route_for(const Graph & graph, const Nodes & nodes) noexcept try {
     Signature signature = is_gpu() ? signature_of(graph) : Signature{};
     Route * route = is_gpu() ? routes.find(graph, signature) : nullptr;
     if (!route && is_gpu()) {
@@ -133,12 +117,9 @@ Route * Executor::route_for(const Graph & graph, Route & unkept) noexcept try {
         }
     }
     if (!route) {
-        unkept = Route(graph, nodes, select(nodes, *this));
-        if (!unkept.selection.is_replayable()) {
-            return &unkept;
-        }
-        unkept.signature = std::move(signature);
-        route = &routes.add(graph, std::move(unkept));
+        Route read(graph, nodes, select(nodes, *this));
+        read.signature = std::move(signature);
+        route = &routes.add(graph, std::move(read));
     }
     route->uid = uid_of(graph);
     return route;
@@ -160,8 +141,8 @@ int Executor::run(const Graph & graph, Route & route) {
 // A capture costs as much as several steps gain by it, and takes memory on the card. The host frees it once it has lain
 // unused for ten seconds.
 void Executor::anchor_if_it_pays(Route & route) {
-    if (route.anchor || route.n_return < RETURNS_FOR_ANCHOR || !stock.abi.graphs_have_uid ||
-        settings().host_forks_streams) {
+    if (route.anchor || route.n_return < RETURNS_FOR_ANCHOR || !route.selection.is_replayable() ||
+        !stock.abi.graphs_have_uid || settings().host_forks_streams) {
         return;
     }
     route.n_return = 0;
@@ -268,7 +249,7 @@ void Executor::optimize_hook(Backend backend, Graph * graph, void * parameters) 
     Executor & executor = *executor_of(backend);
     try {
         if (executor.arranges) {
-            arrange(*graph, Nodes(*graph, executor.stock.abi.words, executor.stock.abi.ggml.nbytes), executor);
+            arrange(*graph, executor.nodes_of(*graph), executor);
         }
     } catch (const std::exception &) {
         executor.arranges = false; // for good, as graphs must be alike. The rules meet the same error, and report it.

@@ -62,6 +62,8 @@ class Executor : public Target {
     // reclaim.
     bool has_free_memory(size_t bytes) const;
 
+    Nodes nodes_of(const Graph & graph) const { return {graph, stock.abi.words, stock.abi.ggml.nbytes}; }
+
     int64_t scratch_size() const { return scratch_bytes; } // without the kept part, which follows it
 
     const Stock stock;
@@ -77,8 +79,7 @@ class Executor : public Target {
     int follow(Graph & graph, Route * route); // with no route the host has it all
     void anchor_if_it_pays(Route & route);
     int run_as_it_is(Graph & graph, Route & route);
-    int route_head(const Graph & graph, Route & route) noexcept;
-    Route * route_for(const Graph & graph, Route & unkept) noexcept;
+    Route * route_for(const Graph & graph, const Nodes & nodes) noexcept; // NULL if reading it failed
     uint64_t uid_of(const Graph & graph) const { return stock.abi.graphs_have_uid ? graph.uid : 0; }
     const TuningRecord & record() final;
     std::string_view trial_engine() const final { return own_trial_engine; }

@@ -25,9 +25,10 @@ std::vector<int> changed_nodes(const graph::Signature & before, const graph::Sig
 
 } // namespace
 
-Route * Routes::find_by_uid(const graph::Graph & graph, uint64_t uid) {
-    std::list<Route> & routes = family_of(graph).routes;
-    return uid != 0 && !routes.empty() && routes.front().uid == uid ? &routes.front() : nullptr;
+Route * Routes::find_by_uid(const graph::Graph & graph, uint64_t uid) noexcept {
+    const auto found = uid != 0 ? families.find(key_of(graph)) : families.end();
+    std::list<Route> * const routes = found == families.end() ? nullptr : &found->second.routes;
+    return routes && !routes->empty() && routes->front().uid == uid ? &routes->front() : nullptr;
 }
 
 Route * Routes::find(const graph::Graph & graph, const graph::Signature & signature) {
@@ -43,7 +44,8 @@ Route * Routes::find(const graph::Graph & graph, const graph::Signature & signat
     return &routes.front();
 }
 
-// A graph that comes back after its route was renewed gets one of its own, as the two may go on taking turns.
+// A replayable graph that comes back after its route was renewed gets one of its own, as the two may go on taking
+// turns.
 Route * Routes::renew(const graph::Graph & graph, const graph::Nodes & nodes, graph::Target & target,
                       graph::Signature & signature) {
     Family & family = family_of(graph);
@@ -52,8 +54,10 @@ Route * Routes::renew(const graph::Graph & graph, const graph::Nodes & nodes, gr
         if (const std::vector<int> changed = changed_nodes(route->signature, signature); !changed.empty()) {
             std::list<Route> own; // which drops it if the rest fails
             own.splice(own.begin(), family.routes, route);
-            family.outgrown.push_front(route->signature.whole);
-            family.outgrown.resize(std::min(family.outgrown.size(), MOST_IN_FAMILY));
+            if (route->selection.is_replayable()) {
+                family.outgrown.push_front(route->signature.whole);
+                family.outgrown.resize(std::min(family.outgrown.size(), MOST_IN_FAMILY));
+            }
             if (!graph::renew(nodes, target, route->selection, changed)) {
                 return nullptr;
             }

@@ -15,7 +15,7 @@ namespace ssd::host {
 class Routes {
   public:
     // `uid` is the host's, which is the same until it builds the graph again; or 0.
-    Route * find_by_uid(const graph::Graph & graph, uint64_t uid);
+    Route * find_by_uid(const graph::Graph & graph, uint64_t uid) noexcept;
     Route * find(const graph::Graph & graph, const graph::Signature & signature);
 
     // Makes a route for a graph that has this structure and mostly these nodes serve this one instead, as when the
@@ -40,7 +40,8 @@ class Routes {
         graph::Tensor anchor{};
     };
 
-    Family & family_of(const graph::Graph & graph) { return families[graph.n_node > 0 ? graph.nodes[0] : nullptr]; }
+    static const graph::Tensor * key_of(const graph::Graph & graph) { return graph.n_node > 0 ? graph.nodes[0] : nullptr; }
+    Family & family_of(const graph::Graph & graph) { return families[key_of(graph)]; }
 
     std::map<const graph::Tensor *, Family> families; // by first node
     Family * grown = nullptr;
