@@ -53,15 +53,16 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
                         "name another in CUDACXX, or pass -DGGML_SSD_CUDA=OFF")
 endif()
 
-# Code for 8.0 runs on every 8.x card, but has no FP8. The PTX serves cards that are newer than the compiler.
+# Code for 8.0 runs on every 8.x card, but is scheduled for half the FP32 units of an RTX 30, and has no FP8.
+# The PTX serves cards that are newer than the compiler.
 if(SSD_CUDA_WANTED STREQUAL "native")
     set(SSD_CUDA_WANTED ${CMAKE_CUDA_ARCHITECTURES_NATIVE})
 endif()
 if(NOT SSD_CUDA_WANTED MATCHES "^[0-9]")
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
-        set(SSD_CUDA_WANTED 75-real 80 89-real 90-real)
+        set(SSD_CUDA_WANTED 75-real 80 86-real 89-real 90-real)
     else()
-        set(SSD_CUDA_WANTED 75-real 80-real 89-real 90-real 100-real 120)
+        set(SSD_CUDA_WANTED 75-real 80-real 86-real 89-real 90-real 100-real 120)
     endif()
     # Orin runs no code but its own. Thor and Spark have these numbers from CUDA 13 on.
     if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")

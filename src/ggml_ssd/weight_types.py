@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ggml_ssd.errors import UserError
 
 FP8_PATHS = ("fp8-cublas", "fp8-mma", "fp8-scalar")
-PATHS = ("wgmma", "cublas", *FP8_PATHS)
+PATHS = ("wgmma", "mma", "cublas", "int8", *FP8_PATHS)
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,16 @@ class WeightType:
         return max(32, self.block_length)
 
     @property
+    def suits_int8(self) -> bool:
+        return self.is_quantized and not self.has_codebook and (not self.has_minima or self.name in ("q4_K", "q5_K"))
+
+    @property
     def paths(self) -> tuple[str, ...]:
         if self == F8_E4M3:
             return FP8_PATHS
-        return PATHS if self.is_quantized and not self.has_codebook else ("cublas", *FP8_PATHS)
+        if not self.is_quantized or self.has_codebook:
+            return ("cublas", *FP8_PATHS)
+        return tuple(path for path in PATHS if path != "int8" or self.suits_int8)
 
 
 F32 = WeightType("f32", 0, 1)  # only for GGML_SSD_EXPERTS=on

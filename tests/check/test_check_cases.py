@@ -94,7 +94,7 @@ def test_every_type_of_weights_is_sanitized_on_each_of_its_paths():
     assert found == {(path, kind.name) for kind in WEIGHT_TYPES for path in kind.paths if path != "fp8-scalar"}
 
 
-@pytest.mark.parametrize(("capability", "paths"), [(75, ["cublas"]), (89, ["cublas", "fp8-mma"])])
+@pytest.mark.parametrize(("capability", "paths"), [(75, ["cublas"]), (89, ["cublas", "fp8-mma", "mma", "int8"])])
 def test_a_card_gets_only_the_paths_that_it_has(capability, paths):
     assert [job.name.split()[1] for job in specs()["projection"].jobs_on(Card("", capability))] == paths
 

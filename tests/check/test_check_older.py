@@ -27,7 +27,8 @@ def test_each_library_gets_the_jobs_of_its_generation(folder):
         paths[capability] |= {
             run.job.settings[name] for name in run.job.settings.keys() & {"GGML_SSD_PROJECTION", "GGML_SSD_EXPERTS"}
         }
-    ampere, with_fp8 = {"cublas", "mma"}, {"cublas", "mma", "fp8-mma"}
+    ampere = {"cublas", "mma", "int8", "on"}
+    with_fp8 = ampere | {"fp8-mma"}
     assert paths == {75: {"cublas"}, 80: ampere, 86: ampere, 89: with_fp8, 120: with_fp8, 121: with_fp8}
 
 

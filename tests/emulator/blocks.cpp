@@ -28,7 +28,7 @@ enum class State { READY, AT_MEETING, AT_BARRIER, WAITING, ENDED };
 struct Copy {
     char * to;
     const void * from;
-    int group;
+    int bytes, group;
 };
 
 struct Fibre {
@@ -240,10 +240,10 @@ char * shared_piece(uint32_t address, int rank) {
     return block_shared(rank) + address;
 }
 
-void start_copy(uint32_t to, const void * from) {
-    expect(uintptr_t(from) % PIECE_BYTES == 0, "the source of a copy is unaligned");
-    own().copies.push_back({shared_piece(to), from, own().n_group});
-    std::memset(own().copies.back().to, 0xff, PIECE_BYTES);
+void start_copy(uint32_t to, const void * from, int bytes) {
+    expect((uintptr_t(from) | to) % bytes == 0, "a copy is unaligned");
+    own().copies.push_back({shared_piece(to - to % PIECE_BYTES) + to % PIECE_BYTES, from, bytes, own().n_group});
+    std::memset(own().copies.back().to, 0xff, bytes);
 }
 
 void commit_copies() { ++own().n_group; }
@@ -252,7 +252,7 @@ void finish_copies(int n_group_left) {
     static const char zeros[PIECE_BYTES] = {};
     for (auto & copies = own().copies; !copies.empty() && copies.front().group < own().n_group - n_group_left;
          copies.pop_front()) {
-        std::memcpy(copies.front().to, copies.front().from ? copies.front().from : zeros, PIECE_BYTES);
+        std::memcpy(copies.front().to, copies.front().from ? copies.front().from : zeros, copies.front().bytes);
     }
 }
 

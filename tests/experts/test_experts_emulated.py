@@ -19,12 +19,16 @@ ON_BOTH_PATHS = (
     "ids out of range, gate",
     "counts at the edges of tiles, alone",
 )
+SAMPLES = {name: sample for samples in GROUPS.values() for name, sample in samples.items()}
+IN_INT8 = (*RAGGED, *ON_BOTH_PATHS, "gate in q4_K, 1e-14 to 1e14", "only ids of -1, squared ReLU", "2 rows")
+NAMES = {
+    "wgmma": (*RAGGED, *ON_BOTH_PATHS),
+    "mma": ON_BOTH_PATHS,
+    "int8": [name for name in IN_INT8 if SAMPLES[name].kind.suits_int8],
+}
 
 
-@pytest.mark.parametrize(
-    ("path", "name"),
-    [*(("wgmma", name) for name in dict.fromkeys([*RAGGED, *ON_BOTH_PATHS])), *(("mma", n) for n in ON_BOTH_PATHS)],
-)
+@pytest.mark.parametrize(("path", "name"), [(path, name) for path in NAMES for name in dict.fromkeys(NAMES[path])])
 def test_against_float64(host, path, name):
     """The case fails unless the counters show each of its products on this path."""
     job, case = find_case(H100, path, next(group for group in GROUPS if name in GROUPS[group]), name)

@@ -7,7 +7,7 @@ from host_process import CPU, Child, Variant
 from ggml_ssd.check.command import find_card
 from ggml_ssd.check.worker import PASSED
 from ggml_ssd.ggml.glu import GATE
-from ggml_ssd.ops.moe.bounds import experts_bound
+from ggml_ssd.ops.moe.bounds import experts_bound, int8_experts_bound
 from ggml_ssd.ops.moe.samples import EXPERT_TYPES, GROUPS, TYPES, out_of_range
 from ggml_ssd.ops.moe.shapes import ALONE, SQUARED_RELU
 from ggml_ssd.ops.moe.spec import SETTINGS
@@ -72,13 +72,15 @@ def test_stocks_error_is_over_the_bound(host):
 
 def test_every_type_is_sanitized_on_each_path():
     jobs = [job for job in SPEC.jobs_on(H100, sanitized=True) if "blocks" not in job.name]
-    assert [job.settings["GGML_SSD_EXPERTS"] for job in jobs] == ["on", "mma"]
-    for job in jobs:
-        assert {case.run.args[-1].sample.kind for case in job.cases} == {*EXPERT_TYPES, F32}
-        assert sum(not case.large for case in job.cases) == 8
+    assert [job.settings["GGML_SSD_EXPERTS"] for job in jobs] == ["on", "mma", "int8"]
+    kinds = [{case.run.args[-1].sample.kind for case in job.cases} for job in jobs]
+    assert kinds == [{*EXPERT_TYPES, F32}] * 2 + [{kind for kind in EXPERT_TYPES if kind.suits_int8}]
+    assert [sum(not case.large for case in job.cases) for job in jobs] == [8, 8, 6]
 
 
-@pytest.mark.parametrize(("capability", "paths"), [(0, set()), (75, set()), (80, {"mma"}), (120, {"mma"})])
+@pytest.mark.parametrize(
+    ("capability", "paths"), [(0, set()), (75, set()), (80, {"mma", "int8"}), (120, {"mma", "int8"})]
+)
 def test_a_card_gets_only_the_paths_that_it_has(capability, paths):
     assert {job.name.split()[1] for job in SPEC.jobs_on(Card("", capability))} == paths
 
@@ -87,3 +89,4 @@ def test_the_bounds_are_the_documented_ones():
     kinds = (*map(find_weight_type, ("q5_0", "q4_K", "f8_e4m3")), BF16)
     bounds = [[experts_bound(kind, activation) for activation in (ALONE, SQUARED_RELU, GATE)] for kind in kinds]
     assert bounds == [[2e-5, 5e-5, 6e-5], [5e-5, 2e-4, 2e-4], [6e-6, 2e-5, 3e-5], [6e-6, 2e-5, 3e-5]]
+    assert [int8_experts_bound(activation) for activation in (ALONE, SQUARED_RELU, GATE)] == [2e-4, 4e-4, 6e-4]

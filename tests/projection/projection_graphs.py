@@ -166,6 +166,12 @@ def magnitudes(b, exponents):
     b.output(b.product(528, b.input(x), scaled=True))
 
 
+def outliers(b, size):
+    x = b.rng.standard_normal((48, 1024))
+    x[:, ::200] *= size
+    b.output(b.product(128, b.input(x)))
+
+
 def zero_tokens(b):
     x = b.rng.standard_normal((40, 2048))
     x[::3] = 0

@@ -8,8 +8,8 @@ from ggml_ssd import library
 from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
 from ggml_ssd.weight_types import WEIGHT_TYPES
 
-HOPPER, ADA = 90, 89
-_CHILDREN = {"wgmma": 4, "cublas": 3, "fp8-cublas": 2, "fp8-mma": 3}
+HOPPER, ADA, AMPERE = 90, 89, 80
+_CHILDREN = {"wgmma": 4, "mma": 3, "int8": 3, "cublas": 3, "fp8-cublas": 2, "fp8-mma": 3}
 
 
 def param(setting, kind):
@@ -35,6 +35,8 @@ def require_card_for(setting):
     card = library.describe()["cuda"]["gpus"][0]["compute_capability"]
     if setting in ("wgmma", "fp8-cublas") and card != HOPPER:
         pytest.skip(f"{setting} needs Hopper")
+    if setting in ("mma", "int8") and card < AMPERE:
+        pytest.skip(f"{setting} needs Ampere or a later card")
     if setting.startswith("fp8") and card < ADA:
         pytest.skip("FP8 needs Ada or a later card")
 

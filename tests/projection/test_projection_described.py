@@ -6,10 +6,10 @@ from host_process import CPU, Child
 from projection_neighbours import SCENES, with_precision
 
 from ggml_ssd.explain import CARDS
-from ggml_ssd.weight_types import BF16, F8_E4M3, find_weight_type
+from ggml_ssd.weight_types import BF16, F8_E4M3, WEIGHT_TYPES, find_weight_type
 
 Q8_0, F16 = map(find_weight_type, ("q8_0", "f16"))
-PRECISION_F32 = 10
+PRECISION_F32, PRECISION_F16, PRECISION_Q8 = 10, 20, 30
 
 
 def described(host, setting="on", **settings):
@@ -30,6 +30,17 @@ def test_what_is_folded_in(host, path, kind, name):
 def test_a_node_that_asks_for_f32(host, kind, path):
     counts = described(host, "fp8-mma")(with_precision, kind, {"sums": PRECISION_F32}).counts
     assert (counts.paths, counts.declined) == (({path: 1}, {}) if path else ({}, {"the node asks for F32": 1}))
+
+
+@pytest.mark.parametrize(("least", "path"), [(PRECISION_F16, "wgmma"), (PRECISION_Q8, "int8")])
+def test_int8_gives_way_to_a_node_that_asks_for_finer_activations(host, least, path):
+    assert described(host, "int8")(with_precision, Q8_0, {"activations": least}).counts.paths == {path: 1}
+
+
+def test_the_types_with_an_int8_kernel_are_those_that_python_lists(host):
+    counts = {kind: described(host, "int8")(graphs.one_product, kind, 16, 256, 130).counts for kind in WEIGHT_TYPES}
+    assert [kind for kind in counts if "int8" in counts[kind].paths] == [kind for kind in counts if kind.suits_int8]
+    assert counts[find_weight_type("q4_1")].declined == {"the int8 path has no kernel for its type of weights": 1}
 
 
 @pytest.mark.parametrize(("value", "is_taken"), [("f32", False), ("FP32", False), ("f16", True)])

@@ -8,11 +8,18 @@ from host_process import EMULATED, Child
 from projection_harness import refuse
 from projection_neighbours import NORM, SCENES, several_types
 
-from ggml_ssd.precision.products import projection_bound
-from ggml_ssd.weight_types import WEIGHT_TYPES, find_weight_type
+from ggml_ssd.precision.products import beside_stock, projection_bound
+from ggml_ssd.weight_types import FP8_PATHS, WEIGHT_TYPES, find_weight_type
 
 Q5_0, Q8_0 = map(find_weight_type, ("q5_0", "q8_0"))
-ENCODINGS = [("wgmma", "q4_K"), ("cublas", "q6_K"), ("cublas", "bf16"), ("fp8-cublas", "f8_e4m3"), ("fp8-mma", "q4_0")]
+ENCODINGS = [
+    ("wgmma", "q4_K"),
+    ("int8", "q4_K"),
+    ("cublas", "q6_K"),
+    ("cublas", "bf16"),
+    ("fp8-cublas", "f8_e4m3"),
+    ("fp8-mma", "q4_0"),
+]
 
 
 @pytest.fixture
@@ -33,7 +40,7 @@ def check(host):
         pytest.param(path, kind, id=f"{path}-{kind.name}")
         for kind in WEIGHT_TYPES
         for path in kind.paths
-        if path in ("wgmma", "cublas") or kind.name in ("f16", "f8_e4m3", "q5_K")
+        if path not in FP8_PATHS or kind.name in ("f16", "f8_e4m3", "q5_K")
     ],
 )
 def test_each_type_with_ragged_edges(check, path, kind):
@@ -43,6 +50,26 @@ def test_each_type_with_ragged_edges(check, path, kind):
 @pytest.mark.parametrize("shape", [(132, 4128, 20), (1284, 160, 250)], ids=["shared-tiles", "wide-tiles-in-two-waves"])
 def test_clusters_share_the_tiles_and_repeat_their_bits(check, shape):
     assert len(set(check("wgmma", graphs.one_product, Q8_0, *shape, n_repeat=2).digests)) == 1
+
+
+@pytest.mark.parametrize(
+    "shape", [(132, 2304, 20), (1156, 1024, 250)], ids=["shared-tiles", "a-shared-wave-of-wide-tiles"]
+)
+@pytest.mark.parametrize(("path", "name"), [("mma", "q6_K"), ("int8", "q4_K"), ("int8", "q8_0")])
+def test_blocks_on_mma_sync_share_the_tiles_and_repeat_their_bits(check, path, name, shape):
+    assert len(set(check(path, graphs.one_product, find_weight_type(name), *shape, n_repeat=2).digests)) == 1
+
+
+@pytest.mark.parametrize("build", [graphs.zero_tokens, graphs.strided])
+def test_int8_takes_tokens_of_zeros_and_tokens_with_gaps(check, build):
+    check("int8", build, find_weight_type("q4_K"))
+
+
+@pytest.mark.parametrize("size", [1, 30, 3000])
+@pytest.mark.parametrize("name", ["q5_0", "q4_K"])
+def test_int8_is_as_precise_as_stock_with_outlier_channels(check, name, size):
+    run = check("int8", graphs.outliers, find_weight_type(name), size, with_stock=True)
+    assert 0 < run.nmse <= beside_stock("int8") * run.stock_nmse
 
 
 @pytest.mark.parametrize(("path", "name"), ENCODINGS)
@@ -58,7 +85,7 @@ def test_products_on_two_paths_each_apply_their_norm(host):
 
 
 @pytest.mark.parametrize(("n_token", "name"), list(enumerate(SCENES, 30)))
-@pytest.mark.parametrize("path", ["wgmma", "cublas"])
+@pytest.mark.parametrize("path", ["wgmma", "cublas", "int8"])
 def test_neighbours(check, path, n_token, name):
     scene = SCENES[name]
     assert check(path, scene.build, Q5_0, n_token, n_product=len(scene.folds), gain=scene.gain).folds == scene.folds

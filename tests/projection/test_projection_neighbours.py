@@ -18,6 +18,7 @@ PRECISIONS = {"f32": 10, "bf16": 15, "f16": 20, "q8": 30, "q4": 40}  # ggml_prec
     ("cpu", Q8_0),
     ("wgmma", Q5_0),
     ("wgmma", Q5_K),
+    ("int8", Q5_K),
     ("cublas", Q8_0),
     ("cublas", BF16),
     ("fp8-cublas", F8_E4M3),

@@ -7,6 +7,7 @@ import pytest
 from projection_harness import ProjectionChild, each, refuse
 
 from ggml_ssd.ops.linear.spec import COMMON_TYPES
+from ggml_ssd.precision.products import beside_stock
 from ggml_ssd.weight_types import BF16, F8_E4M3, FP8_PATHS, WEIGHT_TYPES, find_weight_type
 
 Q4_0, Q4_K, Q6_K, F16 = map(find_weight_type, ("q4_0", "q4_K", "q6_K", "f16"))
@@ -17,6 +18,7 @@ COMMON_PAIRS = [(path, kind) for path, kind in GPU_PAIRS if kind in COMMON_TYPES
 each_encoding = each(
     ("cpu", BF16),
     ("wgmma", Q4_K),
+    ("int8", Q4_K),
     ("cublas", Q6_K),
     ("cublas", F16),
     ("cublas", BF16),
@@ -83,7 +85,9 @@ def check_beside_stock(child, setting, kind, shape):
     is_default = setting not in FP8_PATHS or kind == F8_E4M3
     run = child.check(graphs.one_product, kind, n_row, n_column, n_token, with_stock=is_default)
     if is_default:
-        assert run.nmse <= run.stock_nmse * (1 if kind.is_quantized else 1 + scatter(n_column * n_token))
+        assert run.nmse <= run.stock_nmse * (
+            beside_stock(setting) if kind.is_quantized else 1 + scatter(n_column * n_token)
+        )
     return run
 
 
@@ -133,17 +137,19 @@ def test_runs_repeat_bit_for_bit(child, setting, kind, shape):
     assert len(set(run.digests)) == 1
 
 
-# 32768 columns: 2100 tokens in F16, or 4200 in FP8, are more than a slab, and so are 3000 and 6000 converted rows.
+# 32768 columns: 2100 tokens in F16, 3600 in int8 or 4200 in FP8 are more than a slab, and so are 3000 and 6000
+# converted rows.
 SLABS = {
     "cpu": (80, 512, 50),
     "wgmma": (528, 32768, 2100),
+    "int8": (528, 32768, 3600),
     "cublas": (3008, 32768, 2100),
     "fp8-cublas": (6000, 32768, 4200),
     "fp8-mma": (528, 32768, 4200),
 }
 
 
-@each(("cpu", Q4_K), ("wgmma", Q6_K), ("cublas", Q4_K), ("fp8-cublas", Q4_K), ("fp8-mma", F8_E4M3))
+@each(("cpu", Q4_K), ("wgmma", Q6_K), ("int8", Q4_K), ("cublas", Q4_K), ("fp8-cublas", Q4_K), ("fp8-mma", F8_E4M3))
 def test_several_slabs(child, setting, kind):
     run = child.check(graphs.slabs, kind, *SLABS[setting])
     assert run.scratch_bytes < SCRATCH_LIMIT

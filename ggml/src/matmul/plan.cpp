@@ -5,18 +5,23 @@
 
 namespace ssd::matmul {
 
+constexpr const char * NOT_IN_INT8 = "the int8 path has no kernel for its type of weights";
+
 namespace gemm {
 namespace {
 
 constexpr int64_t ACTIVATION_LIMIT = 136'000'000; // leaves the rest of scratch for a useful slab of weights
 constexpr int MAX_ROWS = 1 << 24;                 // so that the bytes of a token's results are an int
 
-// The wgmma kernel's costs on an H100, in microseconds.
+// A main loop's costs on an H100, in microseconds.
 struct TileCosts {
     int tokens;
     double step, store, fix_up;
 };
-constexpr TileCosts TILE_COSTS[] = {{WIDE_TOKENS, 1.35, 4, 4}, {TILE_TOKENS, 0.85, 2.5, 2.5}};
+constexpr TileCosts WGMMA_COSTS[] = {{WIDE_TOKENS, 1.35, 4, 4}, {TILE_TOKENS, 0.85, 2.5, 2.5}};
+// Of these, only the wide tiles' steps are measured.
+constexpr TileCosts MMA_COSTS[] = {{WIDE_TOKENS, 2.9, 6, 4}, {TILE_TOKENS, 1.8, 4, 2.5}};
+constexpr TileCosts INT8_COSTS[] = {{WIDE_TOKENS, 6.6, 6, 4}, {TILE_TOKENS, 3.7, 4, 2.5}};
 
 // Whether dequantizing once and cuBLAS's faster product beat the wgmma kernel on Hopper. At 8192 tokens the host needs
 // as long for the next mask as the GPU for a ubatch. cuBLAS's many launches would fill CUDA's queue, and keep it
@@ -32,6 +37,12 @@ Path choose_path(const Weights & w, int n_token, std::string_view choice, const 
         const bool cublas = card.has_fp8_row_scales() && w.n_row % 16 == 0 && choice != "fp8-mma";
         require(choice != "auto" || w.n_row % 16 == 0, "the host keeps 16 bits where 16 does not divide the rows");
         return choice == "fp8-scalar" ? Path::FP8_SCALAR : cublas ? Path::FP8_CUBLAS : Path::FP8_MMA;
+    }
+    if (choice == "int8" || choice == "mma") {
+        require(card.has_async_copies(), "it needs an Ampere card or a later one");
+        require(choice == "mma" || w.format().suits_int8(), NOT_IN_INT8);
+        require(w.format().is_scalar_quantized(), "the mma path needs quantized weights with no codebook");
+        return choice == "mma" ? Path::MMA : Path::INT8;
     }
     const bool has_wgmma = card.has_wgmma() && w.format().is_scalar_quantized();
     require(has_wgmma || choice != "wgmma", "the wgmma path needs Hopper and quantized weights with no codebook");
@@ -51,12 +62,14 @@ Plan plan(const Weights & w, int n_token, std::string_view choice, const Card & 
     require(w.n_column % 32 == 0 && w.n_row % 4 == 0,
             "it needs columns in multiples of 32, and rows in multiples of 4");
     const Path path = choose_path(w, n_token, choice, card);
-    const Encoding encoding = path == Path::WGMMA          ? Encoding::F16_TILES
+    const Encoding encoding = path == Path::INT8           ? Encoding::INT8_SPANS
+                              : reads_raw_weights(path)    ? Encoding::F16_TILES
                               : path != Path::CUBLAS       ? Encoding::FP8_ROWS
                               : w.type == WeightType::BF16 ? Encoding::BF16_ROWS
                                                            : Encoding::F16_ROWS;
     const int element_bytes = encoding == Encoding::FP8_ROWS ? 1 : 2;
-    const int64_t token_bytes = round_up(w.n_column, STEP) * element_bytes;
+    const int64_t token_bytes =
+        path == Path::INT8 ? int8::line_bytes(w.n_column) : round_up(w.n_column, STEP) * element_bytes;
 
     Layout l{};
     l.slab_tokens = slab(n_token, ACTIVATION_LIMIT / (token_bytes + 4), WIDE_TOKENS);
@@ -66,12 +79,13 @@ Plan plan(const Weights & w, int n_token, std::string_view choice, const Card & 
     l.token_scales = scratch.take(l.slab_tokens * 4);
     l.activations = scratch.take(l.slab_tokens * token_bytes);
     const bool uses_cublas = path == Path::CUBLAS || path == Path::FP8_CUBLAS;
-    l.workspace = scratch.take(path == Path::WGMMA ? int64_t(card.n_processor) * TILE_ROWS / CLUSTER * WIDE_TOKENS * 4
-                               : uses_cublas       ? CUBLAS_WORKSPACE_BYTES
-                                                   : 0);
+    l.workspace =
+        scratch.take(reads_raw_weights(path) ? int64_t(card.n_processor) * TILE_ROWS / CLUSTER * WIDE_TOKENS * 4
+                     : uses_cublas           ? CUBLAS_WORKSPACE_BYTES
+                                             : 0);
 
     l.rewrites_weights =
-        path == Path::CUBLAS ? w.format().is_quantized() : path != Path::WGMMA && w.type != WeightType::F8_E4M3;
+        path == Path::CUBLAS ? w.format().is_quantized() : !reads_raw_weights(path) && w.type != WeightType::F8_E4M3;
     const int64_t row_bytes = l.rewrites_weights ? int64_t(w.n_column) * element_bytes : 0;
     l.slab_rows = slab(w.n_row, (SCRATCH_LIMIT - scratch.size()) / (row_bytes + 4), TILE_ROWS);
     l.row_scales = scratch.take(encoding == Encoding::FP8_ROWS ? l.slab_rows * 4 : 0);
@@ -81,12 +95,15 @@ Plan plan(const Weights & w, int n_token, std::string_view choice, const Card & 
 
 } // namespace
 
-Tiling tile(int n_row, int n_column, int n_token, int n_processor) {
-    const int n_cluster = greater(n_processor / CLUSTER, 1), n_step = ceil_div(n_column, STEP);
+int step_columns(Path path) { return path == Path::INT8 ? int8::SPAN : STEP; }
+
+Tiling tile(Path path, int n_row, int n_column, int n_token, int n_processor) {
+    const int blocks = path == Path::WGMMA ? CLUSTER : 1, tile_rows = TILE_ROWS / CLUSTER * blocks;
+    const int n_cluster = greater(n_processor / blocks, 1), n_step = ceil_div(n_column, step_columns(path));
     Tiling best{};
     double least = 0;
-    for (const TileCosts & cost : TILE_COSTS) {
-        const int n_tile = ceil_div(n_row, TILE_ROWS) * ceil_div(n_token, cost.tokens), n_left = n_tile % n_cluster;
+    for (const TileCosts & cost : path == Path::WGMMA ? WGMMA_COSTS : path == Path::MMA ? MMA_COSTS : INT8_COSTS) {
+        const int n_tile = ceil_div(n_row, tile_rows) * ceil_div(n_token, cost.tokens), n_left = n_tile % n_cluster;
         const double whole = n_step * cost.step + cost.store;
         const auto consider = [&](double last_wave, const Tiling & tiling) {
             if (const double time = n_tile / n_cluster * whole + last_wave; best.n_tile == 0 || time < least) {
@@ -95,6 +112,11 @@ Tiling tile(int n_row, int n_column, int n_token, int n_processor) {
             }
         };
         consider(n_left ? whole : 0, {cost.tokens, n_tile, lesser(n_tile, n_cluster), 0, 0});
+        // With a whole wave among the shared tiles, none has more than two parts.
+        if (const int n_shared = n_left + n_cluster; blocks == 1 && n_left > 0 && n_tile > n_cluster) {
+            consider(ceil_div(n_left * n_step, n_cluster) * cost.step + cost.store + 2 * cost.fix_up,
+                     {cost.tokens, n_tile, n_cluster, n_shared, n_cluster});
+        }
         // A tile's owner adds the other partials one after another.
         for (int n_part = 2; n_left > 0 && n_part <= n_step && n_left * (n_part - 1) < n_cluster; ++n_part) {
             const int n_sharer = lesser(n_left * n_part, n_cluster);
@@ -119,9 +141,6 @@ constexpr int64_t MAX_ASSIGNMENTS = 1 << 24, MAX_EXPERT_BYTES = 1 << 30; // so t
 
 // Operands come from the L2 cache and weights from memory, so the weights get the room that is left.
 void add_stages(Layout & l, const Weights & w, const Card & card) {
-    require(w.n_column % 32 == 0 && w.n_row % 2 == 0,
-            "it needs columns in multiples of 32, and an even number of rows");
-    require((w.n_row + 2 * BLOCK_ROWS) * w.row_bytes <= MAX_EXPERT_BYTES, "it is too large");
     const int weight_bytes = row_place(BLOCK_ROWS, w.format().staged_units);
     for (l.n_operand_stage = 3; l.n_operand_stage >= 2; --l.n_operand_stage) {
         const int fixed = BARRIER_BYTES + l.n_operand_stage * l.tile_tokens * STEP * 2;
@@ -134,15 +153,24 @@ void add_stages(Layout & l, const Weights & w, const Card & card) {
     throw Error(GGML_SSD_UNSUPPORTED, "the card has too little shared memory for its type of weights");
 }
 
-Plan plan(const Problem & p, bool on_wgmma, const Card & card) {
+Plan plan(const Problem & p, std::string_view choice, const Card & card) {
+    const Path path = choice == "int8"                      ? Path::GROUPED_INT8
+                      : choice != "mma" && card.has_wgmma() ? Path::GROUPED_WGMMA
+                                                            : Path::GROUPED_MMA;
+    const bool is_int8 = path == Path::GROUPED_INT8;
+    const Weights & w = p.weights;
     const Routing & r = p.routing;
     const Activations & a = p.activations;
     require(card.has_async_copies(), "it needs an Ampere card or a later one");
     require(r.n_expert <= MAX_EXPERTS, "it has more than 4095 experts");
     require(int64_t(r.n_token) * r.n_used <= MAX_ASSIGNMENTS, "it is too large");
+    require(w.n_column % 32 == 0 && w.n_row % 2 == 0,
+            "it needs columns in multiples of 32, and an even number of rows");
+    require((w.n_row + 2 * BLOCK_ROWS) * w.row_bytes <= MAX_EXPERT_BYTES, "it is too large");
+    require(!is_int8 || w.format().suits_int8(), NOT_IN_INT8);
     Layout l{};
     l.n_processor = card.n_processor;
-    l.tile_tokens = tile_tokens(on_wgmma);
+    l.tile_tokens = tile_tokens(path);
     l.most_tiles = r.n_assignment() / l.tile_tokens + lesser(r.n_expert + 1, r.n_assignment());
     l.n_sorter = lesser(ceil_div(r.n_assignment(), SORT_THREADS), MAX_SORTERS);
 
@@ -152,19 +180,23 @@ Plan plan(const Problem & p, bool on_wgmma, const Card & card) {
     l.tiles = scratch.take(l.most_tiles * int64_t(sizeof(TokenTile)));
     l.order = scratch.take(r.n_assignment() * int64_t(4));
     l.router_weights = scratch.take(r.n_assignment() * int64_t(4));
-    l.operands = scratch.take(a.is_handed_over ? 0 : int64_t(a.n_token) * a.n_slot * operand_pitch(a.n_column) * 2);
+    const int64_t n_line = int64_t(a.n_token) * a.n_slot;
+    l.line_scales = scratch.take(is_int8 ? n_line * 4 : 0);
+    l.operands = scratch.take(is_int8            ? n_line * int8::line_bytes(a.n_column)
+                              : a.is_handed_over ? 0
+                                                 : n_line * operand_pitch(a.n_column) * 2);
     const int64_t bytes = scratch.size() + SCRATCH_ALIGNMENT;
     require(bytes <= SCRATCH_LIMIT, "its activations would take more than 255 MB of scratch");
-    add_stages(l, p.weights, card);
-    return {on_wgmma ? Path::GROUPED_WGMMA : Path::GROUPED_MMA,
-            Encoding::BF16_STEPS,
-            a.n_token,
-            bytes,
-            Link::of_any_size(card),
-            l};
+    if (!is_int8) {
+        add_stages(l, w, card);
+    }
+    return {path, is_int8 ? Encoding::INT8_SPANS : Encoding::BF16_STEPS, a.n_token, bytes, Link::of_any_size(card), l};
 }
 
 } // namespace
+
+int tile_tokens(Path path) { return path == Path::GROUPED_MMA ? MMA_TOKENS : TILE_TOKENS; }
+
 } // namespace grouped
 
 namespace split_k {
@@ -295,7 +327,7 @@ std::optional<Layout> lay_out(const Problem & p, int n_segment, int unit, const 
 
 Plan plan(const Problem & p, Regime regime, std::string_view choice, const Card & card) {
     if (regime == Regime::PROMPT) {
-        return p.is_grouped() ? grouped::plan(p, choice != "mma" && card.has_wgmma(), card)
+        return p.is_grouped() ? grouped::plan(p, choice, card)
                               : gemm::plan(p.weights, p.activations.n_token, choice, card);
     }
     const bool suits_vectors = choice == "matvec" || (choice != "mma" && (p.is_grouped() || p.n_token() == 1));
@@ -312,8 +344,8 @@ bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & a
 }
 
 const char * path_name(Path path) {
-    constexpr const char * NAMES[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar",
-                                      "wgmma", "mma",    "mma",        "matvec"};
+    constexpr const char * NAMES[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar", "mma",
+                                      "int8",  "wgmma",  "mma",        "int8",    "mma",        "matvec"};
     return NAMES[int(path)];
 }
 

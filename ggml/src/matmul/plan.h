@@ -18,6 +18,21 @@ constexpr int STEP = 128; // columns that a stage of a ring holds
 constexpr int64_t SCRATCH_LIMIT = 255'000'000;
 constexpr int MOST_PARTS = 6; // products in one launch, whose parameters must fit 4 KB
 
+enum class Path;
+
+// The int8 engine's operands. A *line* is a token's, or an assignment's. Scratch has codes [panel][line][PANEL], then
+// scales [panel][line][2], then sums [span][line][8].
+namespace int8 {
+
+constexpr int PANEL = 64, SPAN = 256, PANELS = SPAN / PANEL; // the first two count columns
+constexpr int SCALE_BYTES = 8, SUM_BYTES = 16;               // of a line's panel, and of its span
+constexpr int SPAN_BYTES = SPAN + PANELS * SCALE_BYTES + SUM_BYTES;
+constexpr int BLOCK_ROWS = 128;
+
+SSD_ANYWHERE constexpr int64_t line_bytes(int n_column) { return int64_t(ceil_div(n_column, SPAN)) * SPAN_BYTES; }
+
+} // namespace int8
+
 // A prompt's dense product.
 namespace gemm {
 
@@ -48,7 +63,10 @@ struct Tiling {
     int n_tile, n_cluster, n_shared, n_sharer;
 };
 
-Tiling tile(int n_row, int n_column, int n_token, int n_processor);
+// For a path with a main loop of ours that shares tiles. On `mma.sync` a cluster is one block.
+Tiling tile(Path path, int n_row, int n_column, int n_token, int n_processor);
+
+int step_columns(Path path); // that such a path's tiles are cut in
 
 // Handed-over operands are in Encoding::F16_TILES. They take this many bytes, and the strips' largest values follow.
 int64_t handed_bytes(int n_token, int n_column);
@@ -65,7 +83,9 @@ constexpr int64_t MAX_OPERAND_BYTES = UINT32_MAX;
 constexpr int SORT_THREADS = 1024, MAX_SORTERS = 32;
 constexpr int MAX_STAGES = 8, BARRIER_BYTES = 2 * MAX_STAGES * 16;
 
-SSD_ANYWHERE constexpr int tile_tokens(bool on_wgmma) { return on_wgmma ? 128 : 64; }
+constexpr int TILE_TOKENS = 128, MMA_TOKENS = 64; // the second is for BF16 on mma.sync
+
+int tile_tokens(Path path);
 SSD_ANYWHERE constexpr int64_t operand_pitch(int n_column) { return round_up(n_column, STEP); }
 
 // Of a row in a stage of weights. The gaps after each 2 and 16 rows spread a warp's loads over the banks.
@@ -84,6 +104,7 @@ struct Layout {
     // Offsets into scratch, which depend only on the routing.
     int64_t counts; // int [n_sorter][n_expert + 1]
     int64_t n_tile, tiles, order, router_weights, operands;
+    int64_t line_scales; // of int8 operands. Their number, and so where those lie, depends on the activations.
 };
 
 } // namespace grouped
@@ -195,11 +216,17 @@ enum class Path {
     FP8_CUBLAS, // these three quantize to scratch, unless the weights are F8_E4M3
     FP8_MMA,
     FP8_SCALAR, // FP8_MMA without ldmatrix, as a baseline
+    MMA,        // as WGMMA
+    INT8,
     GROUPED_WGMMA,
     GROUPED_MMA,
+    GROUPED_INT8,
     SPLIT_K,
     MATVEC,
 };
+
+// Whether a dense path's main loop is ours, and decodes weights as it loads them.
+constexpr bool reads_raw_weights(Path path) { return path == Path::WGMMA || path == Path::MMA || path == Path::INT8; }
 
 // How activations lie in scratch as operands. Each token has a scale, which multiplies its results.
 enum class Encoding {
@@ -210,6 +237,7 @@ enum class Encoding {
     FP8_ROWS,
     F16_STEPS,  // rows of whole steps, each in the order in which the weights are decoded
     BF16_STEPS, // the same with no scales
+    INT8_SPANS,
 };
 
 struct Plan {

@@ -49,6 +49,15 @@ template <int I> constexpr WeightType TYPE_AT = WEIGHT_FORMATS[I].type;
 template <bool (WeightFormat::*WANTED)() const, int I> constexpr bool IS_WANTED = holds(WANTED, WEIGHT_FORMATS[I]);
 constexpr int N_FORMAT = std::size(WEIGHT_FORMATS);
 
+// The line of WEIGHT_FORMATS that a format has.
+template <class Format, int I = 0> constexpr WeightFormat facts_of() {
+    if constexpr (std::is_same_v<Format, FormatAt<I>>) {
+        return WEIGHT_FORMATS[I];
+    } else {
+        return facts_of<Format, I + 1>();
+    }
+}
+
 // Calls use(format) with an object of the type's format. Only the types for which WANTED holds are compiled.
 template <bool (WeightFormat::*WANTED)() const, int I = 0, class Use> void with_format(WeightType type, Use use) {
     if constexpr (I < N_FORMAT) {

@@ -47,6 +47,19 @@ struct WeightFormat {
     constexpr bool is_quantized() const { return block_length > 1; }
     constexpr bool is_scalar_quantized() const { return is_quantized() && !has_codebook; }
     constexpr bool is_staged() const { return staged_units > 0; }
+    constexpr bool has_minima() const {
+        using W = WeightType;
+        return type == W::Q4_1 || type == W::Q5_1 || type == W::Q2_K || type == W::Q4_K || type == W::Q5_K;
+    }
+    // Of a type with no codebook: it has a scale for each 16 weights, and not 32.
+    constexpr bool has_half_scales() const {
+        using W = WeightType;
+        return type == W::Q2_K || type == W::Q3_K || type == W::Q6_K || type == W::NVFP4;
+    }
+    // The int8 engine takes minima eight at a time, for 256 columns.
+    constexpr bool suits_int8() const {
+        return is_scalar_quantized() && (!has_minima() || (block_length == 256 && !has_half_scales()));
+    }
     constexpr int64_t row_bytes(int64_t n_column) const { return n_column / block_length * block_bytes; }
 };
 

@@ -4,7 +4,7 @@ import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -47,6 +47,13 @@ def hold(name: str, actual: NDArray[Any], exact: NDArray[Any], bound: float, axe
 def hold_finite(*outputs: NDArray[Any]) -> None:
     """For outputs of which a slow reference covers only a part."""
     refuse(None if all(np.isfinite(each).all() for each in outputs) else "the result is not finite")
+
+
+def hold_to_stock(measured: Measured, stock: float, factor: float) -> Measured:
+    """`stock` is its NMSE on the same inputs, of which ours may be `factor` times."""
+    if not measured.nmse <= factor * stock:
+        refuse(f"its NMSE of {measured.nmse:.3g} is greater than {factor:.3g} times stock's {stock:.3g}")
+    return replace(measured, detail=f"{measured.detail}; stock's NMSE is {stock:.2g}")
 
 
 def digest_of(outputs: Arrays) -> str:

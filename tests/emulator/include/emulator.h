@@ -78,7 +78,7 @@ uint32_t shared_address(const void * pointer);
 char * shared_piece(uint32_t address, int rank = own_rank()); // 16 aligned bytes, within what the launch asked for
 
 // The destination holds NaN until the thread waits for the copy. With no source, it then holds zeros.
-void start_copy(uint32_t to, const void * from);
+void start_copy(uint32_t to, const void * from, int bytes = 16);
 void commit_copies();
 void finish_copies(int n_group_left);
 

@@ -80,6 +80,11 @@ template <int AHEAD> __device__ __forceinline__ void copy_async_ahead(uint32_t t
                  : "memory");
 }
 
+// 4 or 8 aligned bytes.
+template <int BYTES> __device__ __forceinline__ void copy_few_async(uint32_t to, const void * from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(BYTES) : "memory");
+}
+
 // This thread's arrival at the barrier, once its copies so far are done.
 __device__ __forceinline__ void arrive_after_copies(uint32_t barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");

@@ -48,10 +48,9 @@ const char * why_too_precise(const Tensor & node, const WeightFormat & format, W
     if (node.op_params[SUM_PRECISION] == AS_F32 && !format.is_quantized()) {
         return "the node asks for F32";
     }
-    const int least = node.op_params[ACTIVATION_PRECISION];
-    if (least != ANY && least < (operands == WeightType::BF16  ? AS_BF16
-                                 : operands == WeightType::F16 ? AS_F16
-                                                               : AS_Q8)) {
+    if (!allows_activations(node, operands == WeightType::BF16  ? AS_BF16
+                                  : operands == WeightType::F16 ? AS_F16
+                                                                : AS_Q8)) {
         return "the node asks for more precise activations";
     }
     return node.op_params[HINT] == 0 && node.op_params[WEIGHT_PRECISION] == ANY ? nullptr : UNKNOWN_PARAMETERS;

@@ -48,6 +48,12 @@ inline double megabytes_of(const matmul::Weights & w) { return double(w.bytes())
 // The tokens that the node multiplies by one matrix, or 0 if it does anything else.
 int64_t tokens_of_product(const Nodes & nodes, const Tensor & node);
 
+// Whether the node lets its activations be rounded that far.
+inline bool allows_activations(const Tensor & node, Precision precision) {
+    const int least = node.op_params[ACTIVATION_PRECISION];
+    return least == ANY || least >= precision;
+}
+
 // The weights, whose type is known, and the result. It has no activations or codebook yet. Throws a Mismatch.
 matmul::Problem bare_product(const Tensor & node);
 

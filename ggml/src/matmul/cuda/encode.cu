@@ -5,6 +5,7 @@
 
 #include "arch/ptx/barrier.cuh"
 #include "arch/reductions.cuh"
+#include "matmul/cuda/int8_operands.cuh"
 #include "matmul/cuda/operands.cuh"
 #include "matmul/cuda/prologue.cuh"
 #include "matmul/cuda/routing.cuh"
@@ -89,6 +90,8 @@ template <int N> __global__ void __launch_bounds__(MOST_THREADS) encode_prompt_k
     float scale = Scale(largest).value() * (1 / F16_RANGE);
     if (slab.encoding == Encoding::FP8_ROWS) {
         scale = fp8_scale(largest);
+    } else if (slab.encoding == Encoding::INT8_SPANS) {
+        scale = int8::line_scale(largest);
     } else if (slab.encoding == Encoding::BF16_ROWS ||
                (slab.encoding == Encoding::F16_ROWS && needs_no_scale(largest))) {
         scale = 1;
@@ -109,6 +112,11 @@ template <int N> __global__ void __launch_bounds__(MOST_THREADS) encode_prompt_k
             if (const int step = quad_column(i) / STEP; step < n_step) { // a warp has one
                 const int64_t offset = tiled_offset(token, step * gemm::STRIPS + lane() % 8, q % 2, n_step);
                 store_in_strip(slab.at<char>(l.activations) + offset + q / 2 * 8, f16(0, 2), f16(1, 3), q, 8);
+            }
+        } else if (slab.encoding == Encoding::INT8_SPANS) {
+            if (quad_column(i) / STEP < n_step) {
+                int8::Operands{slab.at<char>(l.activations), l.slab_tokens, a.n_column}.store(v, factor, token,
+                                                                                              quad_column(i));
             }
         } else if (quad_column(i) >= a.n_column) {
             continue;

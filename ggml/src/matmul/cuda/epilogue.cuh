@@ -73,7 +73,7 @@ SSD_DEVICE void hand_over(const float (&sums)[N], bool has_rows, const Handover 
 
 // out = sums times their token's scale, plus the biases and the residual; or the hand-over. The first two are of the
 // block's tile.
-template <int N>
+template <bool MAY_HAND_OVER = true, int N>
 SSD_DEVICE void store(float (&sums)[N], const Slab & slab, int first_token, int first_row, int own_row, int warp) {
     const int n_row = slab.weights.n_row, row = first_row + own_row, token = first_token + lane() % 4 * 2;
     const int n_token = row < n_row ? slab.activations.n_token - token : 0;
@@ -92,7 +92,7 @@ SSD_DEVICE void store(float (&sums)[N], const Slab & slab, int first_token, int 
             sum_at(sums, i + 1, r) *= scale.y;
         }
     }
-    if (slab.given.tiles) {
+    if (MAY_HAND_OVER && slab.given.tiles) {
         if (first_row < n_row) {
             hand_over(sums, row < n_row, slab.given, first_token, first_row / TILE + warp, ceil_div(n_row, STEP));
         }

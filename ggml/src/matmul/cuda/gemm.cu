@@ -14,6 +14,7 @@ namespace ssd::matmul::gemm {
 namespace {
 
 using Engine = Wgmma<GGML_SSD_F16>;
+using Clusters = Schedule<CLUSTER>;
 
 constexpr int CONSUMERS = CONSUMER_WARPS * WARP, LOADERS = 3 * WARP, THREADS = CONSUMERS + WARP + LOADERS;
 constexpr int SHARED_BYTES = 227 * 1024, BARRIER_BYTES = 256;
@@ -30,7 +31,7 @@ template <class Format, int TOKENS> class Loop {
   public:
     static constexpr int BYTES = BARRIERS_OFFSET + BARRIER_BYTES;
 
-    SSD_DEVICE Loop(const Slab & slab, Schedule & schedule, char * shared)
+    SSD_DEVICE Loop(const Slab & slab, Clusters & schedule, char * shared)
         : slab(slab), schedule(schedule), operands(shared, N_PANEL, shared + BARRIERS_OFFSET),
           weights(shared + WEIGHTS_OFFSET, N_WEIGHT_STAGE, shared + BARRIERS_OFFSET + BARRIER_BYTES / 2),
           number(reinterpret_cast<int *>(shared + BYTES - 4)) {}
@@ -41,7 +42,7 @@ template <class Format, int TOKENS> class Loop {
             weights.init(LOADERS, CONSUMERS);
             ptx::proxy_fence_shared();
         }
-        if (threadIdx.x == WARP && Schedule::rank() == 0) {
+        if (threadIdx.x == WARP && Clusters::rank() == 0) {
             *number = schedule.draw_number();
         }
         ptx::cluster_sync();
@@ -79,12 +80,12 @@ template <class Format, int TOKENS> class Loop {
         constexpr int OWN_BYTES = PANEL_BYTES / CLUSTER;
         const char * const tiles = slab.taken.tiles ? slab.taken.tiles : slab.at<char>(slab.layout.activations);
         schedule.for_each_run([&](const Run & run) {
-            const int token = schedule.first_token(run.tile) + Schedule::rank() * TOKENS / CLUSTER;
+            const int token = schedule.first_token(run.tile) + Clusters::rank() * TOKENS / CLUSTER;
             const char * const first = tiles + tiled_offset(token, 0, 0, schedule.n_step);
             for (int panel = 2 * run.begin; panel < 2 * run.end; ++panel, operands.advance()) {
                 operands.await_empty();
                 ptx::arrive_and_expect(operands.full(), PANEL_BYTES);
-                ptx::copy_bulk_to_cluster(operands.address() + Schedule::rank() * OWN_BYTES,
+                ptx::copy_bulk_to_cluster(operands.address() + Clusters::rank() * OWN_BYTES,
                                           first + panel * (TILE_TOKENS * LINE_BYTES), OWN_BYTES, operands.full());
             }
         });
@@ -144,7 +145,7 @@ template <class Format, int TOKENS> class Loop {
     }
 
     const Slab & slab;
-    Schedule & schedule;
+    Clusters & schedule;
     StageRing<PANEL_BYTES> operands;
     StageRing<WEIGHT_BYTES> weights;
     int * number; // the cluster's, after the weights' barriers
@@ -152,13 +153,13 @@ template <class Format, int TOKENS> class Loop {
 
 template <class Format, int TOKENS>
 __global__ void __launch_bounds__(THREADS, 1)
-    wgmma_kernel([[maybe_unused]] const __grid_constant__ Slab slab, [[maybe_unused]] Schedule schedule) {
+    wgmma_kernel([[maybe_unused]] const __grid_constant__ Slab slab, [[maybe_unused]] Clusters schedule) {
     if constexpr (Engine::IS_COMPILED && TOKENS > 0) {
         Loop<Format, TOKENS>(slab, schedule, ptx::swizzled_shared()).run();
     }
 }
 
-template <class Format, int TOKENS> void launch(const Slab & slab, const Schedule & schedule) {
+template <class Format, int TOKENS> void launch(const Slab & slab, const Clusters & schedule) {
     Grid grid = slab.grid(schedule.tiling.n_cluster * CLUSTER, THREADS, Loop<Format, TOKENS>::BYTES);
     grid.cluster = CLUSTER;
     grid.run(wgmma_kernel<Format, TOKENS>, slab, schedule);
@@ -167,13 +168,11 @@ template <class Format, int TOKENS> void launch(const Slab & slab, const Schedul
 } // namespace
 
 void multiply_wgmma(const Slab & slab) {
-    const int n_token = slab.activations.n_token, n_column = slab.weights.n_column;
-    const Tiling tiling = tile(slab.weights.n_row, n_column, n_token, slab.layout.n_processor);
-    const Schedule schedule{tiling, ceil_div(n_token, tiling.tokens), ceil_div(n_column, STEP), slab.context.tickets,
-                            0};
+    const Clusters schedule = Clusters::of(slab);
     with_format<&WeightFormat::is_scalar_quantized>(slab.weights.type, [&](auto format) {
         using Format = decltype(format);
-        (tiling.tokens == WIDE_TOKENS ? launch<Format, WIDE_TOKENS> : launch<Format, TILE_TOKENS>)(slab, schedule);
+        (schedule.tiling.tokens == WIDE_TOKENS ? launch<Format, WIDE_TOKENS> : launch<Format, TILE_TOKENS>)(slab,
+                                                                                                            schedule);
     });
 }
 

@@ -17,7 +17,7 @@ constexpr int THREADS = CONSUMER_WARPS * WARP + 2 * COPIERS;
 
 // A thread's place in the block's rings.
 template <class Format, class Engine> class Loop {
-    static constexpr int TOKENS = tile_tokens(Engine::IS_ASYNC), PANEL_BYTES = TOKENS * LINE_BYTES;
+    static constexpr int TOKENS = Engine::IS_ASYNC ? TILE_TOKENS : MMA_TOKENS, PANEL_BYTES = TOKENS * LINE_BYTES;
     static constexpr int UNITS = Loader<Format>::UNITS;
     // Where each lane releases a stage for itself, racecheck can follow. It does not see a __syncwarp() that is
     // compiled away.
@@ -168,6 +168,16 @@ __global__ void __launch_bounds__(THREADS, 1) grouped_kernel([[maybe_unused]] co
     }
 }
 
+void multiply_bf16(const Schedule & job) {
+    with_format<&WeightFormat::is_staged>(job.weights.type, [&](auto format) {
+        using Format = decltype(format);
+        job.grid(job.n_block(BLOCK_ROWS), THREADS, job.layout.shared_bytes)
+            .run(job.path == Path::GROUPED_WGMMA ? grouped_kernel<Format, Wgmma<GGML_SSD_BF16>>
+                                                 : grouped_kernel<Format, Mma<GGML_SSD_BF16>>,
+                 job);
+    });
+}
+
 } // namespace
 } // namespace ssd::matmul::grouped
 
@@ -180,14 +190,7 @@ void ssd::matmul::run(const Job<grouped::Layout> & job, bool is_prepared) {
     const char * const handed = reinterpret_cast<const char *>(job.activations.data);
     const Schedule schedule{job, job.activations.is_handed_over ? handed : job.at<char>(l.operands),
                             job.at<int>(l.order)};
-    const int n_block = int(lesser<int64_t>(int64_t(l.most_tiles) * schedule.items_per_tile(), l.n_processor));
-    with_format<&WeightFormat::is_staged>(job.weights.type, [&](auto format) {
-        using Format = decltype(format);
-        job.grid(n_block, THREADS, l.shared_bytes)
-            .run(job.path == Path::GROUPED_WGMMA ? grouped_kernel<Format, Wgmma<GGML_SSD_BF16>>
-                                                 : grouped_kernel<Format, Mma<GGML_SSD_BF16>>,
-                 schedule);
-    });
+    job.path == Path::GROUPED_INT8 ? multiply_int8(schedule, is_prepared) : multiply_bf16(schedule);
     if (job.epilogue.is_summed) {
         add_up_experts(job, job.at<float>(l.router_weights));
     }

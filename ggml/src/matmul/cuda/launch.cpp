@@ -77,6 +77,10 @@ void multiply_slab(const Slab & slab) {
     };
     if (slab.path == Path::WGMMA) {
         multiply_wgmma(slab);
+    } else if (slab.path == Path::MMA) {
+        multiply_mma(slab);
+    } else if (slab.path == Path::INT8) {
+        multiply_int8(slab);
     } else if (slab.path == Path::CUBLAS) {
         if (slab.layout.rewrites_weights) {
             dequantize_weights(slab);

@@ -33,6 +33,28 @@ template <class Format> struct Loader {
         }
     }
 
+    // The same from a matrix of any alignment, for threads that also multiply. A thread's rows are a multiple of 16
+    // apart, so they are all aligned alike, and each copy takes three instructions.
+    template <int ROWS, int THREADS, int FIRST_UNIT = 0>
+    SSD_DEVICE static void load_rows(uint32_t stage, const Weights & w, int first_row, int thread, int step) {
+        constexpr int REST = UNITS - FIRST_UNIT, LANES = REST > 2 ? 8 : 2, ROWS_AT_ONCE = THREADS / LANES;
+        static_assert(ROWS_AT_ONCE % 16 == 0 && ROWS % ROWS_AT_ONCE == 0);
+        const int own_row = thread / LANES, unit = FIRST_UNIT + thread % LANES, row_bytes = int(w.row_bytes);
+        const char * const first = w.data + first_row * w.row_bytes;
+        const int skew = uintptr_t(first) % 16, from = (skew + own_row * row_bytes + Unit(unit).offset(step)) & ~15;
+        const int rest = skew + lesser(w.n_row - first_row, ROWS) * row_bytes - from;
+        char * const own = const_cast<char *>(ptx::advance(first - skew, from));
+        SSD_UNROLL
+        for (int row = 0; row < ROWS && unit < UNITS; row += ROWS_AT_ONCE) {
+            ptx::copy_async_ahead<256>(stage + gemm::row_place(own_row, UNITS) + unit * 16 +
+                                           gemm::row_place(row, UNITS),
+                                       ptx::advance(own, row_bytes, row), row * row_bytes < rest);
+        }
+        if constexpr (REST > LANES) {
+            load_rows<ROWS, THREADS, FIRST_UNIT + LANES>(stage, w, first_row, thread, step);
+        }
+    }
+
     // For an expert's groups of rows, and 64 threads, of which eight share a row. Group i has runs of 16 rows that are
     // `run_stride` apart, from first_row(i) on. What lies past the expert's last row is zeros.
     template <class FirstRow>

@@ -18,27 +18,34 @@ struct Run {
     int begin, end; // steps
 };
 
-// The work of one cluster. The cluster with a tile's first step owns it. The others do their partial first and wait for
-// nothing, and the owner adds their sums in order, so results repeat bit for bit.
+// The work of one cluster of BLOCKS blocks. The cluster with a tile's first step owns it. The others do their partial
+// first and wait for nothing, and the owner adds their sums in order, so results repeat bit for bit.
 //
 // Nothing promises that all clusters are resident at once, or that they start in order. So they number themselves
 // downwards as they start, and an owner waits only for higher numbers, which are running or done.
-struct Schedule {
+template <int BLOCKS> struct Schedule {
     Tiling tiling;
     int n_token_tile, n_step;
     unsigned * ticket;
     int own; // this cluster's number, once it has one
 
+    static Schedule of(const Slab & slab) {
+        const int n_token = slab.activations.n_token, n_column = slab.weights.n_column;
+        const Tiling tiling = tile(slab.path, slab.weights.n_row, n_column, n_token, slab.layout.n_processor);
+        return {tiling, ceil_div(n_token, tiling.tokens), ceil_div(n_column, step_columns(slab.path)),
+                slab.context.tickets, 0};
+    }
+
     // For one thread of the cluster. The last to draw leaves the ticket at zero.
     SSD_DEVICE int draw_number() const {
         const int last = tiling.n_cluster - 1;
-        return tiling.n_shared ? last - int(atomicInc(ticket, last)) : blockIdx.x / CLUSTER;
+        return tiling.n_shared ? last - int(atomicInc(ticket, last)) : blockIdx.x / BLOCKS;
     }
 
-    SSD_DEVICE static int rank() { return blockIdx.x % CLUSTER; }
+    SSD_DEVICE static int rank() { return blockIdx.x % BLOCKS; }
 
     // Of this block. Tiles that share weights are adjacent, so that they run together.
-    SSD_DEVICE int first_row(int tile) const { return tile / n_token_tile * TILE_ROWS + rank() * BLOCK_ROWS; }
+    SSD_DEVICE int first_row(int tile) const { return (tile / n_token_tile * BLOCKS + rank()) * BLOCK_ROWS; }
     SSD_DEVICE int first_token(int tile) const { return tile % n_token_tile * tiling.tokens; }
 
     // Among the steps of all the shared tiles.
@@ -63,7 +70,7 @@ struct Schedule {
     // For a consumer warp, after a run. Returns whether it owns the tile, and then has its whole sums. A warp's flag
     // is set while its partial is in scratch.
     template <int N> SSD_DEVICE bool fix_up(float (&sums)[N], const Slab & slab, const Run & run, int warp) const {
-        const auto index = [&](int cluster) { return (cluster * CLUSTER + rank()) * CONSUMER_WARPS + warp; };
+        const auto index = [&](int cluster) { return (cluster * BLOCKS + rank()) * CONSUMER_WARPS + warp; };
         const auto partial = [&](int cluster) {
             return slab.at<float4>(slab.layout.workspace) + index(cluster) * (TILE * WIDE_TOKENS / 4) + lane();
         };
@@ -99,7 +106,7 @@ struct Schedule {
 
 namespace grouped {
 
-// BLOCK_ROWS rows of an expert, and a tile of its assignments.
+// A block's rows of an expert, and a tile of its assignments.
 struct Item {
     TokenTile tile;
     int first_group; // of GROUP_ROWS outputs
@@ -113,7 +120,9 @@ struct Schedule : Job<Layout> {
     SSD_ANYWHERE int out_pitch() const {
         return epilogue.hands_over() ? int(operand_pitch(weights.n_row)) : weights.n_row;
     }
-    SSD_ANYWHERE int items_per_tile() const { return ceil_div(out_pitch(), BLOCK_ROWS); }
+    int n_block(int block_rows) const {
+        return int(lesser<int64_t>(int64_t(layout.most_tiles) * ceil_div(out_pitch(), block_rows), layout.n_processor));
+    }
 
     // A group's outputs are adjacent in memory. So where they are operands, its four runs of 16 rows are spread over
     // a step.
@@ -132,18 +141,22 @@ struct Schedule : Job<Layout> {
     }
 
     // Items that share operands or weights are adjacent, so that they run together.
-    template <class Work> SSD_DEVICE void for_each_item(Work work) const {
-        const int per_tile = items_per_tile(), n_item = __shfl_sync(ALL_LANES, *at<int>(layout.n_tile), 0) * per_tile;
+    template <int ROWS = BLOCK_ROWS, class Work> SSD_DEVICE void for_each_item(Work work) const {
+        const int per_tile = ceil_div(out_pitch(), ROWS),
+                  n_item = __shfl_sync(ALL_LANES, *at<int>(layout.n_tile), 0) * per_tile;
         for (int i = blockIdx.x; i < n_item; i += gridDim.x) {
             const TokenTile read = at<TokenTile>(layout.tiles)[i / per_tile];
             // The shuffles tell the compiler that these are uniform.
             const TokenTile tile{__shfl_sync(ALL_LANES, read.expert, 0), read.first,
                                  __shfl_sync(ALL_LANES, read.count, 0)};
-            work(Item{tile, i % per_tile * CONSUMER_GROUPS,
+            work(Item{tile, i % per_tile * (ROWS / GROUP_ROWS),
                       tile.expert < routing.n_expert ? ceil_div(weights.n_column, STEP) : 0});
         }
     }
 };
+
+// With the launch that rounds the operands, unless `is_prepared` says that scratch has them.
+void multiply_int8(const Schedule & job, bool is_prepared);
 
 } // namespace grouped
 

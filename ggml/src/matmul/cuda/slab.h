@@ -34,6 +34,8 @@ void quantize_weights(const Slab & slab);
 void finish(const Slab & slab);
 
 void multiply_wgmma(const Slab & slab);
+void multiply_mma(const Slab & slab);
+void multiply_int8(const Slab & slab);
 void multiply_fp8(const Slab & slab, const char * weights);
 
 } // namespace ssd::matmul::gemm

@@ -125,7 +125,8 @@ __global__ void __launch_bounds__(THREADS) place_kernel(const Sort sort) {
 void ssd::matmul::sort(const Job<grouped::Layout> & job) {
     using namespace grouped;
     const Activations & a = job.activations;
-    const int64_t n_piece = a.is_handed_over ? 0 : a.n_token * a.n_slot * operand_pitch(a.n_column) / PIECE;
+    const bool converts = !a.is_handed_over && job.encoding == Encoding::BF16_STEPS;
+    const int64_t n_piece = !converts ? 0 : a.n_token * a.n_slot * operand_pitch(a.n_column) / PIECE;
     job.grid(job.layout.n_sorter, THREADS).run(count_kernel, job);
     job.grid(job.layout.n_sorter + ceil_div(n_piece, THREADS), THREADS).run(place_kernel, job);
 }

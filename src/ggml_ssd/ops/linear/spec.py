@@ -3,10 +3,19 @@
 from dataclasses import replace
 from functools import partial
 
-from ggml_ssd.ops.linear.workload import FOLDS, FeedForwards, HandedOver, Product, Siblings, Sizes, named_product
+from ggml_ssd.ops.linear.workload import (
+    FOLDS,
+    BesideStock,
+    FeedForwards,
+    HandedOver,
+    Product,
+    Siblings,
+    Sizes,
+    named_product,
+)
 from ggml_ssd.spec import Card, Case, Column, Job, Row, Spec, Trial, require
 from ggml_ssd.spec.benchmark import GPU, STOCK, types_option
-from ggml_ssd.spec.jobs import ADA, HOPPER
+from ggml_ssd.spec.jobs import ADA, AMPERE, HOPPER
 from ggml_ssd.weight_types import BF16, F8_E4M3, F32, PATHS, SKINNY_TYPES, WEIGHT_TYPES, WeightType, find_weight_type
 
 # The wgmma kernel's tiles have 256 rows and 128 or 256 tokens, and its steps 128 columns.
@@ -15,6 +24,7 @@ _STREAM_K = Sizes(132, 4096, 129)  # so few tiles, of so many steps, that severa
 _LONG_STREAM_K = Sizes(132, 16416, 129)
 _SEVERAL_WAVES = Sizes(9220, 544, 900)
 _FOLDED = Sizes(512, 768, 131)
+_BESIDE_STOCK = Sizes(128, 1024, 96)
 _HANDED_OVER = Sizes(132, 544, 301)
 
 # A type only decides how blocks are decoded, which small products show. So the large ones are for these types alone.
@@ -34,7 +44,9 @@ def _tuned(kind: WeightType, n_row: int, n_token: int) -> Product:
 
 def _engines(kind: WeightType, card: Card) -> list[str]:
     """That the tuner chooses among. Each is a value of GGML_SSD_PROJECTION, and the first wins a tie."""
-    usable = {"wgmma": card.compute_capability == HOPPER, "cublas": True}
+    is_hopper = card.compute_capability == HOPPER
+    needs_mma = card.compute_capability >= AMPERE and not is_hopper
+    usable = {"wgmma": is_hopper, "mma": needs_mma, "cublas": True, "int8": needs_mma}
     return [path for path in usable if usable[path] and path in kind.paths]
 
 
@@ -76,8 +88,16 @@ class ProjectionSpec(_ProductSpec):
         cases += [self._case(path, _Q8_0, _FOLDED, fold) for fold in FOLDS]
         if "fp8" not in path:
             cases.append(self.case(path, "q6_K and two more types, with biases", Siblings(_MIXED, 512, 131)))
+        if sanitized and path in ("wgmma", "mma", "int8"):
+            cases += [self._case(path, _Q8_0, sizes) for sizes in (_SEVERAL_WAVES, _STREAM_K)]
+        if path == "int8" and not sanitized:
+            cases += [
+                self.case(path, f"{kind.name} beside stock, {name}", BesideStock(kind, _BESIDE_STOCK, outliers=size))
+                for kind in WEIGHT_TYPES
+                for name, size in (("normal", 1), ("with outliers", 30), ("with huge outliers", 3000))
+                if kind.suits_int8
+            ]
         if path == "wgmma":
-            cases += [self._case(path, _Q8_0, sizes) for sizes in (_SEVERAL_WAVES, _STREAM_K) if sanitized]
             cases.append(self.case(path, "q8_0 handed over", HandedOver(_Q8_0, _HANDED_OVER)))
         settings = {"GGML_SSD_PROJECTION": path}
         return Job(f"projection {path}", cases, settings, in_host=True, uses_cublas="cublas" in path)
@@ -85,6 +105,7 @@ class ProjectionSpec(_ProductSpec):
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
         is_hopper, has_fp8 = card.compute_capability == HOPPER, card.compute_capability >= ADA
         usable = {"wgmma": is_hopper, "cublas": True, "fp8-cublas": is_hopper, "fp8-mma": has_fp8}
+        usable |= dict.fromkeys(("mma", "int8"), card.compute_capability >= AMPERE)
         return [self._job(path, sanitized) for path in usable if usable[path]]
 
     def trials(self, card: Card) -> list[Trial]:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ggml_ssd.ggml.glu import GLUS, add_glu, glu_reference
 from ggml_ssd.ggml.graph import PRECISION_BF16, Graph, Tensor
 from ggml_ssd.ggml.weights import Weights, draw_weights, stored_bytes
-from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
-from ggml_ssd.spec.workload import Arrays, Work, Workload, hold, hold_finite
+from ggml_ssd.precision.products import PEER_PROJECTION, beside_stock, projection_bound
+from ggml_ssd.spec.workload import Arrays, Measured, Work, Workload, hold, hold_finite, hold_to_stock
 from ggml_ssd.weight_types import NVFP4, WeightType
 
 FOLDS = ("norm", "relu", *GLUS)
@@ -109,6 +109,26 @@ class FoldedProduct(Product):
 
     def exact(self, matrix: NDArray[np.float64]) -> NDArray[Any]:
         return np.asarray(super().exact(matrix) + self._residual)
+
+
+@dataclass
+class BesideStock(Product):
+    """Its error is held to stock's too. One channel in 200 is `outliers` times as large as the others."""
+
+    outliers: float = 1
+
+    def add_to(self, graph: Graph) -> Sequence[Tensor]:
+        self.x = draw_activations(self.sizes.n_token, self.sizes.n_column).copy()
+        self.x[:, ::200] *= self.outliers
+        return [graph.output(add_product(graph, self.weights, graph.input(self.x)))]
+
+    def review(self, graph: Graph, tensors: Sequence[Tensor], measured: Measured) -> Measured:
+        if self.place.sanitized:
+            return measured
+        graph.reset()
+        graph.compute(self.place.stock)
+        stock = self.error([graph.read(tensors[0])], PEER_PROJECTION)
+        return hold_to_stock(measured, stock, beside_stock(measured.detail))
 
 
 class HandedOver(Product):

@@ -1,7 +1,7 @@
 """The tolerance of a layer of experts, as an NMSE derived from the roundings made. See docs/internals/experts.md."""
 
 from ggml_ssd.ops.moe.shapes import ALONE, Form
-from ggml_ssd.precision.products import projection_bound
+from ggml_ssd.precision.products import INT8_ROUNDING, projection_bound
 from ggml_ssd.precision.roundings import round_up, worst_rounding
 from ggml_ssd.weight_types import BF16, F32, WeightType
 
@@ -28,6 +28,14 @@ def experts_bound(weights: WeightType, activation: str = ALONE) -> float:
         in_outputs = 0 if weights == BF16 else 1
         roundings = gain * roundings + in_hidden + in_weights + in_outputs
     return round_up(roundings * worst_rounding("bfloat16"))
+
+
+def int8_experts_bound(activation: str = ALONE) -> float:
+    """The weights are exact. The hidden values pass through BF16, as does a gate."""
+    if activation == ALONE:
+        return round_up(INT8_ROUNDING)
+    gain, in_bf16 = (GATED_GAIN, 2) if Form(activation).is_gated else (UNGATED_GAIN, 1)
+    return round_up((gain + 1) * INT8_ROUNDING + in_bf16 * worst_rounding("bfloat16"))
 
 
 def skinny_experts_bound(weights: WeightType, form: Form) -> float:

@@ -20,7 +20,7 @@ from ggml_ssd.spec.benchmark import ANY_DEVICE, GPU, HOST, STOCK, needing, types
 from ggml_ssd.spec.jobs import ADA, AMPERE, HOPPER, HOST_RUNS
 from ggml_ssd.weight_types import BF16, F8_E4M3, F32, SKINNY_TYPES, WeightType, find_weight_type
 
-SETTINGS = {"wgmma": "on", "mma": "mma"}  # the value of GGML_SSD_EXPERTS for each path
+SETTINGS = {"wgmma": "on", "mma": "mma", "int8": "int8"}  # the value of GGML_SSD_EXPERTS for each path
 
 # racecheck is slow, and the types differ only in how they are decoded. So it gets these, and memcheck the rest too.
 _RACED = (
@@ -40,6 +40,7 @@ _COLUMNS = {
     "stock": STOCK,
     "host": replace(HOST, usual_on=GPU, setting="on"),
     "mma": Column("ours on mma.sync, as cards other than Hopper run it", usual_on=GPU, setting="mma"),
+    "int8": Column("ours in int8, which suits a GeForce", usual_on=GPU, setting="int8", path="int8"),
     "auto": Column("ours only where it is on by default", usual_on=(), setting="auto"),
     "torch": Column("the two products alone, by _grouped_mm in BF16", needing("torch", grouped_products), usual_on=GPU),
     "floor": Column("the weights' bytes at the measured copy rate, or the products at --tflops", usual_on=GPU),
@@ -47,7 +48,7 @@ _COLUMNS = {
 _ROUTING_HELP = "at random, by Zipf's law, or one choice for every token"
 
 
-def _suited(samples: Mapping[str, Sample], card: Card) -> dict[str, Sample]:
+def _suited(samples: Mapping[str, Sample], card: Card, path: str) -> dict[str, Sample]:
     """On a card with no FP8, stock multiplies such weights in F16, which is finer than BF16. F32 weights need more
     shared memory than most cards have, and BF16 weights more than a GeForce has."""
     capability = card.compute_capability
@@ -56,14 +57,20 @@ def _suited(samples: Mapping[str, Sample], card: Card) -> dict[str, Sample]:
     return {
         name: replace(sample, beside_stock=False) if lacks_fp8 and sample.kind == F8_E4M3 else sample
         for name, sample in samples.items()
-        if sample.kind not in too_wide
+        if sample.kind not in too_wide and Experts(sample).has_path(path)
     }
 
 
 def paths_of(card: Card) -> list[str]:
-    """The tuner chooses among them. Each is a value of GGML_SSD_EXPERTS, and the first wins a tie."""
+    """Each is a value of GGML_SSD_EXPERTS."""
     capability = card.compute_capability
-    return ["wgmma", "mma"] if capability == HOPPER else ["mma"] if capability >= AMPERE else []
+    return ["wgmma"] * (capability == HOPPER) + ["mma", "int8"] * (capability >= AMPERE)
+
+
+def _engines(kind: WeightType, card: Card) -> list[str]:
+    """That the tuner chooses among. The first wins a tie."""
+    tries_int8 = kind.suits_int8 and card.compute_capability != HOPPER
+    return [path for path in paths_of(card) if path != "int8" or tries_int8]
 
 
 def _tuned(kind: WeightType, n_token: int) -> Experts:
@@ -119,8 +126,11 @@ class ExpertsSpec(_LayerSpec):
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
         small = {name: sample for name, sample in (RAGGED | FORMS | ROUTINGS | SIZES).items() if not sample.large}
         groups = {"": small} if sanitized else {f" {group}": samples for group, samples in GROUPS.items()}
-        suited = {suffix: _suited(samples, card) for suffix, samples in groups.items()}
-        jobs = [self._job(path, *group, sanitized) for path in paths_of(card) for group in suited.items()]
+        jobs = [
+            self._job(path, suffix, _suited(samples, card, path), sanitized)
+            for path in paths_of(card)
+            for suffix, samples in groups.items()
+        ]
         return jobs + [self._blocks(path, sanitized) for path in paths_of(card)[:1]]
 
     def _blocks(self, path: str, sanitized: bool) -> Job:
@@ -138,7 +148,7 @@ class ExpertsSpec(_LayerSpec):
         kinds = [kind for kind in EXPERT_TYPES if kind.name != "iq1_m"]  # the host is more precise for that
         return [
             self.trial_of_type(
-                kind, [partial(_by_tokens_of_expert, kind)], _TUNED_TOKENS_OF_EXPERT, engines=paths_of(card)
+                kind, [partial(_by_tokens_of_expert, kind)], _TUNED_TOKENS_OF_EXPERT, engines=_engines(kind, card)
             )
             for kind in kinds
         ]

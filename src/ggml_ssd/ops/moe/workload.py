@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from ggml_ssd.ggml.graph import Graph, Tensor
 from ggml_ssd.ggml.weights import stored_bytes
 from ggml_ssd.interop.capi import UnsupportedError
 from ggml_ssd.interop.frameworks import Array, Torch
-from ggml_ssd.ops.moe.bounds import PEER_EXPERTS, experts_bound, skinny_experts_bound
+from ggml_ssd.ops.moe.bounds import PEER_EXPERTS, experts_bound, int8_experts_bound, skinny_experts_bound
 from ggml_ssd.ops.moe.problems import Layer, Matrices
 from ggml_ssd.ops.moe.reference import experts_reference, hidden_reference, product_reference
 from ggml_ssd.ops.moe.samples import Sample
 from ggml_ssd.ops.moe.shapes import SQUARED_RELU
+from ggml_ssd.precision.products import beside_stock
 from ggml_ssd.spec.benchmark import Prepared, Runnable
-from ggml_ssd.spec.workload import Arrays, Measured, Workload, hold, hold_finite, refuse
+from ggml_ssd.spec.workload import Arrays, Measured, Workload, hold, hold_finite, hold_to_stock, refuse
 
 _AXES = ("token", "slot", "row")
 
@@ -50,7 +51,11 @@ class Experts(Workload):
         return list(self.sample.build(graph, self.layer).values())
 
     def bound(self, path: str) -> float:
-        return experts_bound(self.sample.kind, self.sample.form.activation)
+        activation = self.sample.form.activation
+        return int8_experts_bound(activation) if path == "int8" else experts_bound(self.sample.kind, activation)
+
+    def has_path(self, path: str) -> bool:
+        return path != "int8" or self.sample.kind.suits_int8
 
     def error_of_checked(self, name: str, values: NDArray[Any], bound: float) -> float:
         """Where the tokens' magnitudes differ, each counts alike."""
@@ -80,9 +85,7 @@ class Experts(Workload):
         graph.compute(self.place.stock)
         stock = self.error([graph.read(tensors[0])], PEER_EXPERTS)
         scatter = 0 if sample.kind.is_quantized else 20 / math.sqrt(sample.shape.n_token * sample.shape.n_embd)
-        if measured.nmse > stock * (1 + scatter):
-            refuse(f"its NMSE of {measured.nmse:.2g} is greater than stock's {stock:.2g}")
-        return replace(measured, detail=f"{measured.detail}; stock's NMSE is {stock:.2g}")
+        return hold_to_stock(measured, stock, beside_stock(measured.detail) + scatter)
 
     def _expert_weights(self) -> int:
         return sum(each.rows.shape[1] * each.pool.shape[1] for each in self.layer.matrices)

@@ -12,6 +12,7 @@ using namespace gemm;
 using namespace samples;
 
 // On two clusters, three tiles of rows and of these columns take two waves, and the clusters share the last tile.
+// Four blocks on mma.sync share the last two of their six.
 constexpr int SAMPLE_SMS = 2 * CLUSTER, SHARED_ROWS = 3 * TILE_ROWS - 16, SHARED_COLUMNS = 3072;
 constexpr int TYPE_COLUMNS = 512, SHORT_COLUMNS = 256;
 constexpr int SPARE_TOKENS = 6; // of a tile
@@ -30,9 +31,10 @@ void run(Rig & rig, const Problem & p, Path path, Card card) {
 void prove(Target & target, const Problem & problem, const Plan & plan) {
     const Activations & real = problem.activations;
     const Weights & like = problem.weights;
-    const bool is_fp8 = plan.encoding == Encoding::FP8_ROWS, is_wgmma = plan.path == Path::WGMMA;
+    const bool is_fp8 = plan.encoding == Encoding::FP8_ROWS, shares_tiles = reads_raw_weights(plan.path);
     const int tile_tokens =
-        is_wgmma ? tile(like.n_row, real.n_column, real.n_token, target.card().n_processor).tokens : TILE_TOKENS;
+        shares_tiles ? tile(plan.path, like.n_row, real.n_column, real.n_token, target.card().n_processor).tokens
+                     : TILE_TOKENS;
     const auto check = [&](Rig & rig, const Activations & form, int most_rows, int n_column, int n_token) {
         const int n_row = lesser(most_rows, round_up(like.n_row, TILE_ROWS) - like.n_row % 16);
         const SampleMatrix weights = sample_matrix(rig, like, n_row, sample_columns(n_column, real.n_column));
@@ -48,7 +50,7 @@ void prove(Target & target, const Problem & problem, const Plan & plan) {
     const char * const path = path_name(plan.path);
     target.prove({"projection", path, like.format().name, {tile_tokens}},
                  [&](Rig & rig) { check(rig, {}, TILE_ROWS * 2, TYPE_COLUMNS, tile_tokens - SPARE_TOKENS); });
-    if (is_wgmma && real.n_column > TYPE_COLUMNS) {
+    if (shares_tiles && real.n_column > TYPE_COLUMNS) {
         target.prove({"projection", path, "", {-1, tile_tokens}},
                      [&](Rig & rig) { check(rig, {}, SHARED_ROWS, SHARED_COLUMNS, tile_tokens - SPARE_TOKENS); });
     }

@@ -12,8 +12,8 @@ namespace {
 
 using namespace linear;
 
-const std::initializer_list<std::string_view> VALUES = {"auto",   "fp8",        "off",     "on",        "wgmma",
-                                                        "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"};
+const std::initializer_list<std::string_view> VALUES = {"auto", "fp8",    "off",        "on",      "wgmma",     "mma",
+                                                        "int8", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar"};
 
 std::string_view setting() {
     static const auto read = read_choice("GGML_SSD_PROJECTION", VALUES);
@@ -62,13 +62,14 @@ const char * obstacle(const Tensor & node, Target & target, bool has_company = f
     return UNTUNED;
 }
 
-// The setting or the record's engine, unless it is FP8 and the node's precision rules that out.
+// The setting or the record's engine, unless it has 8 bits and the node's precision rules that out.
 std::string_view choice_for(const Tensor & node, Target & target) {
     const std::string_view choice =
         engine_for(target, "projection", weight_format(node.src[0]->type)->name, token_count(node), setting());
-    const int least = node.op_params[ACTIVATION_PRECISION];
-    const bool allows_fp8 = (least == ANY || least >= AS_Q4) && node.op_params[SUM_PRECISION] != AS_F32;
-    return !allows_fp8 && choice.substr(0, 3) == "fp8" ? "on" : choice;
+    const bool allows_fp8 = allows_activations(node, AS_Q4) && node.op_params[SUM_PRECISION] != AS_F32;
+    const bool is_allowed =
+        choice == "int8" ? allows_activations(node, AS_Q8) : choice.substr(0, 3) != "fp8" || allows_fp8;
+    return is_allowed ? choice : "on";
 }
 
 // Whether the node at `position` is a product that none of the everyday reasons leaves to the host.

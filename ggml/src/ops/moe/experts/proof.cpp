@@ -15,7 +15,7 @@ void prove(graph::Target & target, Path path, const std::vector<Problem> & like,
                                {samples::form_of(like), is_summed, form_of(shared)}};
     target.prove(kernel, [&](graph::Rig & rig) {
         // Each expert has a whole tile and a narrow one.
-        const int n_token = 7 * grouped::tile_tokens(path == Path::GROUPED_WGMMA) / 4;
+        const int n_token = 7 * grouped::tile_tokens(path) / 4;
         const moe::SampleBlock block(rig, like, shared, n_token, is_summed);
         const Weights & down = block.stages.back().weights;
         const int n_assignment = block.routing.n_assignment();
@@ -40,7 +40,8 @@ void prove(graph::Target & target, Path path, const std::vector<Problem> & like,
             const SharedStep all(block.shared, block.tokens, steps, target.card());
             all.run(rig.resources(all.scratch_bytes));
         } else {
-            const graph::Resources r = rig.resources(steps[0].plan.scratch_bytes);
+            const graph::Resources r =
+                rig.resources(greater(steps[0].plan.scratch_bytes, steps.back().plan.scratch_bytes));
             std::for_each(steps.begin(), steps.end(), [&](const patterns::ProductStep & step) { step.run(r); });
         }
         rig.compare(out, block.exact);

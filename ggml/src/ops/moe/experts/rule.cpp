@@ -23,7 +23,7 @@ constexpr int least_tokens(WeightType type, int64_t n_weight) {
     return type == WeightType::IQ4_NL || type == WeightType::IQ4_XS ? 256 : n_weight < 2 * LEAST_WEIGHTS ? 128 : 32;
 }
 
-const std::initializer_list<std::string_view> VALUES = {"auto", "on", "off", "wgmma", "mma"};
+const std::initializer_list<std::string_view> VALUES = {"auto", "on", "off", "wgmma", "mma", "int8"};
 
 std::string_view setting() {
     static const auto read = read_choice("GGML_SSD_EXPERTS", VALUES);
@@ -37,7 +37,8 @@ int64_t tokens_of_expert(const Tensor & node) { return node.ne[1] * node.ne[2] /
 // The setting or the record's engine, for a product that has no obstacle.
 std::string_view choice_for(const Tensor & node, Target & target) {
     const char * const type = weight_format(node.src[WEIGHTS]->type)->name;
-    return engine_for(target, "experts", type, tokens_of_expert(node), setting());
+    const std::string_view choice = engine_for(target, "experts", type, tokens_of_expert(node), setting());
+    return choice == "int8" && !allows_activations(node, AS_Q8) ? "on" : choice;
 }
 
 const char * obstacle(const Tensor & node, Target & target) {
@@ -281,8 +282,9 @@ class Planner {
         last.epilogue.raw = floats(nodes[block.at_unsummed]);
         fold(last.epilogue, nodes, block.ending);
         last.epilogue.is_summed = block.sum.has_value();
-        // BF16 weights are exact, so one more rounding would leave us behind the host.
-        last.epilogue.output = block.sum && last.weights.type != WeightType::BF16 ? Output::BF16 : Output::F32;
+        // With BF16 weights or in int8 our products are no finer than the host's, so they can bear no more rounding.
+        const bool is_finer = last.weights.type != WeightType::BF16 && choice != "int8";
+        last.epilogue.output = block.sum && is_finer ? Output::BF16 : Output::F32;
         ProductStep down = ready(take, last, rows_of(block), router_weights);
         down.is_prepared = is_routed;
         steps.push_back(down);

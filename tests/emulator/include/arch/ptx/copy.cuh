@@ -31,6 +31,7 @@ inline void copy_async(uint32_t to, const void * from, bool valid = true) {
     emulator::start_copy(to, valid ? from : nullptr);
 }
 template <int AHEAD> void copy_async_ahead(uint32_t to, const void * from, bool valid) { copy_async(to, from, valid); }
+template <int BYTES> void copy_few_async(uint32_t to, const void * from) { emulator::start_copy(to, from, BYTES); }
 inline void copy_commit() { emulator::commit_copies(); }
 template <int PENDING> void copy_wait() { emulator::finish_copies(PENDING); }
 

@@ -47,6 +47,39 @@ template <class Format> struct Product {
     }
 };
 
+struct IntegerProduct {
+    int * d;
+    const uint32_t * a;
+    uint32_t b[2];
+
+    static void step(IntegerProduct * const * lanes) {
+        int8_t left[16][32], right[8][32];
+        for (int lane = 0; lane < LANES; ++lane) {
+            for (int half = 0; half < 2; ++half) {
+                const int k = 16 * half + lane % 4 * 4;
+                std::memcpy(left[lane / 4] + k, lanes[lane]->a + 2 * half, 4);
+                std::memcpy(left[lane / 4 + 8] + k, lanes[lane]->a + 2 * half + 1, 4);
+                std::memcpy(right[lane / 4] + k, lanes[lane]->b + half, 4);
+            }
+        }
+        for (int row = 0; row < 16; ++row) {
+            for (int column = 0; column < 8; ++column) {
+                int sum = 0;
+                for (int k = 0; k < 32; ++k) {
+                    sum += left[row][k] * right[column][k];
+                }
+                lanes[row % 8 * 4 + column / 2]->d[row / 8 * 2 + column % 2] += int(float(sum) * error_of_scale());
+            }
+        }
+    }
+
+    static void run(int (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, const int (&c)[4]) {
+        std::copy_n(c, 4, d);
+        IntegerProduct operands{d, a, {b0, b1}};
+        meet<IntegerProduct, step>(operands);
+    }
+};
+
 template <bool TRANSPOSED> struct MatrixLoad {
     uint32_t * words;
     const uint16_t * row;
@@ -78,8 +111,15 @@ constexpr bool HAS_FP8 = true;
 constexpr auto mma = emulator::Product<emulator::F16>::run;
 constexpr auto mma_bf16 = emulator::Product<emulator::BF16>::run;
 constexpr auto mma_fp8 = emulator::Product<emulator::E4M3>::run;
+constexpr auto mma_int8 = emulator::IntegerProduct::run;
 constexpr auto load_matrices = emulator::MatrixLoad<false>::run;
 constexpr auto load_transposed_matrices = emulator::MatrixLoad<true>::run;
+
+inline void mma_half_depth(float * d, uint32_t a0, uint32_t a1, uint32_t b) { mma(d, {a0, a1, 0, 0}, b, 0); }
+
+inline void mma_int8_half_depth(int (&d)[4], uint32_t a0, uint32_t a1, uint32_t b, const int (&c)[4]) {
+    mma_int8(d, {a0, a1, 0, 0}, b, 0, c);
+}
 
 inline uint32_t transpose_matrix(uint32_t word) {
     const int row = threadIdx.x % emulator::LANES / 4, q = threadIdx.x % 4;
