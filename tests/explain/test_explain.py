@@ -276,7 +276,7 @@ def test_small_products_pay_for_their_waypoints_only_with_their_neighbours(verdi
     assert found[UNPAID] >= 48
 
 
-@pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "gpt-oss-20b"])
+@pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small", "gpt-oss-20b"])
 @pytest.mark.parametrize("n_token", [1, 4])
 def test_the_host_keeps_no_node_of_a_layer(host, hollow, verdicts, preset, n_token):
     """It embeds the tokens, picks those that have logits, adds their residual and norms them."""

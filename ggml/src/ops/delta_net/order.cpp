@@ -62,8 +62,8 @@ std::optional<Outline> outline_of(const Nodes & nodes, int position) {
         if (gate && past(source(source(output, 0, "MUL"), 0, "RMS_NORM"), 0, {"CONT"}, "GATED_DELTA_NET") == node) {
             outline.output = output;
             outline.inputs[V + 1] = gate->src[0];
-            outline.inputs[V + 2] = biased->src[0];
-            outline.inputs[V + 3] = can_fold_sigmoid(*sigmoid) ? sigmoid->src[0] : sigmoid;
+            outline.inputs[V + 2] = source(biased, 0, "CONT") ? source(biased, 0, "CONT")->src[0] : biased->src[0];
+            outline.inputs[V + 3] = sigmoid->src[0];
             return outline;
         }
     }

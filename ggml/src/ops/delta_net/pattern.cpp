@@ -98,6 +98,14 @@ void Pattern::match_inputs() {
     }
 }
 
+// Whether they are [n_seq][n_token][n_key_head][its value heads].
+bool Pattern::has_groups(const Tensor & gates) const {
+    const Problem & p = problem;
+    return p.mapping == HeadMapping::GROUPED && !p.gates_channels &&
+           has_layout(gates, {p.heads_per_key(), p.n_key_head, p.n_token, p.n_seq},
+                      {1, stride_of(gates, 1), stride_of(gates, 2), stride_of(gates, 3)});
+}
+
 void Pattern::match_gates() {
     constexpr const char * OTHER = "g is not made here by a bias, softplus and a factor";
     Problem & p = problem;
@@ -117,11 +125,27 @@ void Pattern::match_gates() {
     p.A = floats(A);
     p.dt_bias = floats(dt_bias);
 
-    if (const Tensor * beta = node->src[BETA]; nodes.is(*beta, "SIGMOID") && can_fold_sigmoid(*beta)) {
-        const Tensor & b = *member(beta, "SIGMOID", 1, 1, "beta's sigmoid is not applied here").src[0];
-        p.beta = heads_of(b, sizes_of(*beta));
-        p.beta_is_logit = true;
+    const auto read_groups = [&](const Tensor & gates, Heads & heads, int & gap) {
+        heads = {floats(gates), 1, stride_of(gates, 2), stride_of(gates, 3)};
+        gap = int(stride_of(gates, 1)) - p.heads_per_key();
+    };
+    if (nodes.is(alpha, "CONT") && has_groups(*alpha.src[0])) {
+        read_groups(*member(&alpha, "CONT", 1, 0, OTHER).src[0], p.g, p.g_gap);
     }
+
+    const Tensor &beta = *node->src[BETA], &sigmoid = nodes.base(beta);
+    if (!nodes.is(sigmoid, "SIGMOID")) {
+        return;
+    }
+    if (&sigmoid == &beta) {
+        p.beta = heads_of(*sigmoid.src[0], sizes_of(beta));
+    } else if (is_reshape_of(beta, sigmoid) && has_groups(*sigmoid.src[0])) {
+        read_groups(*sigmoid.src[0], p.beta, p.beta_gap);
+    } else {
+        return;
+    }
+    member(&sigmoid, "SIGMOID", 1, 1, "beta's sigmoid is not applied here");
+    p.beta_is_logit = true;
 }
 
 void Pattern::match_snapshots() {

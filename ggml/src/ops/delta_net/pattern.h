@@ -6,6 +6,7 @@
 //     node   = delta_net(q, k, v, g, sigmoid(b))   state_store copies its snapshots to the cache
 //     output = rms_norm(node) weights silu(z)
 //
+// Qwen3-Next's alpha is a copy, as it and b have a part for each key head in turn.
 // Kimi's has a window for each of q, k and v, a g for each channel, sigmoid(z), and copies on either side of the norm.
 
 #pragma once
@@ -33,12 +34,9 @@ struct Pattern : MixerNodes {
     void match_inputs();
     const Tensor & match_unit_length(Operand operand, HeadMapping & mapping, float & epsilon);
     void match_gates();
+    bool has_groups(const Tensor & gates) const;
     void match_snapshots();
     void match_norm(bool takes_copy);
 };
-
-// Whether b has a value for each head at even strides. Qwen3-Next interleaves it with alpha, and the host then applies
-// the sigmoid.
-inline bool can_fold_sigmoid(const Tensor & sigmoid) { return sigmoid.ne[0] == 1; }
 
 } // namespace ssd::delta_net

@@ -86,6 +86,9 @@ struct Problem {
     const float * A;       // [n_head]; where it is set, g stands for softplus(g + dt_bias) A
     const float * dt_bias; // [n_head], or with gates_channels [n_head][HEAD_DIM]; set with A
     GatedNorm norm;
+    // The values of g and of beta that lie between one key head's and the next, as Qwen3-Next interleaves the two. Only
+    // for grouped heads.
+    int g_gap, beta_gap;
 
     // For the chunked kernels with no mixer: q, k, v and out are BF16, and their strides count pairs.
     bool is_bf16;
@@ -95,6 +98,14 @@ struct Problem {
 
     SSD_ANYWHERE int key_head_of(int head) const {
         return mapping == HeadMapping::TILED ? head % n_key_head : head / heads_per_key();
+    }
+
+    SSD_ANYWHERE const float * g_at(int seq, int token, int head) const {
+        return g.at(seq, token, head) + key_head_of(head) * g_gap;
+    }
+
+    SSD_ANYWHERE const float * beta_at(int seq, int token, int head) const {
+        return beta.at(seq, token, head) + key_head_of(head) * beta_gap;
     }
 
     // The i-th of the value heads that read a key head.

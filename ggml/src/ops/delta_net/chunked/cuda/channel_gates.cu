@@ -31,7 +31,7 @@ SSD_DEVICE void read_gates(const Job & job, const Place & at, Shared & shared) {
     Quad g[WARP_TOKENS], sum{};
     SSD_UNROLL
     for (int i = 0; i < WARP_TOKENS; ++i) {
-        const float * const from = job.g.at(at.seq, at.span.first + first + i, at.head) + channel;
+        const float * const from = job.g_at(at.seq, at.span.first + first + i, at.head) + channel;
         g[i] = first + i < at.span.n_token ? Quad::at(from) : Quad{};
     }
     const Quad bias = job.A ? Quad::at(job.dt_bias + at.head * HEAD_DIM + channel) : Quad{};
@@ -47,7 +47,7 @@ SSD_DEVICE void read_gates(const Job & job, const Place & at, Shared & shared) {
     sum.store(shared.sums_of_g[at.role] + channel);
     if (at.role == 0) {
         shared.beta[lane()] =
-            lane() < at.span.n_token ? activate_beta(job, *job.beta.at(at.seq, at.span.first + lane(), at.head)) : 0;
+            lane() < at.span.n_token ? activate_beta(job, *job.beta_at(at.seq, at.span.first + lane(), at.head)) : 0;
     }
 }
 

@@ -89,7 +89,7 @@ struct Gates {
 // As they lie in memory. Past the chunk's end they are zero.
 SSD_DEVICE Gates read_gates(const Job & job, const Place & at, int head) {
     const int token = at.span.first + lane();
-    return lane() < at.span.n_token ? Gates{*job.g.at(at.seq, token, head), *job.beta.at(at.seq, token, head)}
+    return lane() < at.span.n_token ? Gates{*job.g_at(at.seq, token, head), *job.beta_at(at.seq, token, head)}
                                     : Gates{};
 }
 

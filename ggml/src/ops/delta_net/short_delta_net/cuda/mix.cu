@@ -103,14 +103,14 @@ template <int CHANNELS, int COUNT, bool IS_KDA> struct Share {
             q_or_k[t] = keys.at(block.seq, token, 0)[block.own_key()];
             v_or_z[t] = threadIdx.x < 2 * CHANNELS ? own.at(block.seq, token, block.head)[block.own % HEAD_DIM] : 0;
             if (IS_KDA) {
-                alphas[t] = block.has_k() ? p.g.at(block.seq, token, block.head)[threadIdx.x % HEAD_DIM] : 0;
+                alphas[t] = block.has_k() ? p.g_at(block.seq, token, block.head)[threadIdx.x % HEAD_DIM] : 0;
             }
         }
         const int token = lesser(first + int(threadIdx.x / WARP), p.n_token - 1);
         if (!IS_KDA) {
-            alphas[0] = *p.g.at(block.seq, token, block.head);
+            alphas[0] = *p.g_at(block.seq, token, block.head);
         }
-        beta = *p.beta.at(block.seq, token, block.head);
+        beta = *p.beta_at(block.seq, token, block.head);
     }
 
     float q_or_k[COUNT], v_or_z[COUNT], beta;
