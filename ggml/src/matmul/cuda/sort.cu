@@ -43,47 +43,54 @@ __global__ void __launch_bounds__(THREADS) count_kernel(const Sort sort) {
     }
 }
 
-// Adds the lanes' values to `total`, and returns what that was before this lane's.
-SSD_DEVICE int take_turn(int & total, int own) {
-    int through = own;
+// The sum of the values of the lanes up to this one.
+SSD_DEVICE int running_sum(int own) {
     SSD_UNROLL
     for (int distance = 1; distance < WARP; distance *= 2) {
-        const int earlier = __shfl_up_sync(ALL_LANES, through, distance);
-        through += lane() >= distance ? earlier : 0;
+        const int earlier = __shfl_up_sync(ALL_LANES, own, distance);
+        own += lane() >= distance ? earlier : 0;
     }
-    const int before = total + through - own;
-    total += __shfl_sync(ALL_LANES, through, WARP - 1);
+    return own;
+}
+
+// Adds the threads' values to `total`, and returns what that was before this thread's.
+SSD_DEVICE int take_turn(int & total, int own) {
+    static_assert(THREADS == WARP * WARP);
+    __shared__ int of_warps[WARP];
+    const int through = running_sum(own);
+    if (lane() == WARP - 1) {
+        of_warps[threadIdx.x / WARP] = through;
+    }
+    __syncthreads();
+    const int of_warp = of_warps[lane()], through_warp = running_sum(of_warp);
+    const int before = total + __shfl_sync(ALL_LANES, through_warp - of_warp, threadIdx.x / WARP) + through - own;
+    total += __shfl_sync(ALL_LANES, through_warp, WARP - 1);
+    __syncthreads();
     return before;
 }
 
 SSD_DEVICE void place(const Sort & sort) {
-    __shared__ int totals[MAX_EXPERTS + 1], places[MAX_EXPERTS + 1]; // the second has this block's next, in the order
+    __shared__ int places[MAX_EXPERTS + 1]; // this block's next, in the order
+    const Layout & l = sort.layout;
     const int n_count = sort.routing.n_expert + 1;
-    for (int e = threadIdx.x; e < n_count; e += THREADS) {
-        int total = 0, before = 0;
+    for (int first = 0, n_sorted = 0, n_tile = 0; first < n_count; first += THREADS) {
+        const int e = first + threadIdx.x;
+        int count = 0, before = 0;
 #pragma unroll 8
-        for (int block = 0; block < sort.layout.n_sorter; ++block) {
-            before = block == blockIdx.x ? total : before;
-            total += sort.at<int>(sort.layout.counts)[block * n_count + e];
+        for (int block = 0; block < l.n_sorter; ++block) {
+            before = block == blockIdx.x ? count : before;
+            count += e < n_count ? sort.at<int>(l.counts)[block * n_count + e] : 0;
         }
-        totals[e] = total;
-        places[e] = before;
-    }
-    __syncthreads();
-    for (int first = 0, n_sorted = 0, n_tile = 0; threadIdx.x < WARP && first < n_count; first += WARP) {
-        const int e = first + lane(), count = e < n_count ? totals[e] : 0;
-        const int n_own = ceil_div(count, sort.layout.tile_tokens),
-                  size = round_up(ceil_div(count, greater(n_own, 1)), TILE);
+        const int n_own = ceil_div(count, l.tile_tokens), size = round_up(ceil_div(count, greater(n_own, 1)), TILE);
         const int start = take_turn(n_sorted, count), first_tile = take_turn(n_tile, n_own);
-        for (int i = blockIdx.x; i < n_own; i += sort.layout.n_sorter) {
-            sort.at<TokenTile>(sort.layout.tiles)[first_tile + i] = {e, start + i * size,
-                                                                     lesser(size, count - i * size)};
+        for (int i = blockIdx.x; i < n_own; i += l.n_sorter) {
+            sort.at<TokenTile>(l.tiles)[first_tile + i] = {e, start + i * size, lesser(size, count - i * size)};
         }
         if (e < n_count) {
-            places[e] += start;
+            places[e] = start + before;
         }
         if (e == n_count - 1 && blockIdx.x == 0) {
-            *sort.at<int>(sort.layout.n_tile) = n_tile;
+            *sort.at<int>(l.n_tile) = n_tile;
         }
     }
     __syncthreads();
