@@ -102,6 +102,7 @@ class Run:
     nmse: float  # of the worst output
     digests: list  # of each repetition's results
     n_handover: int  # the products whose log line says that they wrote the next one's operands
+    n_beside: int  # those whose line says that they ran beside the one before
     stock_nmse: float | None = None
     stock_digest: str | None = None
 
@@ -143,6 +144,7 @@ def run(device, build, kind, arguments, bound, *, with_stock=False, by_token=Fal
             max(map(nmse, outputs, exact)),
             [_digest(outputs)],
             sum("the next one's operands" in line for line in log),
+            sum("beside the one before" in line for line in log),
         )
         for _ in range(n_repeat - 1):
             graph.reset()
@@ -158,6 +160,12 @@ def run(device, build, kind, arguments, bound, *, with_stock=False, by_token=Fal
 
 def one_product(b, n_row, n_column, n_token):
     b.output(b.product(n_row, b.normal(n_token, n_column), scaled=True))
+
+
+def products_of_one_input(b, n_column, n_token, *heights):
+    x = b.normal(n_token, n_column)
+    for n_row in heights:
+        b.output(b.product(n_row, x))
 
 
 def magnitudes(b, exponents):

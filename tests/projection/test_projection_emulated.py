@@ -52,6 +52,12 @@ def test_clusters_share_the_tiles_and_repeat_their_bits(check, shape):
     assert len(set(check("wgmma", graphs.one_product, Q8_0, *shape, n_repeat=2).digests)) == 1
 
 
+@pytest.mark.parametrize(("heights", "n_beside"), [((16, 32, 48), 1), ((772, 16), 0)], ids=["narrow", "one-is-wide"])
+def test_narrow_products_run_side_by_side(check, heights, n_beside):
+    run = check("wgmma", graphs.products_of_one_input, Q8_0, 2048, 20, *heights, n_product=len(heights), n_repeat=2)
+    assert (run.n_beside, len(set(run.digests))) == (n_beside, 1)
+
+
 @pytest.mark.parametrize(
     "shape", [(132, 2304, 20), (1156, 1024, 250)], ids=["shared-tiles", "a-shared-wave-of-wide-tiles"]
 )

@@ -73,16 +73,15 @@ Plan plan(const Weights & w, int n_token, std::string_view choice, const Card & 
 
     Layout l{};
     l.slab_tokens = slab(n_token, ACTIVATION_LIMIT / (token_bytes + 4), WIDE_TOKENS);
-    l.n_processor = card.n_processor;
+    l.n_processor = l.n_own = card.n_processor;
     ScratchCursor scratch;
     l.flags = scratch.take(card.n_processor * CONSUMER_WARPS * 4);
     l.token_scales = scratch.take(l.slab_tokens * 4);
     l.activations = scratch.take(l.slab_tokens * token_bytes);
     const bool uses_cublas = path == Path::CUBLAS || path == Path::FP8_CUBLAS;
-    l.workspace =
-        scratch.take(reads_raw_weights(path) ? int64_t(card.n_processor) * TILE_ROWS / CLUSTER * WIDE_TOKENS * 4
-                     : uses_cublas           ? CUBLAS_WORKSPACE_BYTES
-                                             : 0);
+    l.workspace = scratch.take(reads_raw_weights(path) ? int64_t(card.n_processor) * PARTIAL_BYTES
+                               : uses_cublas           ? CUBLAS_WORKSPACE_BYTES
+                                                       : 0);
 
     l.rewrites_weights =
         path == Path::CUBLAS ? w.format().is_quantized() : !reads_raw_weights(path) && w.type != WeightType::F8_E4M3;
@@ -101,28 +100,26 @@ Tiling tile(Path path, int n_row, int n_column, int n_token, int n_processor) {
     const int blocks = path == Path::WGMMA ? CLUSTER : 1, tile_rows = TILE_ROWS / CLUSTER * blocks;
     const int n_cluster = greater(n_processor / blocks, 1), n_step = ceil_div(n_column, step_columns(path));
     Tiling best{};
-    double least = 0;
     for (const TileCosts & cost : path == Path::WGMMA ? WGMMA_COSTS : path == Path::MMA ? MMA_COSTS : INT8_COSTS) {
         const int n_tile = ceil_div(n_row, tile_rows) * ceil_div(n_token, cost.tokens), n_left = n_tile % n_cluster;
         const double whole = n_step * cost.step + cost.store;
-        const auto consider = [&](double last_wave, const Tiling & tiling) {
-            if (const double time = n_tile / n_cluster * whole + last_wave; best.n_tile == 0 || time < least) {
-                best = tiling;
-                least = time;
+        const auto consider = [&](double last_wave, int n_used, int n_shared, int n_sharer) {
+            if (const auto time = float(n_tile / n_cluster * whole + last_wave); best.n_tile == 0 || time < best.time) {
+                best = {cost.tokens, n_tile, n_used, n_shared, n_sharer, time};
             }
         };
-        consider(n_left ? whole : 0, {cost.tokens, n_tile, lesser(n_tile, n_cluster), 0, 0});
+        consider(n_left ? whole : 0, lesser(n_tile, n_cluster), 0, 0);
         // With a whole wave among the shared tiles, none has more than two parts.
         if (const int n_shared = n_left + n_cluster; blocks == 1 && n_left > 0 && n_tile > n_cluster) {
-            consider(ceil_div(n_left * n_step, n_cluster) * cost.step + cost.store + 2 * cost.fix_up,
-                     {cost.tokens, n_tile, n_cluster, n_shared, n_cluster});
+            consider(ceil_div(n_left * n_step, n_cluster) * cost.step + cost.store + 2 * cost.fix_up, n_cluster,
+                     n_shared, n_cluster);
         }
         // A tile's owner adds the other partials one after another.
         for (int n_part = 2; n_left > 0 && n_part <= n_step && n_left * (n_part - 1) < n_cluster; ++n_part) {
             const int n_sharer = lesser(n_left * n_part, n_cluster);
             const int n_fix_up = n_part + (n_sharer % n_left != 0);
             consider(ceil_div(n_left * n_step, n_sharer) * cost.step + cost.store + n_fix_up * cost.fix_up,
-                     {cost.tokens, n_tile, n_tile > n_cluster ? n_cluster : n_sharer, n_left, n_sharer});
+                     n_tile > n_cluster ? n_cluster : n_sharer, n_left, n_sharer);
         }
     }
     return best;
@@ -361,7 +358,8 @@ std::string describe(const Problem & p, const Plan & plan) {
                       describe_sums(e).c_str());
     }
     const std::string blocks = std::holds_alternative<gemm::Layout>(plan.layout)
-                                   ? format("%.1f MB of scratch", double(plan.scratch_bytes) / 1e6)
+                                   ? format("%.1f MB of scratch%s", double(plan.scratch_bytes) / 1e6,
+                                            plan.joins ? ", beside the one before" : "")
                                    : describe_blocks(plan);
     return format("%s: %s, %d tokens%s%s%s; %s%s", path_name(plan.path), shape.c_str(), p.activations.n_token,
                   PROLOGUE_WORDS[int(p.activations.prologue)], e.biases ? ", with biases" : "",

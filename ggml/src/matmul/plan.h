@@ -40,6 +40,7 @@ namespace gemm {
 constexpr int CLUSTER = 2, TILE_ROWS = 256, TILE_TOKENS = 128, WIDE_TOKENS = 256;
 constexpr int CONSUMER_WARPS = 8, STRIPS = 8; // a strip is the part of a token's step that one wgmma reads
 constexpr int64_t CUBLAS_WORKSPACE_BYTES = 32 << 20;
+constexpr int PARTIAL_BYTES = TILE_ROWS / CLUSTER * WIDE_TOKENS * 4; // of a block
 
 // Of a row in a stage of weights. A gap after each thread's two rows spreads a warp's loads over the banks. The second
 // gap does so for a hand-over.
@@ -48,7 +49,11 @@ SSD_ANYWHERE constexpr int row_place(unsigned row, int units) { return (row * un
 struct Layout {
     int slab_tokens, slab_rows; // the most that scratch holds at once
     bool rewrites_weights;      // to scratch
-    int n_processor;
+    int n_processor, n_own;     // the card's, and those that its tiles are spread over
+
+    // Of two products side by side, the first *leads*: it waits for the operands, and only then lets the next start.
+    // That one *follows*, and waits for the first only as it ends.
+    bool leads, follows;
 
     // Offsets into scratch. The first three depend only on the activations and their encoding.
     int64_t flags, token_scales, activations;
@@ -61,6 +66,7 @@ struct Layout {
 struct Tiling {
     int tokens; // in a tile
     int n_tile, n_cluster, n_shared, n_sharer;
+    float time; // microseconds, by an H100's costs
 };
 
 // For a path with a main loop of ours that shares tiles. On `mma.sync` a cluster is one block.
@@ -247,7 +253,7 @@ struct Plan {
     int64_t scratch_bytes;
     Link link;
     std::variant<gemm::Layout, grouped::Layout, split_k::Layout, matvec::Layout> layout;
-    bool joins = false; // it shares launches with the product before it
+    bool joins = false; // it shares launches with the product before it, or runs beside that
 };
 
 // A prompt's loops are limited by arithmetic. Those of generation are limited by memory, take up to
@@ -263,6 +269,10 @@ Plan plan(const Problem & problem, Regime regime, std::string_view choice, const
 // For products of generation on one path, none of which reads or writes what another writes. As many as gain by it
 // share their launches. A summed product may come last on SPLIT_K, with another's result as its residual.
 std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card);
+
+// For a prompt's dense products of the same activations, none of which reads or writes what another writes. Two
+// neighbours that each leave most SMs idle run side by side, on half of them each. The second must be `is_prepared`.
+std::vector<Plan> plan_side_by_side(const std::vector<Problem> & problems, std::vector<Plan> plans);
 
 // Whether a dense product with the first plan can write the operands of one with the second and these activations.
 bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & activations);

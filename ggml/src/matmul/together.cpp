@@ -1,4 +1,4 @@
-// Plans products of generation that share their launches. Pure.
+// Plans products that share their launches, or run side by side. Pure.
 
 #include "matmul/plan.h"
 #include "runtime/scratch.h"
@@ -107,7 +107,39 @@ void join_split_ks(const std::vector<Problem> & problems, std::vector<Plan> & pl
     }
 }
 
+// The two take halves of the flags and of the room for partials.
+bool put_side_by_side(const Problem * problems, Plan * plans) {
+    constexpr double LATE_START = 3;   // microseconds, as the second is launched only once the first has its operands
+    constexpr double MOST_SHARE = 0.8; // of their time apart. The costs are too rough to promise a smaller gain.
+    if (plans[0].path != Path::WGMMA || plans[1].path != Path::WGMMA) {
+        return false;
+    }
+    gemm::Layout &first = std::get<gemm::Layout>(plans[0].layout), &second = std::get<gemm::Layout>(plans[1].layout);
+    const int half = first.n_processor / (2 * gemm::CLUSTER) * gemm::CLUSTER, n_token = problems[0].n_token();
+    const auto time = [&](int i, int n_own) {
+        return gemm::tile(Path::WGMMA, problems[i].weights.n_row, problems[i].weights.n_column, n_token, n_own).time;
+    };
+    if (half == 0 || first.slab_tokens < n_token || first.slab_rows < problems[0].weights.n_row ||
+        second.slab_rows < problems[1].weights.n_row ||
+        greater(time(0, half), time(1, half)) + LATE_START >
+            MOST_SHARE * (time(0, first.n_own) + time(1, second.n_own))) {
+        return false;
+    }
+    first.n_own = second.n_own = half;
+    second.flags += half * gemm::CONSUMER_WARPS * 4;
+    second.workspace += int64_t(half) * gemm::PARTIAL_BYTES;
+    return first.leads = second.follows = plans[1].joins = true;
+}
+
 } // namespace
+
+// From the last on, as models put their narrow products there.
+std::vector<Plan> plan_side_by_side(const std::vector<Problem> & problems, std::vector<Plan> plans) {
+    for (int first = int(plans.size()) - 2; first >= 0;) {
+        first -= put_side_by_side(&problems[first], &plans[first]) ? 2 : 1;
+    }
+    return plans;
+}
 
 std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card) {
     std::vector<Plan> plans;

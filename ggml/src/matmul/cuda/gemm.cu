@@ -46,9 +46,14 @@ template <class Format, int TOKENS> class Loop {
             *number = schedule.draw_number();
         }
         ptx::cluster_sync();
+        if (slab.layout.leads) {
+            ptx::await_previous_launch();
+        }
         ptx::release_next_launch(); // which draws from the same ticket
         schedule.own = __shfl_sync(ALL_LANES, ptx::load_from_block(ptx::shared_address(number), 0), 0);
-        ptx::await_previous_launch();
+        if (!slab.layout.follows) {
+            ptx::await_previous_launch();
+        }
 
         if (const int role = warp(); role >= CONSUMER_WARPS) {
             ptx::lower_registers<40>();
@@ -58,7 +63,8 @@ template <class Format, int TOKENS> class Loop {
                 produce_operands();
             }
             __syncwarp();
-            ptx::cluster_sync(); // neither block may leave while the other can still signal it
+            ptx::await_previous_launch(); // one that follows must not end first, as the next waits only for it
+            ptx::cluster_sync();          // neither block may leave while the other can still signal it
         } else {
             ptx::raise_registers<232>();
             // The first of the thread's two adjacent rows, within the block.

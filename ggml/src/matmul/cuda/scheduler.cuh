@@ -31,7 +31,7 @@ template <int BLOCKS> struct Schedule {
 
     static Schedule of(const Slab & slab) {
         const int n_token = slab.activations.n_token, n_column = slab.weights.n_column;
-        const Tiling tiling = tile(slab.path, slab.weights.n_row, n_column, n_token, slab.layout.n_processor);
+        const Tiling tiling = tile(slab.path, slab.weights.n_row, n_column, n_token, slab.layout.n_own);
         return {tiling, ceil_div(n_token, tiling.tokens), ceil_div(n_column, step_columns(slab.path)),
                 slab.context.tickets, 0};
     }

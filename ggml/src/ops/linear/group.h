@@ -1,14 +1,14 @@
 // Takes a product, those right after it that read the same activations, and as many of their neighbours as is safe.
 // The rule that wants this describes its kernels as a `Kind`:
 //
-//     NAME, TOGETHER                        the rule's name, and whether its products can share launches
+//     NAME, TOGETHER                        the rule's name, and whether its products can share launches. If not, some
+//                                           may run side by side.
 //     foldable(plan)                        the nodes after a product that its kernels can fold in
 //     would_join(survey, position, shares)  none of the everyday reasons keeps that node from a group, where it would
 //                                           share the operands of the one before or not
 //     saving(target, node, problem, first)  see Take::saving; the first of a group stands for the function before it
-//     plan(survey, position, problem, lead) with the plan before, or NULL; throws a Mismatch or an Error to
-//     decline prove(target, problems, plans)        for one, or those that run together; throws a Mismatch where they
-//     are wrong
+//     plan(survey, position, problem, lead) with the plan before, or NULL; throws a Mismatch or an Error to decline
+//     prove(target, problems, plans)        for one, or those that run together; throws a Mismatch if they are wrong
 
 #pragma once
 
@@ -44,6 +44,12 @@ template <class Kind> class Group {
         is_one_slab = first_plan().slab_tokens >= plain.n_token;
         while (is_one_slab && grow()) {
         }
+        std::vector<matmul::Problem> problems;
+        for (const Member & member : members) {
+            problems.push_back(member.problem);
+            side_by_side.push_back(member.plan);
+        }
+        side_by_side = plan_side_by_side(problems, std::move(side_by_side));
     }
 
     Activations plain;
@@ -57,7 +63,7 @@ template <class Kind> class Group {
     const char * join(Take & take, const Source & source) const {
         const char * reason = nullptr;
         for (int n_after = int(members.back().after.size()); n_after >= 0; --n_after) {
-            for (int together = Kind::TOGETHER && !is_single(); together >= 0; --together) {
+            for (int together = can_run_together(); together >= 0; --together) {
                 Claim claim = extended(take.claim, source, {n_after, bool(together)});
                 if (!(reason = survey.obstacle(claim))) {
                     add_steps(take, source, {n_after, bool(together)});
@@ -80,9 +86,15 @@ template <class Kind> class Group {
     };
 
     struct Way {
-        int n_after; // of the last member's. The others fold in all theirs.
-        bool together;
+        int n_after;   // of the last member's. The others fold in all theirs.
+        bool together; // in one step, or side by side
     };
+
+    bool can_run_together() const {
+        return Kind::TOGETHER ? !is_single()
+                              : std::any_of(side_by_side.begin(), side_by_side.end(),
+                                            [](const matmul::Plan & plan) { return plan.joins; });
+    }
 
     int n_after_of(const Member & member, Way way) const {
         return &member == &members.back() ? way.n_after : int(member.after.size());
@@ -156,10 +168,10 @@ template <class Kind> class Group {
         for (const int position : source.folded) {
             claim.add_intermediate(position);
         }
-        for (const Member & member : members) {
-            phase += !way.together || &member == &members[0];
-            claim_product(claim, member, n_after_of(member, way), (way.together ? members[0] : member).position,
-                          {phase, phase});
+        for (size_t i = 0, first = 0; i < members.size(); ++i) { // of those that run at once
+            first = way.together && (Kind::TOGETHER || side_by_side[i].joins) ? first : i;
+            phase += first == i;
+            claim_product(claim, members[i], n_after_of(members[i], way), members[first].position, {phase, phase});
         }
         return claim;
     }
@@ -197,7 +209,10 @@ template <class Kind> class Group {
             }
             all.plans.push_back(each.plan);
         }
-        if (way.together) {
+        const bool is_one_step = way.together && Kind::TOGETHER;
+        if (way.together && !is_one_step) {
+            all.plans = side_by_side;
+        } else if (is_one_step) {
             all.plans = plan_together(all.problems, first_plan().path, survey.target.card());
             survey.target.require_scratch(all.plans.back().scratch_bytes);
             Kind::prove(survey.target, all.problems, all.plans);
@@ -209,7 +224,7 @@ template <class Kind> class Group {
             take.counts.push_back({Kind::NAME, path_name(plan.path), settings().log ? describe(problem, plan) : ""});
             take.saving += Kind::saving(survey.target, nodes[members[i].position], problem, i == 0) +
                            (plan.joins ? LAUNCH_SAVING : 0);
-            if (!way.together) {
+            if (!is_one_step) {
                 const bool is_prepared = i > 0 && plan.encoding == all.plans[i - 1].encoding;
                 Kind::prove(survey.target, {problem}, {plan});
                 take.steps.emplace_back(members[i].position, ProductStep{problem, plan, is_prepared,
@@ -222,6 +237,7 @@ template <class Kind> class Group {
     const Nodes & nodes;
     const Tensor & input;
     std::vector<Member> members;
+    std::vector<matmul::Plan> side_by_side; // for each
     bool is_one_slab;
 };
 

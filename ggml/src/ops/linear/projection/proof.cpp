@@ -14,7 +14,7 @@ using namespace samples;
 // On two clusters, three tiles of rows and of these columns take two waves, and the clusters share the last tile.
 // Four blocks on mma.sync share the last two of their six.
 constexpr int SAMPLE_SMS = 2 * CLUSTER, SHARED_ROWS = 3 * TILE_ROWS - 16, SHARED_COLUMNS = 3072;
-constexpr int TYPE_COLUMNS = 512, SHORT_COLUMNS = 256;
+constexpr int TYPE_COLUMNS = 512, SHORT_COLUMNS = 256, PAIRED_COLUMNS = 2048;
 constexpr int SPARE_TOKENS = 6; // of a tile
 
 void run(Rig & rig, const Problem & p, Path path, Card card) {
@@ -25,6 +25,31 @@ void run(Rig & rig, const Problem & p, Path path, Card card) {
     multiply(p, small, false, {r.scratch, r.ticket, r.ordinal, r.stream});
 }
 
+// Each has one tile, which its two clusters share.
+void prove_side_by_side(Target & target, const Problem & like) {
+    target.prove({"projection", "side by side", "", {}}, [&](Rig & rig) {
+        const int n_token = TILE_TOKENS - SPARE_TOKENS, n_row = TILE_ROWS;
+        Card card = target.card();
+        card.n_processor = 2 * SAMPLE_SMS;
+        const SampleMatrix weights = sample_matrix(rig, like.weights, n_row, PAIRED_COLUMNS);
+        const SampleTokens tokens = sample_tokens(rig, {}, n_token, weights);
+        const std::vector<float> product = times(tokens.values, weights.values, n_row).first(n_token);
+        std::vector<float> exact[] = {product, product};
+        const std::vector<Problem> two{sample_product(rig, like, weights, n_row, tokens.activations, exact[0]),
+                                       sample_product(rig, like, weights, n_row, tokens.activations, exact[1])};
+        const Plan alone = plan(two[0], Regime::PROMPT, "wgmma", card);
+        const std::vector<Plan> plans = plan_side_by_side(two, {alone, alone});
+        require(plans[1].joins, "its self-check would not run side by side");
+        const Resources r = rig.resources(alone.scratch_bytes);
+        for (const int i : {0, 1}) {
+            multiply(two[i], plans[i], i > 0, {r.scratch, r.ticket, r.ordinal, r.stream});
+        }
+        for (const int i : {0, 1}) {
+            rig.compare(two[i].epilogue.out, exact[i]);
+        }
+    });
+}
+
 } // namespace
 
 // A path's main loop is proved for each type, its sharing of a tile once, and its prologue and epilogue for each form.
@@ -33,8 +58,9 @@ void prove(Target & target, const Problem & problem, const Plan & plan) {
     const Weights & like = problem.weights;
     const bool is_fp8 = plan.encoding == Encoding::FP8_ROWS, shares_tiles = reads_raw_weights(plan.path);
     const int tile_tokens =
-        shares_tiles ? tile(plan.path, like.n_row, real.n_column, real.n_token, target.card().n_processor).tokens
-                     : TILE_TOKENS;
+        shares_tiles
+            ? tile(plan.path, like.n_row, real.n_column, real.n_token, std::get<Layout>(plan.layout).n_own).tokens
+            : TILE_TOKENS;
     const auto check = [&](Rig & rig, const Activations & form, int most_rows, int n_column, int n_token) {
         const int n_row = lesser(most_rows, round_up(like.n_row, TILE_ROWS) - like.n_row % 16);
         const SampleMatrix weights = sample_matrix(rig, like, n_row, sample_columns(n_column, real.n_column));
@@ -58,6 +84,9 @@ void prove(Target & target, const Problem & problem, const Plan & plan) {
     const int epilogue = bits_of(problem.epilogue.biases, problem.epilogue.residual);
     target.prove({"projection", path, "", {int(plan.encoding), int(real.prologue), is_grouped, epilogue}},
                  [&](Rig & rig) { check(rig, real, TILE_ROWS, SHORT_COLUMNS, 2 * STRIPS + 1); });
+    if (plan.joins) {
+        prove_side_by_side(target, problem);
+    }
 }
 
 void prove_handover(Target & target, const Problem & like) {

@@ -18,6 +18,8 @@ SharedStep::SharedStep(moe::SharedExpert expert, const matmul::Activations & x, 
         require(x.n_token <= lesser(plans[i].slab_tokens, MOST_TOKENS), "it has too many tokens");
         results = greater(results, plans[i].scratch_bytes);
     }
+    const std::vector<matmul::Plan> ups = plan_side_by_side(products.ups, {plans.begin(), plans.end() - 1});
+    std::copy(ups.begin(), ups.end(), plans.begin());
     for (const ProductStep & step : routed) {
         results = greater(results, step.plan.scratch_bytes);
     }
