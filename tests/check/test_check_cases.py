@@ -117,6 +117,12 @@ def test_the_host_in_emulation(host, op):
     assert {(result.problem, *faults(result.cases)) for result in results} == {("",)}
 
 
+def test_products_of_few_tokens_on_an_emulated_consumer_card(host):
+    (job,) = jobs_of("skinny", in_host=True)
+    result = on_cpu(host, job, EMULATE_CONSUMER_CARD="1", **EMULATED.settings)
+    assert (result.problem, faults(result.cases)) == ("", [])
+
+
 @pytest.mark.parametrize(
     ("op", "sizes", "label"),
     [

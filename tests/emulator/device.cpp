@@ -45,13 +45,13 @@ class EmulatedQueue : public Queue {
 
 } // namespace
 
-// Device 1 has the shared memory of a consumer card.
+// Device 1 is a consumer card, with less shared memory and no TMA. So is device 0 under EMULATE_CONSUMER_CARD.
 Card device_facts(int ordinal) {
     if (ordinal != 0 && ordinal != 1) {
         throw Error(GGML_SSD_UNAVAILABLE, format("there is no CUDA device %d among 2", ordinal));
     }
-    return ordinal == 0 ? ggml_ssd_device{90, SM_COUNT, emulator::SHARED_BYTES}
-                        : ggml_ssd_device{89, SM_COUNT, 99 * 1024};
+    return ordinal == 0 && !std::getenv("EMULATE_CONSUMER_CARD") ? ggml_ssd_device{90, SM_COUNT, emulator::SHARED_BYTES}
+                                                                 : ggml_ssd_device{89, SM_COUNT, 99 * 1024};
 }
 
 const void * upload(const void * table, int64_t bytes, int) { return std::memcpy(new char[bytes], table, bytes); }

@@ -148,7 +148,7 @@ def test_rollback_between_single_tokens(play):
     for n_back, n_next in ((2, 1), (0, 1), (0, 1), (0, 4), (3, 1), (0, 3), (1, 1)):
         script.roll_back(0, n_back).decode(n_next)
     playback = play("nemotron", script=script, n_rollback=3)
-    assert (playback.declined("short_mixer"), set(playback.paths("skinny"))) == ({}, {"matvec", "mma"})
+    assert (playback.declined("short_mixer"), set(playback.paths("skinny"))) == ({}, {"matvec", "few", "mma"})
 
 
 def test_a_host_without_graph_uids(conda_host, files_of, tmp_path):
@@ -157,7 +157,7 @@ def test_a_host_without_graph_uids(conda_host, files_of, tmp_path):
     playback = Player(conda_host, tmp_path).play(
         files_of("granite")[0], script, EMULATED.settings | ALL_ON, n_seq=2, repack=0
     )
-    assert set(playback.paths("skinny")) == {"matvec", "mma"}
+    assert set(playback.paths("skinny")) == {"matvec", "few", "mma"}
     assert playback.first_mismatch(1e-2) is None
 
 

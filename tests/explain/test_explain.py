@@ -252,23 +252,23 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
     path = "matvec" if n_token <= 8 else "mma"
     assert found.get("skinny_experts", {path: 0}) == {path: sum("_exps" in role for role in matrices)}
     assert found.get("router", {"top-k": 0}) == {"top-k": matrices.count("ffn_gate_inp.weight")}
-    assert set(found["skinny"]) <= {"matvec", "mma"}
-    assert max(found["skinny"], key=found["skinny"].get) == ("matvec" if n_token == 1 else "mma")
+    assert set(found["skinny"]) <= {"matvec", "few", "mma"}
+    assert max(found["skinny"], key=found["skinny"].get) == {1: "matvec", 4: "few", 32: "mma"}[n_token]
 
 
 def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
-    """Attention joins a layer's products in one run. They share launches and fold in norms and sums, which makes up for
-    the host's speed with the MLP's Q4_K until the host has the attention too."""
-    one, two, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in (1, 2, 9, 24, 25))
+    """From 9 to 24 tokens the host is faster with the MLP's K-quants. The last layer's MLP has one token."""
+    counts = (1, 2, 8, 9, 24, 25)
+    one, two, eight, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in counts)
     assert one["skinny"] == {"matvec": 225}
-    assert two["skinny"] == more["skinny"] == {"mma": 221, "matvec": 4}
-    assert few[0]["skinny"]["mma"] >= 220  # the last layer's output product may stand alone
-    assert few[1]["skinny"][UNPAID] >= 62  # gate and up, but for the last layer's, which have one token
+    assert two["skinny"] == eight["skinny"] == {"few": 221, "matvec": 4}
+    assert more["skinny"] == {"mma": 221, "matvec": 4}
     for found in few:
+        assert found["skinny"][UNPAID] >= 3 * 31
         assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
 
 
-@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (4, "mma")])
+@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (4, "few")])
 def test_small_products_pay_for_their_waypoints_only_with_their_neighbours(verdicts, n_token, path):
     """Mamba-1's input and output products have a norm, a gate and a sum between them. The other two stand alone."""
     found = verdicts("mamba-370m", "h100", ("-p", n_token, "-n", 0))["skinny"]
@@ -296,7 +296,7 @@ def test_products_of_one_norm_come_together_and_fold_it_in(host, hollow, verdict
 
 
 def test_products_that_save_nothing_stay_between_the_mixers_that_do(verdicts):
-    assert verdicts("mamba2-2.7b", "h100", ("-p", 4, "-n", 0))["skinny"] == {"mma": 128, "matvec": 1}
+    assert verdicts("mamba2-2.7b", "h100", ("-p", 4, "-n", 0))["skinny"] == {"few": 128, "matvec": 1}
 
 
 def test_experts_with_more_than_two_tokens_each_go_to_the_rule_for_prompts(verdicts):
@@ -341,7 +341,7 @@ def test_auto_takes_few_tokens_as_the_record_says(verdicts, write_record, monkey
     one, eight = (verdicts("nano-30b", "rtx-4090", ("-p", n_token, "-n", 0)) for n_token in (1, 8))
     assert (one["short_mixer"], eight["short_mixer"]) == ({"recurrent": 23}, {NO_GAIN: 23})
     assert (one["router"], eight["router"]) == ({NO_GAIN: 23}, {"top-k": 23})
-    assert ("mma" in one["skinny"], "mma" in eight["skinny"], one["skinny_experts"]) == (False, True, {NOT_TUNED: 46})
+    assert ("few" in one["skinny"], "few" in eight["skinny"], one["skinny_experts"]) == (False, True, {NOT_TUNED: 46})
     assert (one["skinny"]["matvec"], one["skinny"][UNPAID]) == (23, 6)  # attention's output is small, and alone
 
 

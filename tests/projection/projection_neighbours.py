@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from projection_graphs import Value, silu
 
+from ggml_ssd.weight_types import find_weight_type
+
 WIDTH, WIDE = 512, 768
 ALONE, NORM, RELU, GATE, RESIDUAL = "", "after a norm", "after a squared ReLU", "after a gate", "with a residual"
 
@@ -204,6 +206,27 @@ def two_sums(b, n, place, factor):
     if place == "output":
         b.output(inner)
     b.output(b.add(second, b.op("scale", factor * inner.exact, inner, factor) if factor else inner))
+
+
+def gated_mlp(b, n, twist):
+    x = b.computed(n, WIDTH)
+    normed = b.norm(x)
+    gate = b.product(WIDE, normed)
+    b.kind = find_weight_type("q8_0") if twist == "two types" else b.kind
+    up = b.product(WIDE, normed)
+    if twist == "up first":
+        b.graph.expand(up.tensor)
+    elif twist == "the gate is an output":
+        b.output(gate)
+    b.output(b.add(b.product(WIDTH, b.swiglu(gate, up)), x))
+
+
+def beside_nan(b, n):
+    """Only the tokens before the last are held to their exact values."""
+    values = b.rng.standard_normal((n, WIDTH))
+    values[-1, 7] = np.nan
+    product = b.product(48, b.norm(b.input(values)))
+    b.output(Value(b.graph.op("cont", b.graph.view(product.tensor, (n - 1, 48), (48,))), product.exact[:-1]))
 
 
 def several_types(b, n, kinds):

@@ -4,13 +4,13 @@ import projection_graphs as graphs
 import pytest
 from host_process import CPU, EMULATED, GPU, Child
 from projection_harness import refuse
-from projection_neighbours import SCENES, two_sums
+from projection_neighbours import GATE, NORM, RESIDUAL, SCENES, beside_nan, gated_mlp, two_sums
 
 from ggml_ssd.explain import CARDS
 from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
 from ggml_ssd.weight_types import NVFP4, SKINNY_TYPES, find_weight_type
 
-Q5_0, F16 = map(find_weight_type, ("q5_0", "f16"))
+Q5_0, Q4_K, Q6_K, F16 = map(find_weight_type, ("q5_0", "q4_K", "q6_K", "f16"))
 
 
 @pytest.fixture(params=[EMULATED.param(), GPU.param()])
@@ -27,18 +27,38 @@ def run(request, host):
     return run
 
 
-@pytest.mark.parametrize(("n_token", "name"), list(enumerate(SCENES, 2)))
+@pytest.mark.parametrize(("n_token", "name"), list(enumerate(SCENES, 9)))
 def test_neighbours(run, n_token, name):
     scene = SCENES[name]
     found = run(scene.build, Q5_0, n_token, bound=scene.gain * projection_bound(Q5_0, "mma"))
     assert (found.counts.paths, found.counts.declined, found.folds) == ({"mma": len(scene.folds)}, {}, scene.folds)
 
 
+@pytest.mark.parametrize("n_token", [1, 5])
 @pytest.mark.parametrize("name", SCENES)
-def test_neighbours_of_one_token(run, name):
+def test_neighbours_of_one_launch(run, name, n_token):
     scene = SCENES[name]
-    found = run(scene.build, Q5_0, 1, bound=scene.gain * projection_bound(Q5_0, "mma"))
+    found = run(scene.build, Q5_0, n_token, bound=scene.gain * projection_bound(Q5_0, "mma"))
     assert (found.counts.paths.total(), found.counts.declined) == (len(scene.folds), {})
+
+
+@pytest.mark.parametrize(
+    ("n_token", "twist", "folds"),
+    [
+        (2, None, [f"{NORM}, with up and the gate", RESIDUAL]),
+        (3, "up first", [f"{NORM}, with up and the gate", RESIDUAL]),
+        (4, "the gate is an output", [NORM, NORM, f"{GATE}, {RESIDUAL}"]),
+        (6, "two types", [NORM, NORM, f"{GATE}, {RESIDUAL}"]),
+    ],
+)
+def test_a_gate_and_up_are_paired(run, n_token, twist, folds):
+    found = run(gated_mlp, Q5_0, n_token, twist, bound=5 * projection_bound(Q5_0, "few"))
+    assert (found.counts.paths, found.folds) == ({"few": 3}, folds)
+
+
+def test_a_token_of_nan_spoils_no_other(run):
+    for kind in (Q5_0, Q4_K, Q6_K):
+        assert run(beside_nan, kind, 3).counts.paths == {"few": 1}
 
 
 @pytest.mark.parametrize("kind", [Q5_0, NVFP4], ids=lambda kind: kind.name)
@@ -57,21 +77,22 @@ def test_a_scale_a_factor_and_two_sums(run, kind, n_token, place, factor, folds)
 
 
 @pytest.mark.parametrize("kind", SKINNY_TYPES, ids=lambda kind: kind.name)
-@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (2, "mma")])
+@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (2, "few"), (9, "mma")])
 def test_it_is_more_precise_than_stock_and_repeats_under_replay(run, kind, n_token, path):
     found = run(graphs.one_product, kind, 40, 2048, n_token, with_stock=True, n_repeat=3)
     assert (found.counts.paths, len(set(found.digests))) == ({path: 1}, 1)
     assert found.nmse <= found.stock_nmse
 
 
-@pytest.mark.parametrize("kind", [Q5_0, NVFP4], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [Q5_0, Q4_K, Q6_K, NVFP4], ids=lambda kind: kind.name)
 def test_tokens_of_any_magnitude(run, kind):
-    assert run(graphs.magnitudes, kind, [-30, -10, 0, 10, 30], by_token=True).counts.paths == {"mma": 1}
+    for step, path in ((10, "few"), (6, "mma")):
+        assert run(graphs.magnitudes, kind, list(range(-30, 31, step)), by_token=True).counts.paths == {path: 1}
     for exponent in (-30, 30):
         assert run(graphs.magnitudes, kind, [exponent]).counts.paths == {"matvec": 1}
 
 
-@pytest.mark.parametrize(("shape", "paths"), [((1, 8), {}), ((8, 1), {"mma": 1})], ids=["tokens", "sequences"])
+@pytest.mark.parametrize(("shape", "paths"), [((1, 8), {}), ((8, 1), {"few": 1})], ids=["tokens", "sequences"])
 def test_a_small_product_pays_where_the_host_would_read_it_for_each_sequence(host, shape, paths):
     described = Child(host, CPU, GGML_SSD_EXPLAIN=str(CARDS["h100"]), GGML_SSD_SKINNY="auto")
     assert described(graphs.run, graphs.few_sequences, Q5_0, shape, 1, rule="skinny").counts.paths == paths
@@ -79,6 +100,10 @@ def test_a_small_product_pays_where_the_host_would_read_it_for_each_sequence(hos
 
 def test_a_matvec_goes_round_its_ring(run):
     assert run(graphs.one_product, Q5_0, 2200, 4096, 1).counts.paths == {"matvec": 1}
+
+
+def test_few_tokens_go_round_their_ring_with_several_waves_of_blocks(run):
+    assert run(graphs.one_product, Q4_K, 4200, 512, 8).counts.paths == {"few": 1}
 
 
 @pytest.mark.parametrize(

@@ -327,6 +327,9 @@ Plan plan(const Problem & p, Regime regime, std::string_view choice, const Card 
         return p.is_grouped() ? grouped::plan(p, choice, card)
                               : gemm::plan(p.weights, p.activations.n_token, choice, card);
     }
+    if (choice == "few") {
+        return plan_together({p}, Path::FEW, card)[0];
+    }
     const bool suits_vectors = choice == "matvec" || (choice != "mma" && (p.is_grouped() || p.n_token() == 1));
     const std::optional<Plan> by_vectors = suits_vectors ? matvec::plan(p, card) : std::nullopt;
     require(by_vectors || choice != "matvec", "a matvec's block would be too large");
@@ -341,8 +344,8 @@ bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & a
 }
 
 const char * path_name(Path path) {
-    constexpr const char * NAMES[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar", "mma",
-                                      "int8",  "wgmma",  "mma",        "int8",    "mma",        "matvec"};
+    constexpr const char * NAMES[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar", "mma", "int8",
+                                      "wgmma", "mma",    "int8",       "mma",     "matvec",     "few"};
     return NAMES[int(path)];
 }
 
@@ -361,9 +364,9 @@ std::string describe(const Problem & p, const Plan & plan) {
                                    ? format("%.1f MB of scratch%s", double(plan.scratch_bytes) / 1e6,
                                             plan.joins ? ", beside the one before" : "")
                                    : describe_blocks(plan);
-    return format("%s: %s, %d tokens%s%s%s; %s%s", path_name(plan.path), shape.c_str(), p.activations.n_token,
-                  PROLOGUE_WORDS[int(p.activations.prologue)], e.biases ? ", with biases" : "",
-                  describe_sums(e).c_str(), blocks.c_str(),
+    return format("%s: %s, %d tokens%s%s%s%s; %s%s", path_name(plan.path), shape.c_str(), p.activations.n_token,
+                  PROLOGUE_WORDS[int(p.activations.prologue)], p.is_paired() ? ", with up and the gate" : "",
+                  e.biases ? ", with biases" : "", describe_sums(e).c_str(), blocks.c_str(),
                   e.hands_over() ? "; it writes the next one's operands" : "");
 }
 
@@ -377,6 +380,10 @@ std::string describe_blocks(const Plan & plan) {
     if (const auto * l = std::get_if<matvec::Layout>(&plan.layout)) {
         return format("%d blocks of %d warps, with %d stages of %d rows%s", l->all_blocks(), l->n_warp + 1, l->n_stage,
                       l->stage_rows, company);
+    }
+    if (const auto * l = std::get_if<few::Layout>(&plan.layout)) {
+        return format("%d x %d blocks of %d warps, with %d passes and %d stages%s", l->n_group, l->n_split,
+                      l->n_warp + 2, l->n_pass, l->n_stage, company);
     }
     const auto & l = std::get<split_k::Layout>(plan.layout);
     return format("%d blocks of %d tokens, each for %d of %d x %d steps%s", l.n_block() * l.n_group,

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "matmul/problem.h"
+#include "matmul/few.h"
 #include "runtime/chain.h"
 
 #include <optional>
@@ -229,6 +229,7 @@ enum class Path {
     GROUPED_INT8,
     SPLIT_K,
     MATVEC,
+    FEW,
 };
 
 // Whether a dense path's main loop is ours, and decodes weights as it loads them.
@@ -252,7 +253,7 @@ struct Plan {
     int slab_tokens; // the most that scratch holds at once
     int64_t scratch_bytes;
     Link link;
-    std::variant<gemm::Layout, grouped::Layout, split_k::Layout, matvec::Layout> layout;
+    std::variant<gemm::Layout, grouped::Layout, split_k::Layout, matvec::Layout, few::Layout> layout;
     bool joins = false; // it shares launches with the product before it, or runs beside that
 };
 
@@ -267,8 +268,12 @@ enum class Regime { PROMPT, GENERATION };
 Plan plan(const Problem & problem, Regime regime, std::string_view choice, const Card & card);
 
 // For products of generation on one path, none of which reads or writes what another writes. As many as gain by it
-// share their launches. A summed product may come last on SPLIT_K, with another's result as its residual.
+// share their launches. A summed product may come last on SPLIT_K, with another's result as its residual. On
+// FEW they have the same activations.
 std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card);
+
+// Those of one launch.
+std::vector<Plan> plans_of(const std::vector<few::Layout> & layouts, int n_token, const Card & card);
 
 // For a prompt's dense products of the same activations, none of which reads or writes what another writes. Two
 // neighbours that each leave most SMs idle run side by side, on half of them each. The second must be `is_prepared`.

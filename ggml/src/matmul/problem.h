@@ -148,6 +148,10 @@ struct Problem {
     Routing routing = {};
     RoutingSnapshot snapshot = {};
 
+    // A *paired* product has a second matrix like `weights`, and out = epilogue.glu(x weights^T, x up_weights^T).
+    const char * up_weights = nullptr;
+
+    SSD_ANYWHERE bool is_paired() const { return up_weights != nullptr; }
     SSD_ANYWHERE bool is_grouped() const { return routing.n_used > 0; }
     int n_token() const { return is_grouped() ? routing.n_token : activations.n_token; }
     int n_output() const { return is_grouped() ? routing.n_assignment() : activations.n_token; }

@@ -131,6 +131,18 @@ bool put_side_by_side(const Problem * problems, Plan * plans) {
     return first.leads = second.follows = plans[1].joins = true;
 }
 
+std::vector<Plan> plan_few(const std::vector<Problem> & problems, const Card & card) {
+    std::vector<Plan> plans;
+    for (auto first = problems.begin(); first != problems.end(); first = problems.begin() + plans.size()) {
+        const std::vector<Problem> parts(first, first + lesser<int64_t>(problems.end() - first, MOST_PARTS));
+        for (Plan & plan : plans_of(few::lay_out(parts, card), first->n_token(), card)) {
+            plan.scratch_bytes = greater(plan.scratch_bytes, plans.empty() ? 0 : plans.back().scratch_bytes);
+            plans.push_back(plan);
+        }
+    }
+    return plans;
+}
+
 } // namespace
 
 // From the last on, as models put their narrow products there.
@@ -141,7 +153,24 @@ std::vector<Plan> plan_side_by_side(const std::vector<Problem> & problems, std::
     return plans;
 }
 
+std::vector<Plan> plans_of(const std::vector<few::Layout> & layouts, int n_token, const Card & card) {
+    int n_block = 0;
+    for (const few::Layout & l : layouts) {
+        n_block += l.n_block();
+    }
+    std::vector<Plan> plans;
+    for (const few::Layout & l : layouts) {
+        const int64_t bytes = l.n_split > 1 ? l.partials + l.partial_bytes() + SCRATCH_ALIGNMENT : 0;
+        plans.push_back(
+            {Path::FEW, Encoding::NONE, n_token, bytes, Link::for_each_sm(card, n_block), l, !plans.empty()});
+    }
+    return plans;
+}
+
 std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card) {
+    if (path == Path::FEW) {
+        return plan_few(problems, card);
+    }
     std::vector<Plan> plans;
     for (const Problem & problem : problems) {
         plans.push_back(plan(problem, Regime::GENERATION, path_name(path), card));

@@ -12,7 +12,7 @@
 
 namespace ssd {
 
-constexpr int N_TICKET = 64; // see graph::Resources
+constexpr int N_TICKET = 128; // see graph::Resources
 
 // How a launch joins its chain.
 struct Link {
@@ -21,10 +21,14 @@ struct Link {
 
     static Link of_any_size(const Card & card) { return {card.has_dependent_launch(), 0, 0}; }
 
-    static Link for_blocks(const Card & card, int n_token, int64_t n_block) {
-        return card.has_dependent_launch() && n_token == 1 && n_block <= card.n_processor
+    static Link for_each_sm(const Card & card, int64_t n_block) {
+        return card.has_dependent_launch() && n_block <= card.n_processor
                    ? Link{true, card.n_processor, int(card.shared_bytes / 3) + 1024}
                    : of_any_size(card);
+    }
+
+    static Link for_blocks(const Card & card, int n_token, int64_t n_block) {
+        return n_token == 1 ? for_each_sm(card, n_block) : of_any_size(card);
     }
 };
 

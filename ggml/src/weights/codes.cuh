@@ -28,6 +28,16 @@ template <class T> SSD_DEVICE T rounded(__half value) {
     }
 }
 
+// With 0x64 as its high byte, a code is the F16 value 1024 + code.
+constexpr uint32_t EXPONENTS = 0x64646464;
+
+// For a whole warp: the same, as a value that ptxas cannot see through. A byte permutation has one immediate, and where
+// that is this constant, its selector is loaded into a register again and again.
+SSD_DEVICE uint32_t held_exponents() {
+    const uint32_t own = lane() % 2 ? EXPONENTS : 0;
+    return own | __shfl_xor_sync(ALL_LANES, own, 1);
+}
+
 // Weight i is (byte i of `words` - zero) scale[i / 16] - minimum[i / 16]. T is __half or __nv_bfloat16, or float
 // where pair() is not used.
 template <class T> struct Codes {
@@ -46,11 +56,10 @@ template <class T> struct Codes {
     }
 
     // Codes 4w + first and 4w + second.
-    SSD_DEVICE uint32_t pair(int w, int first, int second) const {
+    SSD_DEVICE uint32_t pair(int w, int first, int second, [[maybe_unused]] uint32_t exponents = EXPONENTS) const {
         const int bytes = 0x4040 + first + (second << 8);
         if constexpr (std::is_same_v<T, __half>) {
-            // With 0x64 as its high byte, a code is the F16 value 1024 + code.
-            const uint32_t biased = __byte_perm(words[w], 0x64646464, bytes);
+            const uint32_t biased = __byte_perm(words[w], exponents, bytes);
             const __half2 centred =
                 __hsub2(reinterpret_cast<const __half2 &>(biased), __float2half2_rn(1024.0f + zero));
             const __half2 value = __hfma2(centred, __half2half2(scale[w / 4]), __half2half2(__hneg(minimum[w / 4])));

@@ -23,12 +23,16 @@ inline __half2 __float22half2_rn(float2 pair) { return __floats2half2_rn(pair.x,
 inline float __low2float(__half2 pair) { return __half2float(pair.x); }
 inline float __high2float(__half2 pair) { return __half2float(pair.y); }
 inline __half2 __half2half2(__half x) { return {x, x}; }
+inline __half2 __low2half2(__half2 pair) { return {pair.x, pair.x}; }
+inline __half2 __high2half2(__half2 pair) { return {pair.y, pair.y}; }
 inline __half2 __float2half2_rn(float x) { return __floats2half2_rn(x, x); }
 inline __half __int2half_rn(int x) { return __half(float(x)); }
 
 // These round to F32 first, which the hardware does not.
 inline __half __hneg(__half x) { return __half(-__half2float(x)); }
 inline __half __hmul(__half a, __half b) { return __half(__half2float(a) * __half2float(b)); }
+
+inline __half2 __hmul2(__half2 a, __half2 b) { return {__hmul(a.x, b.x), __hmul(a.y, b.y)}; }
 
 inline __half2 __hsub2(__half2 a, __half2 b) {
     return __floats2half2_rn(__low2float(a) - __low2float(b), __high2float(a) - __high2float(b));

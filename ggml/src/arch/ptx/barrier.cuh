@@ -27,8 +27,10 @@ __device__ __forceinline__ void barrier_arrive(uint32_t barrier, bool wanted) {
 }
 
 // The phase is not complete until TMA has brought these bytes too (Hopper and later).
-__device__ __forceinline__ void arrive_and_expect(uint32_t barrier, int bytes) {
+__device__ __forceinline__ void arrive_and_expect([[maybe_unused]] uint32_t barrier, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+#endif
 }
 
 // Returns once the phase of this parity is complete. On a new barrier, that is true of parity 1.
@@ -67,6 +69,13 @@ __device__ __forceinline__ int load_acquire(const int * flag) {
     int value;
     asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
     return value;
+}
+
+// Counts from 0 to `last`, and then from 0 again. Whoever draws a number sees what the warps that drew before it wrote.
+__device__ __forceinline__ unsigned draw_ticket(unsigned * counter, unsigned last) {
+    unsigned number;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(number) : "l"(counter), "r"(last) : "memory");
+    return number;
 }
 
 // Returns once every lane's flag is set.

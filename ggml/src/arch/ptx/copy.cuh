@@ -56,6 +56,15 @@ __device__ __forceinline__ float2 load_pair(const void * from, bool wanted) {
     return v;
 }
 
+// It bypasses the L1 cache.
+__device__ __forceinline__ float4 load_quad(const void * from, bool wanted) {
+    float4 v{};
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0; @wanted ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+                 : "l"(from), "r"(int(wanted)));
+    return v;
+}
+
 __device__ __forceinline__ void prefetch(const void * from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 __device__ __forceinline__ void prefetch_bulk([[maybe_unused]] const void * from, [[maybe_unused]] int bytes) {
@@ -116,6 +125,36 @@ __device__ __forceinline__ void stream_bulk([[maybe_unused]] uint32_t to, [[mayb
                  "cp.async.bulk." SSD_OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
                  "[%3], policy; }" ::"r"(to),
                  "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+#endif
+}
+
+// For a whole warp: true in one lane, from which ptxas then issues TMA copies with no loop over the lanes.
+__device__ __forceinline__ bool elect_one() {
+    uint32_t is_elected = 0;
+#if __CUDA_ARCH__ >= 900
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(is_elected));
+#endif
+    return is_elected;
+}
+
+// The L2 cache's policy for bytes that are read once.
+__device__ __forceinline__ uint64_t evict_first() {
+    uint64_t policy = 0;
+#if __CUDA_ARCH__ >= 900
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+#endif
+    return policy;
+}
+
+// A TMA copy of bytes that the barrier already expects.
+__device__ __forceinline__ void copy_expected([[maybe_unused]] uint32_t to, [[maybe_unused]] const void * from,
+                                              [[maybe_unused]] int bytes, [[maybe_unused]] uint32_t barrier,
+                                              [[maybe_unused]] uint64_t policy) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk." SSD_OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+                 "[%3], %4;" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
                  : "memory");
 #endif
 }

@@ -32,6 +32,13 @@ __device__ __forceinline__ uint32_t max_over_warp(uint32_t own) {
     return most;
 }
 
+// The bits of a where the mask is set, and those of b elsewhere. ptxas does not always find this one instruction.
+__device__ __forceinline__ uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) {
+    uint32_t d;
+    asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(d) : "r"(a), "r"(b), "r"(mask));
+    return d;
+}
+
 // c + the products of two signed 16-bit integers with the low or the high two of four unsigned bytes.
 __device__ __forceinline__ int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
     asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(pair), "r"(bytes));

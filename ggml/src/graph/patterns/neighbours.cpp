@@ -128,6 +128,20 @@ std::optional<FunctionBefore> function_before(const Nodes & nodes, int position)
     return function ? std::optional(FunctionBefore{*function, {at_first, at_last}}) : std::nullopt;
 }
 
+std::optional<GluAfter> glu_after(const Nodes & nodes, int first, int second) {
+    const int position = nodes.next_work(second);
+    const std::optional<matmul::Glu> glu = position < 0 ? std::nullopt : glu_of(nodes, nodes[position]);
+    if (!glu) {
+        return std::nullopt;
+    }
+    const Tensor & node = nodes[position];
+    const auto reads = [&](int gate, int up) { return node.src[0] == &nodes[gate] && node.src[1] == &nodes[up]; };
+    const bool fits = node.op_params[1] == 0 && is_dense(node, sizes_of(nodes[first]));
+    return fits && (reads(first, second) || reads(second, first))
+               ? std::optional(GluAfter{position, *glu, reads(first, second)})
+               : std::nullopt;
+}
+
 std::vector<NodeAfter> nodes_after(const Nodes & nodes, int position, Foldable foldable) {
     const bool has_scale = foldable.scales_any_type || WeightType(nodes[position].src[0]->type) == WeightType::F8_E4M3;
     return chain_after(nodes, position, [&](NodeAfter::Role role) {

@@ -29,6 +29,15 @@ struct FunctionBefore {
 // The norm, squared ReLU or gate that makes the activations of the product at `position`.
 std::optional<FunctionBefore> function_before(const Nodes & nodes, int position);
 
+// A GLU of two products, which runs right after the second.
+struct GluAfter {
+    int position;
+    matmul::Glu glu;
+    bool is_gate_first;
+};
+
+std::optional<GluAfter> glu_after(const Nodes & nodes, int first, int second);
+
 // A node that takes over as a product's output, and the operand that it brings. They come in this order:
 //
 //     out = (scale product + biases + residual) factor + second residual

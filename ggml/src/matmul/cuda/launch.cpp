@@ -94,7 +94,8 @@ void multiply_slab(const Slab & slab) {
 }
 
 template <class Layout> void run_alone(const Job<Layout> & job, bool is_prepared) {
-    if constexpr (std::is_same_v<Layout, split_k::Layout> || std::is_same_v<Layout, matvec::Layout>) {
+    if constexpr (std::is_same_v<Layout, split_k::Layout> || std::is_same_v<Layout, matvec::Layout> ||
+                  std::is_same_v<Layout, few::Layout>) {
         run(Jobs<Layout>{job}, is_prepared);
     } else {
         run(job, is_prepared);
@@ -151,8 +152,9 @@ void multiply(const Problem & problem, const Plan & plan, bool is_prepared, cons
 
 void multiply(const std::vector<Problem> & problems, const std::vector<Plan> & plans, const Context & context) {
     const OnDevice device(context.ordinal);
-    (plans[0].path == Path::MATVEC ? run_together<matvec::Layout> : run_together<split_k::Layout>)(problems, plans,
-                                                                                                   context);
+    (plans[0].path == Path::MATVEC ? run_together<matvec::Layout>
+     : plans[0].path == Path::FEW  ? run_together<few::Layout>
+                                   : run_together<split_k::Layout>)(problems, plans, context);
 }
 
 } // namespace ssd::matmul

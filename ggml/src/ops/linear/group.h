@@ -61,6 +61,9 @@ template <class Kind> class Group {
 
     // Adds the group to `take`, with as many of the nodes after it as is safe. Returns why it cannot, or NULL.
     const char * join(Take & take, const Source & source) const {
+        if (join_paired(take, source)) {
+            return nullptr;
+        }
         const char * reason = nullptr;
         for (int n_after = int(members.back().after.size()); n_after >= 0; --n_after) {
             for (int together = can_run_together(); together >= 0; --together) {
@@ -156,8 +159,8 @@ template <class Kind> class Group {
 
     // One slab is encoded before anything is written. Otherwise, results must not land on tokens that are still to be
     // read.
-    Claim extended(Claim claim, const Source & source, Way way) const {
-        int phase = claim.next_phase();
+    void claim_source(Claim & claim, const Source & source) const {
+        const int phase = claim.next_phase();
         const Activations & a = source.activations;
         const Span reading{source.position, (is_encoded_once(source) ? members[0] : members.back()).position};
         const Span encoding{phase, is_encoded_once(source) ? phase : LAST_PHASE};
@@ -168,6 +171,11 @@ template <class Kind> class Group {
         for (const int position : source.folded) {
             claim.add_intermediate(position);
         }
+    }
+
+    Claim extended(Claim claim, const Source & source, Way way) const {
+        int phase = claim.next_phase();
+        claim_source(claim, source);
         for (size_t i = 0, first = 0; i < members.size(); ++i) { // of those that run at once
             first = way.together && (Kind::TOGETHER || side_by_side[i].joins) ? first : i;
             phase += first == i;
@@ -195,11 +203,56 @@ template <class Kind> class Group {
         claim.writes(nodes.range(out), span, phases, in_place);
     }
 
-    void add_steps(Take & take, const Source & source, Way way) const {
+    void prepare(Take & take) const {
         if (take.steps.empty()) {
             take.saving = 0;
         }
         take.is_replayable = (take.steps.empty() || take.is_replayable) && may_replay(plain.n_token);
+    }
+
+    // A gate and up that are alike become one product, which writes only their GLU.
+    bool join_paired(Take & take, const Source & source) const {
+        if (first_plan().path != matmul::Path::FEW || members.size() != 2) {
+            return false;
+        }
+        const std::optional<GluAfter> after = glu_after(nodes, members[0].position, members[1].position);
+        if (!after || members[0].problem.weights.type != members[1].problem.weights.type) {
+            return false;
+        }
+        Claim claim = take.claim;
+        const Span span{members[0].position, after->position}, phases{claim.next_phase(), LAST_PHASE};
+        claim_source(claim, source);
+        for (const Member & member : members) {
+            claim.add_intermediate(member.position);
+            claim.reads(nodes.range(*nodes[member.position].src[0]), span, phases);
+        }
+        claim.add_result(after->position);
+        claim.writes(nodes.range(nodes[after->position]), span, phases);
+        if (survey.obstacle(claim)) {
+            return false;
+        }
+
+        matmul::Problem problem = members[!after->is_gate_first].problem;
+        problem.up_weights = members[after->is_gate_first].problem.weights.data;
+        problem.activations = source.activations;
+        problem.epilogue.raw = problem.epilogue.out = floats(nodes[after->position]);
+        problem.epilogue.glu = after->glu;
+        const matmul::Plan plan = Kind::plan(survey, span.first, problem, nullptr);
+        survey.target.require_scratch(plan.scratch_bytes);
+        Kind::prove(survey.target, {problem}, {plan});
+        prepare(take);
+        for (int i = 0; i < 2; ++i) { // the second shares the launch, and the GLU needs none
+            take.counts.push_back(
+                {Kind::NAME, path_name(plan.path), settings().log && i == 0 ? describe(problem, plan) : ""});
+            take.saving += Kind::saving(survey.target, nodes[members[i].position], problem, i == 0) + LAUNCH_SAVING;
+        }
+        take.steps.emplace_back(span.first, ProductStep{problem, plan});
+        take.claim = std::move(claim);
+        return true;
+    }
+
+    void add_steps(Take & take, const Source & source, Way way) const {
+        prepare(take);
         ProductsStep all;
         for (const Member & each : members) {
             matmul::Problem & problem = all.problems.emplace_back(each.problem);

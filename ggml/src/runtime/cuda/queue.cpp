@@ -8,7 +8,7 @@
 namespace ssd::cuda {
 namespace {
 
-constexpr int TICKET_BYTES = SCRATCH_ALIGNMENT; // before scratch
+constexpr int TICKET_BYTES = 2 * SCRATCH_ALIGNMENT; // before scratch
 static_assert(N_TICKET * sizeof(unsigned) <= TICKET_BYTES);
 
 class DeviceQueue : public Queue {

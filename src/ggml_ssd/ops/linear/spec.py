@@ -3,10 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
+from ggml_ssd.ggml.glu import GLUS
 from ggml_ssd.ops.linear.workload import (
     FOLDS,
     BesideStock,
     FeedForwards,
+    GatedProducts,
     HandedOver,
     Product,
     Siblings,
@@ -126,17 +128,27 @@ class ProjectionSpec(_ProductSpec):
 # On tensor cores a block has 128 rows and 8 to 64 tokens, and its steps have 128 columns.
 _EACH_TYPE = [Sizes(37, 288, 1), Sizes(37, 1312, 9)]
 _ONE_TYPE = [Sizes(20, 8224, 3), Sizes(20, 4128, 33), Sizes(300, 32, 8), Sizes(300, 672, 127), Sizes(5, 31744, 1)]
-_LARGE = [Sizes(10304, 2688, 1), Sizes(4480, 15680, 4), Sizes(131072, 256, 32)]
-_FEW_FOLDED = [Sizes(48, 768, 5), Sizes(48, 768, 1)]
+# Up to 8 tokens, a warp has 256 columns and a tile 16 rows. Long rows take several blocks, and then several passes.
+_EACH_TYPE += [Sizes(37, 1344, 7)]
+_FEW = [Sizes(5, 256, 2), Sizes(100, 4480, 3), Sizes(20, 15680, 8), Sizes(9, 32768, 6), Sizes(2500, 576, 4)]
+_LARGE = [Sizes(10304, 2688, 1), Sizes(4480, 15680, 4), Sizes(131072, 256, 32), Sizes(131072, 2048, 8)]
+_FEW_FOLDED = [Sizes(48, 768, 9), Sizes(48, 3136, 5), Sizes(48, 768, 1)]
 _SIBLINGS = {
     "three types": [Siblings(_MIXED, 512, n_token) for n_token in (1, 5, 33)],
     "seven products": [Siblings([(_Q5_0, 12 * n) for n in range(1, 8)], 288, n_token) for n_token in (1, 2)],
+    "seven of long rows": [Siblings([(_Q5_0, 4 * n) for n in range(1, 8)], 3136, 2)],
     "exact weights among them": [Siblings(((_Q5_0, 132), (F32, 48), (_F16, 4), (BF16, 36)), n, 1) for n in (96, 2080)],
 }
 _LARGE_SIBLINGS = [
     Siblings(((_Q6_K, 10240), (_Q4_K, 6144), (F32, 48), (BF16, 48)), 5120, 1),
     Siblings(((_Q6_K, 8192), (_Q4_K, 4096), (_Q8_0, 32), (_Q8_0, 32)), 2048, 32),
+    Siblings(((_Q4_K, 4096), (_Q4_K, 1024), (_Q6_K, 1024)), 4096, 8),
 ]
+
+
+def _skinny_path(n_column: int, n_token: int) -> str:
+    is_few = n_token <= 8 and n_column % 64 == 0 and n_column >= 256
+    return "matvec" if n_token == 1 else "few" if is_few else "mma"
 
 
 class SkinnySpec(_ProductSpec):
@@ -153,11 +165,21 @@ class SkinnySpec(_ProductSpec):
     example = "--types q4_K q5_0 --tokens 1 8 32"
 
     def _case(self, kind: WeightType, sizes: Sizes, fold: str = "") -> Case:
-        return self.case("matvec" if sizes.n_token == 1 else "mma", *named_product(kind, sizes, fold), sizes in _LARGE)
+        name, work = named_product(kind, sizes, fold)
+        return self.case(_skinny_path(*work.sizes[1:]), name, work, sizes in _LARGE)
+
+    def _gated(self, work: GatedProducts, large: bool = False) -> Case:
+        return self.case(
+            "few", "a {} of {}, {}x{}, {} tokens".format(work.glu, work.kind.name, *work.sizes), work, large
+        )
 
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
         cases = [self._case(kind, sizes) for sizes in _EACH_TYPE for kind in SKINNY_TYPES]
         cases += [self._case(_Q5_0, sizes) for sizes in _ONE_TYPE]
+        cases += [self._case(kind, sizes) for sizes in _FEW for kind in (_Q4_K, _Q6_K, _Q5_0)]
+        cases += [self._gated(GatedProducts(_Q6_K, Sizes(44, 3072, 3), glu=glu)) for glu in GLUS]
+        cases += [self._gated(GatedProducts(_Q5_0, Sizes(1204, 320, 8)))]
+        cases += [self._gated(GatedProducts(_Q4_K, Sizes(14336, 4096, 4)), large=True)]
         cases += [self._case(_Q5_0, sizes, fold) for sizes in _FEW_FOLDED for fold in FOLDS]
         cases += [self._siblings(name, each) for name, works in _SIBLINGS.items() for each in works]
         cases += [self._siblings("a mixer's inputs", each, large=True) for each in _LARGE_SIBLINGS]
@@ -165,7 +187,7 @@ class SkinnySpec(_ProductSpec):
 
     def _siblings(self, name: str, work: Siblings, large: bool = False) -> Case:
         name = f"{name}, rows of {work.n_column}, {work.n_token} tokens"
-        return self.case("matvec" if work.n_token == 1 else "mma", name, replace(work), large)
+        return self.case(_skinny_path(work.n_column, work.n_token), name, replace(work), large)
 
     def trials(self, card: Card) -> list[Trial]:
         """One token has a kernel of its own, and so a case of its own."""

@@ -131,6 +131,30 @@ class BesideStock(Product):
         return hold_to_stock(measured, stock, beside_stock(measured.detail))
 
 
+@dataclass
+class GatedProducts(Product):
+    """A norm, a gate and up, and one of `GLUS`."""
+
+    glu: str = GLUS[0]
+
+    def add_to(self, graph: Graph) -> Sequence[Tensor]:
+        n_row, n_column, n_token = self.sizes
+        drawn = draw_activations(n_token, n_column)
+        node, self.x = _add_norm(graph, graph.input(drawn), drawn.astype(np.float64), np.random.default_rng(0))
+        self._up = draw_weights(graph.api, self.kind, n_row, n_column, seed=1)
+        gate, up = (add_product(graph, each, node) for each in (self.weights, self._up))
+        return [graph.output(add_glu(graph, self.glu, gate, up))]
+
+    def exact(self, matrix: NDArray[np.float64]) -> NDArray[Any]:
+        return glu_reference(self.glu, super().exact(matrix), super().exact(self._up.values()))
+
+    def bound(self, path: str) -> float:
+        return 5 * super().bound(path)  # as for a square
+
+    def n_take(self) -> int:
+        return 2
+
+
 class HandedOver(Product):
     """Another product and a squared ReLU come first. The tokens reach far outside F16's range on both sides."""
 

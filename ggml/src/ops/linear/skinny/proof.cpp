@@ -8,37 +8,79 @@ namespace ssd::skinny {
 using namespace matmul;
 using namespace samples;
 
+namespace {
+
+constexpr int SAMPLE_ROWS = split_k::TILE_ROWS + 9;
+
+// Up's rows are the gate's, from a later one on.
+Problem sample_pair(Rig & rig, const Problem & like, const SampleMatrix & weights, const SampleTokens & tokens,
+                    std::vector<float> & exact) {
+    constexpr int UP_ROW = 8, N_ROW = SAMPLE_ROWS - UP_ROW; // so that it is aligned
+    const int n_token = like.activations.n_token;
+    const std::vector<float> up = times(tokens.values, weights.values, N_ROW, UP_ROW).first(n_token);
+    const Glu glu = sample_glu(like.epilogue.glu);
+    exact = times(tokens.values, weights.values, N_ROW).first(n_token);
+    std::transform(exact.begin(), exact.end(), up.begin(), exact.begin(),
+                   [&](float gate, float other) { return gated(glu, gate, other); });
+    Problem p = sample_product(rig, like, weights, N_ROW, tokens.activations, exact);
+    p.epilogue.glu = glu;
+    p.up_weights = weights.data + UP_ROW * weights.row_bytes;
+    return p;
+}
+
+// Whether it has several splits, and several passes.
+few::Cut sample_cut(const few::Layout & like) { return {lesser(like.n_split, 2), lesser(like.n_pass, 2)}; }
+
+// With so few SMs that a block has several stages.
+std::vector<Plan> sample_plans(const std::vector<Problem> & problems, const Plan & like, Card card) {
+    const auto * const layout = std::get_if<few::Layout>(&like.layout);
+    if (like.path != Path::SPLIT_K) {
+        card.n_processor = (2 * int(problems.size()) - 1) * (layout ? sample_cut(*layout).n_split : 1);
+    }
+    return layout && problems.size() <= MOST_PARTS
+               ? plans_of(few::lay_out(problems, sample_cut(*layout), card), problems[0].n_token(), card)
+               : plan_together(problems, like.path, card);
+}
+
+int tiling_of(const Plan & plan) {
+    if (const auto * l = std::get_if<few::Layout>(&plan.layout)) {
+        return l->n_pair << 2 | graph::bits_of(l->n_split > 1, l->n_pass > 1);
+    }
+    const auto * const l = std::get_if<split_k::Layout>(&plan.layout);
+    return l ? l->token_tiles : 0;
+}
+
+} // namespace
+
 void prove(graph::Target & target, const std::vector<Problem> & like, const std::vector<Plan> & chosen) {
-    constexpr int SAMPLE_ROWS = split_k::TILE_ROWS + 9, SAMPLE_COLUMNS = 4 * STEP;
     const Activations & real = like[0].activations;
     const Path path = chosen[0].path;
-    const auto * const tiled = std::get_if<split_k::Layout>(&chosen[0].layout);
+    const int n_column = sample_columns(path == Path::FEW ? 5 * few::PANEL : 4 * STEP, real.n_column);
     const auto check = [&](Rig & rig) {
         std::vector<Problem> problems;
         std::vector<std::vector<float>> exact;
         std::optional<SampleTokens> tokens;
         for (const Problem & each : like) {
-            const SampleMatrix weights =
-                sample_matrix(rig, each.weights, SAMPLE_ROWS, sample_columns(SAMPLE_COLUMNS, real.n_column));
+            const SampleMatrix weights = sample_matrix(rig, each.weights, SAMPLE_ROWS, n_column);
             tokens = tokens ? tokens : sample_tokens(rig, real, real.n_token, weights);
             exact.push_back(times(tokens->values, weights.values, SAMPLE_ROWS).first(real.n_token));
-            problems.push_back(sample_product(rig, each, weights, SAMPLE_ROWS, tokens->activations, exact.back()));
+            problems.push_back(
+                each.is_paired() ? sample_pair(rig, each, weights, *tokens, exact.back())
+                                 : sample_product(rig, each, weights, SAMPLE_ROWS, tokens->activations, exact.back()));
         }
-        Card card = target.card();
-        card.n_processor = tiled ? card.n_processor : 2 * int(like.size()) - 1; // so that a matvec has several stages
-        const std::vector<Plan> small = plan_together(problems, path, card);
+        const std::vector<Plan> small = sample_plans(problems, chosen[0], target.card());
         const graph::Resources r = rig.resources(small.back().scratch_bytes);
         multiply(problems, small, {r.scratch, r.ticket, r.ordinal, r.stream});
         for (size_t i = 0; i < problems.size(); ++i) {
             rig.compare(problems[i].epilogue.out, exact[i]);
         }
     };
-    const int is_grouped = real.prologue == Prologue::NORM && real.norm_length < real.n_column;
-    const int tiles = tiled ? tiled->token_tiles : 0;
+    const int form =
+        graph::bits_of(like[0].is_paired(), real.prologue == Prologue::NORM && real.norm_length < real.n_column);
     target.prove({"skinny",
                   path_name(path),
                   like[0].weights.format().name,
-                  {tiles, int(real.prologue), is_grouped, form_of(like)}},
+                  {tiling_of(chosen[0]), int(real.prologue), form, form_of(like)}},
                  check);
 }
 

@@ -65,23 +65,35 @@ bool is_small_and_exact(const Nodes & nodes, const Tensor & node) {
 
 constexpr Foldable FOLDABLE{true, true, NodeAfter::SECOND_RESIDUAL};
 
-// By tools/time-presets on an H100. The host is as fast as our tensor cores for 2 to 24 tokens, but faster for a small
-// matrix. From 9 on it is faster with Q4_K and slower with Q5_0, and from 25 on slower by a third. On other cards, a
-// tuning record has found a gain.
-double saving_of_product(Target & target, const matmul::Problem & p) {
+// Whether the host has a kernel on tensor cores for up to 24 tokens of such weights.
+bool host_is_fast_with(const matmul::Weights & w) {
+    using W = WeightType;
+    constexpr W TYPES[] = {W::Q3_K, W::Q4_K, W::Q5_K, W::Q6_K, W::Q8_0, W::IQ3_S, W::IQ4_NL, W::IQ4_XS};
+    return std::count(std::begin(TYPES), std::end(TYPES), w.type) && w.n_column % 256 == 0 && w.n_column >= 2048;
+}
+
+// By tools/time-presets on an H100. With 4 tokens, a layer of Llama-8B takes the host 82 microseconds, `mma` 90 and
+// `few` 68, which the launches that it saves account for. The host is slower with Q5_0, and from 25 tokens on slower by
+// a third. On other cards, a tuning record has found a gain.
+double saving_of_product(Target & target, const matmul::Problem & p, matmul::Path path) {
     constexpr int64_t LEAST_WEIGHTS = 1 << 22, MOST_HOST_TOKENS = 24;
+    constexpr double LOSS_FOR_A_WEIGHT = 0.085e-6;
     const int n_token = p.activations.n_token;
-    const bool is_small = int64_t(p.weights.n_row) * p.weights.n_column < LEAST_WEIGHTS;
+    const int64_t n_weight = int64_t(p.weights.n_row) * p.weights.n_column;
+    const bool is_small = n_weight < LEAST_WEIGHTS, is_few = path == matmul::Path::FEW;
     if (n_token == 1) {
         return is_small ? 1 : MATVEC_SAVING * megabytes_of(p.weights); // the host has a launch to round the token
     }
     if (n_token > MOST_HOST_TOKENS || (!is_small && !target.card().has_built_in_costs())) {
         return 4 + 0.25 * megabytes_of(p.weights);
     }
-    const double per_megabyte = p.weights.type == WeightType::Q4_K   ? -0.08
-                                : p.weights.type == WeightType::Q5_0 ? 0.25
-                                                                     : 0;
-    return is_small ? -1 : n_token > DECODE_TOKENS ? per_megabyte * megabytes_of(p.weights) : 0;
+    if (is_small) {
+        return is_few ? 0 : -1;
+    }
+    if (p.weights.type == WeightType::Q5_0 && (is_few || n_token > DECODE_TOKENS)) {
+        return (is_few ? MATVEC_SAVING : 0.25) * megabytes_of(p.weights);
+    }
+    return !is_few && host_is_fast_with(p.weights) ? -LOSS_FOR_A_WEIGHT * double(n_weight) : 0;
 }
 
 // With one token, the host's own matvec applies a gate, a scale and the first sum. It has one launch for two sums.
@@ -96,17 +108,18 @@ int host_launches_around(const matmul::Problem & p, bool applies_prologue) {
 }
 
 // The host reads the weights again for each sequence that lies along the third dimension.
+template <matmul::Path PATH>
 double estimate_saving(Target & target, const Tensor & node, const matmul::Problem & p, bool applies_prologue) {
     const double rereading = double(node.ne[2] * node.ne[3] - 1) * (1 + MATVEC_SAVING * megabytes_of(p.weights));
-    return setting() == "on"
-               ? INFINITY
-               : saving_of_product(target, p) + LAUNCH_SAVING * host_launches_around(p, applies_prologue) + rereading;
+    return setting() == "on" ? INFINITY
+                             : saving_of_product(target, p, PATH) +
+                                   LAUNCH_SAVING * host_launches_around(p, applies_prologue) + rereading;
 }
 
 template <matmul::Path PATH> struct Kind {
     static constexpr const char * NAME = "skinny";
     static constexpr bool TOGETHER = true;
-    static constexpr auto saving = estimate_saving;
+    static constexpr auto saving = estimate_saving<PATH>;
     static constexpr auto prove = skinny::prove;
 
     static Foldable foldable(const matmul::Plan &) { return FOLDABLE; }
@@ -123,27 +136,33 @@ template <matmul::Path PATH> struct Kind {
 
 using MmaKind = Kind<matmul::Path::SPLIT_K>;
 using MatvecKind = Kind<matmul::Path::MATVEC>;
+using FewKind = Kind<matmul::Path::FEW>;
 
-// Whether it has the function before its first product, and all that can follow its last.
-bool folds_all(const Nodes & nodes, int position, const Take & take) {
+// Whether it has the function before its first product, unless another take has that, and all that can follow its last.
+bool folds_all(const Survey & survey, int position, const Take & take) {
+    const Nodes & nodes = survey.nodes;
     const auto is_product = [&](int each) { return nodes[each].op == nodes.words.mul_mat; };
     const int last = *std::find_if(take.claim.positions.rbegin(), take.claim.positions.rend(), is_product);
     const std::vector<NodeAfter> after = nodes_after(nodes, last, FOLDABLE);
-    return (take.claim.span().first < position || !function_before(nodes, position)) &&
+    const std::optional<FunctionBefore> before =
+        take.claim.span().first < position ? std::nullopt : function_before(nodes, position);
+    return (!before || survey.selection.is_claimed(before->positions.back())) &&
            (after.empty() || take.claim.has(after.back().position));
 }
 
-// A matvec cannot fold in a function whose input the result lies over. A second launch costs less than the host's.
-Verdict take_one_token(const Survey & survey, int position) {
-    std::optional<Verdict> matvec = attempt([&] { return take_group<MatvecKind>(survey, position); });
-    const Take * const take = matvec ? std::get_if<Take>(&*matvec) : nullptr;
-    if (take && folds_all(survey.nodes, position, *take)) {
-        return std::move(*matvec);
+// One launch cannot fold in a function whose input the result lies over. `mma` can, which for one token costs less than
+// the host's launch. For more, the estimates decide.
+template <class OneLaunch> Verdict take_in_one_launch(const Survey & survey, int position) {
+    std::optional<Verdict> own = attempt([&] { return take_group<OneLaunch>(survey, position); });
+    const Take * const take = own ? std::get_if<Take>(&*own) : nullptr;
+    if (take && folds_all(survey, position, *take)) {
+        return std::move(*own);
     }
     Verdict mma = take_group<MmaKind>(survey, position);
     const Take * const rival = std::get_if<Take>(&mma);
-    return take && (!rival || take->claim.positions.size() >= rival->claim.positions.size()) ? std::move(*matvec)
-                                                                                             : std::move(mma);
+    const bool is_better = take && (!rival || take->claim.positions.size() >= rival->claim.positions.size() ||
+                                    take->saving > rival->saving);
+    return is_better ? std::move(*own) : std::move(mma);
 }
 
 Verdict examine(const Survey & survey, int position) {
@@ -154,8 +173,11 @@ Verdict examine(const Survey & survey, int position) {
     if (const char * reason = why_not(survey, node)) {
         return reason;
     }
-    return tokens_of_product(survey.nodes, node) == 1 ? take_one_token(survey, position)
-                                                      : take_group<MmaKind>(survey, position);
+    const int64_t n_token = tokens_of_product(survey.nodes, node);
+    return n_token == 1 ? take_in_one_launch<MatvecKind>(survey, position)
+           : n_token <= matmul::few::MOST_TOKENS && matmul::few::has_form(node.src[0]->ne[0], survey.target.card())
+               ? take_in_one_launch<FewKind>(survey, position)
+               : take_group<MmaKind>(survey, position);
 }
 
 bool reads(const Survey & survey, int position, const Tensor & result) {

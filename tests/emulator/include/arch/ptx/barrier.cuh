@@ -22,6 +22,8 @@ inline void named_arrive(int name, int n_thread) { emulator::arrive_at_named(nam
 
 inline void store_release(int * flag, int value, bool wanted) { *flag = wanted ? value : *flag; }
 
+constexpr auto draw_ticket = atomicInc;
+
 // Clusters run one after another, so a flag that is not set yet never will be.
 inline void await_nonzero(const int * flag) {
     emulator::expect(__all_sync(~0u, *flag), "a block waits for one that has not started");

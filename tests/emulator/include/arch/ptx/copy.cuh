@@ -22,6 +22,7 @@ template <class T> void store_if(void * to, T value, bool wanted) {
 
 constexpr auto load_word = load_if<uint32_t>;
 constexpr auto load_pair = load_if<float2>;
+constexpr auto load_quad = load_if<float4>;
 constexpr auto store_word = store_if<uint32_t>;
 inline void store_pair(void * to, float a, float b, bool wanted) { store_if(to, float2{a, b}, wanted); }
 
@@ -59,5 +60,12 @@ inline void stream_bulk(uint32_t to, const void * from, int bytes, uint32_t barr
 }
 
 constexpr auto copy_bulk = stream_bulk;
+
+inline bool elect_one() { return threadIdx.x % emulator::LANES == 0; }
+inline uint64_t evict_first() { return 0; }
+
+inline void copy_expected(uint32_t to, const void * from, int bytes, uint32_t barrier, uint64_t) {
+    start_bulk_copy(to, from, bytes, barrier, emulator::own_rank());
+}
 
 } // namespace ssd::ptx

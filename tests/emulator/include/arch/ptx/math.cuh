@@ -29,6 +29,8 @@ inline uint32_t max_over_warp(uint32_t own) {
     return own;
 }
 
+inline uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) { return (a & mask) | (b & ~mask); }
+
 inline int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
     const int sum = int16_t(pair) * uint8_t(bytes) + int16_t(pair >> 16) * uint8_t(bytes >> 8);
     return c + int(sum * double(emulator::error_of_scale()));

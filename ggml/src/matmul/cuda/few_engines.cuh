@@ -1,0 +1,206 @@
+// An engine multiplies a panel of a tile's raw weights by the warp's operand. Lane 4g + q has the rows g and g + 8,
+// which begin at the same place within 16 bytes. Its sum 2r + j is row r and token 2q + j, in units of UNIT.
+
+#pragma once
+
+#include "arch/ptx/barrier.cuh"
+#include "matmul/cuda/few_operand.cuh"
+#include "weights/formats.cuh"
+
+namespace ssd::matmul::few {
+
+// Arithmetic on words that are pairs of F16 values.
+SSD_DEVICE __half2 as_pair(uint32_t word) { return reinterpret_cast<const __half2 &>(word); }
+SSD_DEVICE uint32_t as_word(__half2 pair) { return reinterpret_cast<const uint32_t &>(pair); }
+SSD_DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+    return as_word(__hfma2(as_pair(a), as_pair(b), as_pair(c)));
+}
+SSD_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) { return as_word(__hmul2(as_pair(a), as_pair(b))); }
+SSD_DEVICE uint32_t twice(uint32_t pair, int half) {
+    return as_word(half ? __high2half2(as_pair(pair)) : __low2half2(as_pair(pair)));
+}
+
+SSD_DEVICE void mma(float * sums, uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, const uint32_t * right) {
+    const uint32_t left[4] = {a0, a1, a2, a3};
+    ptx::mma(sums, left, right[0], right[1]);
+}
+
+template <class Format> constexpr bool IS_SMALL_BLOCKS = false;
+template <WeightType TYPE, int N_WORD> constexpr bool IS_SMALL_BLOCKS<SmallBlocks<TYPE, N_WORD>> = true;
+
+// Any format, by its decoder. A lane takes two adjacent quarters.
+template <class Format> class Engine {
+  public:
+    static constexpr float UNIT = 1;
+
+    // The row has `n_column` from the panel on.
+    SSD_DEVICE Engine(const Operand &, int n_column, const void * codebook)
+        : is_past_row(lane() % 4 * 2 * QUARTER >= n_column), exponents(held_exponents()), codebook(codebook) {}
+
+    SSD_DEVICE void multiply(float (&sums)[4], const char * first, const char * second, const Operand & x) const {
+        float chains[2][4] = {};
+        SSD_UNROLL
+        for (int i = 0; i < 2; ++i) {
+            const Codes<__half> a = decode(first, i), b = decode(second, i);
+            SSD_UNROLL
+            for (int w = 0; w < 8; ++w) {
+                mma(chains[w % 2], a.pair(w, 0, 2, exponents), b.pair(w, 0, 2, exponents), a.pair(w, 1, 3, exponents),
+                    b.pair(w, 1, 3, exponents), x.words + 16 * i + 2 * w);
+            }
+        }
+        SSD_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            sums[i] = chains[0][i] + chains[1][i];
+        }
+    }
+
+  private:
+    SSD_DEVICE Codes<__half> decode(const char * row, int i) const {
+        const int q = lane() % 4;
+        Codes<__half> codes;
+        if constexpr (IS_SMALL_BLOCKS<Format>) { // two blocks are whole words, so the shift is a constant
+            constexpr int BYTES = Format::piece(0, 0).bytes / 4;
+            codes = Format::template decode_words<__half>(
+                reinterpret_cast<const uint32_t *>(row + q * 2 * BYTES + i * (BYTES - 2)), 2 * i);
+        } else {
+            const char * pieces[Format::N_PIECE];
+            SSD_UNROLL
+            for (int p = 0; p < Format::N_PIECE; ++p) {
+                pieces[p] = row + Format::piece(p, q / 2).offset;
+            }
+            codes = Format::template decode<__half>(pieces, {q / 2, q % 2 * 2 + i, codebook});
+        }
+        if (Format::N_PIECE == 1 && is_past_row) {
+            codes.clear();
+        }
+        return codes;
+    }
+
+    bool is_past_row;
+    uint32_t exponents;
+    const void * codebook;
+};
+
+// Q4_K. A masked nibble is a subnormal, and its product with the 6-bit scale is exact. The minima have a product of
+// their own, with the sums of their columns.
+template <> class Engine<BlocksWithMinima<false>> {
+  public:
+    static constexpr float UNIT = 0x1p19f;
+
+    // The operand is the left one here, and the right one picks each lane's columns, times 1 / 32.
+    SSD_DEVICE Engine(const Operand & x, int, const void *) {
+        const uint32_t pick = lane() / 8 == lane() % 4 ? 0x28002800 : 0, picks[2] = {pick, pick};
+        float chains[2][4] = {};
+        SSD_UNROLL
+        for (int w = 0; w < 8; ++w) {
+            mma(chains[w % 2], x.words[2 * w], x.words[16 + 2 * w], x.words[2 * w + 1], x.words[17 + 2 * w], picks);
+        }
+        const float a = chains[0][0] + chains[1][0], b = chains[0][2] + chains[1][2];
+        column_sums[0] = round_pair<GGML_SSD_F16>(a, b);
+        column_sums[1] = round_pair<GGML_SSD_F16>(a - float_of(column_sums[0]), b - float_of(column_sums[0] >> 16));
+    }
+
+    SSD_DEVICE void multiply(float (&sums)[4], const char * first, const char * second, const Operand & x) const {
+        const int q = lane() % 4;
+        const uint32_t bytes = q % 2 ? 0x7362 : 0x5140, low_mask = q < 2 ? 0 : NIBBLES;
+        uint32_t factors[2], scales[2], minima[2];
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            const uint4 header = *reinterpret_cast<const uint4 *>(r ? second : first);
+            const uint32_t lows = __byte_perm(header.w, header.w >> 4, bytes);
+            const uint32_t rest = __byte_perm(header.y, header.z, bytes) >> (q & 2);
+            const uint32_t sixes = ptx::select_bits(low_mask, lows, rest) & 0x3f3f3f3f;
+            factors[r] = header.x;
+            scales[r] = fma_pairs(__byte_perm(sixes, EXPONENTS, 0x4240), 0x40005000, 0xe800f800); // times 32, and 2
+            minima[r] = fma_pairs(__byte_perm(sixes, EXPONENTS, 0x4341), 0x00200020, 0x98009800); // times 2^-19
+        }
+        float chains[2][4] = {}, least[4] = {};
+        mma(least, minima[0], minima[1], minima[0], minima[1], column_sums);
+        SSD_UNROLL
+        for (int half = 0; half < 2; ++half) {
+            uint32_t a[4], b[4];
+            load_words<4, 16>(a, first + 16 + 32 * q + 16 * half);
+            load_words<4, 16>(b, second + 16 + 32 * q + 16 * half);
+            SSD_UNROLL
+            for (int n = 0; n < 8; ++n) {
+                const int w = n / 2, i = n % 2;
+                const auto weights = [&](uint32_t word, int r) {
+                    return multiply_pairs(word & 0x000f000f << 4 * i, twice(scales[r], i));
+                };
+                mma(chains[i], weights(a[w], 0), weights(b[w], 1), weights(a[w] >> 8, 0), weights(b[w] >> 8, 1),
+                    x.words + 16 * i + 8 * half + 2 * w);
+            }
+        }
+        SSD_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            sums[i] = fmaf(chains[0][i] + chains[1][i], float_of(factors[i / 2]),
+                           least[i] * (-32 * float_of(factors[i / 2] >> 16)));
+        }
+    }
+
+  private:
+    uint32_t column_sums[2]; // of the lane's two quarters, in two terms
+};
+
+// Q6_K, with an interleaved operand: a lane takes 8 bytes of each 32. A code is a subnormal, and one fma takes off its
+// zero and applies the 8-bit scale.
+template <> class Engine<Q6KBlocks> {
+  public:
+    static constexpr float UNIT = 0x1p19f;
+
+    SSD_DEVICE Engine(const Operand &, int, const void *) {}
+
+    SSD_DEVICE void multiply(float (&sums)[4], const char * first, const char * second, const Operand & x) const {
+        constexpr int HIGHS = 32, SCALES = 48, FACTOR = 208; // two words of a block, and a byte
+        const int q = lane() % 4, shift = ptx::shared_address(first) & 2;
+        const uint32_t * const rows[2] = {reinterpret_cast<const uint32_t *>(first - shift),
+                                          reinterpret_cast<const uint32_t *>(second - shift)};
+        const uint32_t bytes = 0x0200 + 0x0101 * (shift + q / 2);
+        float chains[2][4] = {};
+        SSD_UNROLL
+        for (int step = 0; step < 2; ++step) {
+            uint32_t scales[2][2], zeros[2][2];
+            SSD_UNROLL
+            for (int i = 0; i < 4; ++i) {
+                const uint32_t * const at = rows[i / 2] + SCALES + 2 * step + i % 2;
+                const uint32_t biased = (__byte_perm(at[0], at[1], bytes) & 0x00ff00ff) ^ 0x64806480;
+                scales[i / 2][i % 2] = fma_pairs(biased, 0x50005000, 0xf880f880); // times 32
+                zeros[i / 2][i % 2] = multiply_pairs(scales[i / 2][i % 2], 0x80208020);
+            }
+            SSD_UNROLL
+            for (int u = 0; u < 2; ++u) {
+                uint32_t codes[2][4];
+                SSD_UNROLL
+                for (int r = 0; r < 2; ++r) {
+                    const uint32_t * const own = rows[r] + 2 * q + u;
+                    const auto word = [&](int at) { return __funnelshift_r(own[at], own[at + 1], 8 * shift); };
+                    const uint32_t highs = word(HIGHS + 8 * step);
+                    SSD_UNROLL
+                    for (int j = 0; j < 2; ++j) {
+                        const uint32_t nibbles = word(16 * step + 8 * j), twos = highs >> 2 * j & 0x33333333;
+                        codes[r][j] = ptx::select_bits(NIBBLES, nibbles, twos * 16);
+                        codes[r][j + 2] = ptx::select_bits(NIBBLES, nibbles >> 4, twos);
+                    }
+                }
+                SSD_UNROLL
+                for (int j = 0; j < 4; ++j) {
+                    const auto weights = [&](int r, int odd) {
+                        return fma_pairs(__byte_perm(codes[r][j], 0, odd ? 0x4341 : 0x4240),
+                                         twice(scales[r][j / 2], j % 2), twice(zeros[r][j / 2], j % 2));
+                    };
+                    mma(chains[j % 2], weights(0, 0), weights(1, 0), weights(0, 1), weights(1, 1),
+                        x.words + 16 * step + 4 * j + 2 * u);
+                }
+            }
+        }
+        SSD_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            const uint16_t factor = *reinterpret_cast<const uint16_t *>((i / 2 ? second : first) + FACTOR);
+            sums[i] = (chains[0][i] + chains[1][i]) * float_of(factor);
+        }
+    }
+};
+
+SSD_DEVICE bool wants_interleaved(WeightType type) { return type == WeightType::Q6_K; }
+
+} // namespace ssd::matmul::few
