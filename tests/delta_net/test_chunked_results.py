@@ -52,14 +52,6 @@ def test_mixer(target, n_token, n_snapshot, kda, n_warp, measured):
     measured(check(target, replace(problem, ids=np.array([2, -1], np.int32), n_snapshot=n_snapshot), n_warp=n_warp))
 
 
-@pytest.mark.parametrize("n_snapshot", [1, 12])
-def test_the_norm_beside_the_last_chunks(target, n_snapshot):
-    problem = replace(draw_mixer(Shape(1, 1, 1030)), n_snapshot=n_snapshot)
-    outputs, plan = run(target, problem)
-    assert "the norm overlaps" in plan
-    judge(outputs, reference(problem))
-
-
 def test_mixer_with_several_heads_and_strides(target):
     check(target, draw_mixer(Shape(2, 6, 40)), strides=head_major)
 

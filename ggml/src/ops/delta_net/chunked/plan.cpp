@@ -59,33 +59,6 @@ int choose_warps(const Problem & p, const Card & card) {
     return n_warp;
 }
 
-struct Extent {
-    const float *begin, *end;
-
-    Extent(const Heads & heads, int n_head, int first_token, int end_token)
-        : begin(heads.at(0, first_token, 0)), end(heads.at(0, end_token - 1, n_head - 1) + HEAD_DIM) {}
-
-    bool overlaps(const Extent & other) const { return begin < other.end && other.begin < end; }
-};
-
-// The recurrence of one sequence leaves most of the memory's rate unused. On an H100 the norm takes three sevenths as
-// long, and a second launch about 3 us. The norm's output may lie over what the recurrence has already read.
-int choose_late_chunks(const Problem & p, const Plan & plan) {
-    constexpr int LEAST_CHUNKS = 32;
-    const Chunks chunks(p);
-    const int n_late = lesser(chunks.count() * 3 / 10, (chunks.count() - 1) % plan.segment_chunks);
-    if (!p.norm.weights || !plan.dependent_launch || p.n_seq > 1 || chunks.count() < LEAST_CHUNKS || n_late == 0) {
-        return 0;
-    }
-    const int first = chunks[chunks.count() - n_late].first, first_read = greater(first - CONV_HISTORY, 0);
-    const Extent early(p.norm.out, p.n_head, 0, first);
-    const bool is_in_the_way = early.overlaps({p.q, p.n_key_head, first_read, p.n_token}) ||
-                               early.overlaps({p.k, p.n_key_head, first_read, p.n_token}) ||
-                               early.overlaps({p.v, p.n_head, first_read, p.n_token}) ||
-                               (p.out.data && early.overlaps({p.out, p.n_head, first, p.n_token}));
-    return is_in_the_way ? 0 : n_late;
-}
-
 } // namespace
 
 Plan plan(const Problem & p, const Card & card, int n_warp) {
@@ -113,7 +86,6 @@ Plan plan(const Problem & p, const Card & card, int n_warp) {
     const int n_chunk = Chunks(p).count();
     plan.n_segment = ceil_div(n_chunk, int(greater<int64_t>(1, budget / (key_bytes + value_bytes))));
     plan.segment_chunks = ceil_div(n_chunk, plan.n_segment);
-    plan.n_late_chunk = choose_late_chunks(p, plan);
     plan.key_operands = cursor.take(plan.segment_chunks * key_bytes);
     plan.head_operands = cursor.take(plan.segment_chunks * value_bytes);
     plan.scratch_bytes = cursor.size() + SCRATCH_ALIGNMENT;
@@ -121,10 +93,10 @@ Plan plan(const Problem & p, const Card & card, int n_warp) {
 }
 
 std::string describe(const Problem & p, const Plan & plan) {
-    return format("chunked: %d chunks in %d segments, %d blocks of %d channels on %s, %d stages by %s%s",
+    return format("chunked: %d chunks in %d segments, %d blocks of %d channels on %s, %d stages by %s",
                   Chunks(p).count(), plan.n_segment, p.n_seq * p.n_head * (HEAD_WARPS / plan.n_warp),
                   plan.n_warp * WARP_CHANNELS, plan.wgmma ? "wgmma" : "mma.sync", plan.n_stage,
-                  plan.bulk_copy ? "TMA" : "cp.async", plan.n_late_chunk ? "; the norm overlaps" : "");
+                  plan.bulk_copy ? "TMA" : "cp.async");
 }
 
 } // namespace ssd::delta_net::chunked

@@ -18,7 +18,6 @@ struct Plan {
     bool dependent_launch;
     int segment_chunks; // the most chunks of each sequence that scratch holds at once
     int n_segment;
-    int n_late_chunk; // the last chunks, which run beside the norm of all before them; or 0
 
     // Offsets in scratch. The last three are -1 where they are not needed.
     int64_t key_operands, head_operands;

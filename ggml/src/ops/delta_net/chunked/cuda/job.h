@@ -10,20 +10,19 @@ namespace ssd::delta_net::chunked {
 
 struct Job : Problem {
     Chunks chunks;
-    int first_chunk, n_chunk; // of the launch
-    int first_held, n_held;   // of the segment
+    int first_chunk, n_chunk; // of the segment
 
-    KeyOperands * all_keys;   // [n_seq][n_key_operand][n_held]
-    HeadOperands * all_heads; // [n_seq][n_head][n_held]
+    KeyOperands * all_keys;   // [n_seq][n_key_operand][n_chunk]
+    HeadOperands * all_heads; // [n_seq][n_head][n_chunk]
     float * value_history;    // these two are as in Plan, or NULL
     float * first_states;
 
     SSD_ANYWHERE KeyOperands & keys(int seq, int index, int chunk) const {
-        return all_keys[(int64_t(seq) * n_key_operand(*this) + index) * n_held + chunk - first_held];
+        return all_keys[(int64_t(seq) * n_key_operand(*this) + index) * n_chunk + chunk - first_chunk];
     }
 
     SSD_ANYWHERE HeadOperands & operands(int seq, int head, int chunk) const {
-        return all_heads[(int64_t(seq) * n_head + head) * n_held + chunk - first_held];
+        return all_heads[(int64_t(seq) * n_head + head) * n_chunk + chunk - first_chunk];
     }
 
     // `token` is -3, -2 or -1.

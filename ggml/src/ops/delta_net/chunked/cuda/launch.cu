@@ -1,4 +1,4 @@
-// The order of the launches. Between two of the recurrence, the states wait in the newest snapshot.
+// The order of the launches. Between segments the states wait in the newest snapshot.
 
 #include "ops/delta_net/chunked/cuda/job.h"
 #include "ops/delta_net/chunked/kernels.h"
@@ -16,8 +16,6 @@ void run(const Problem & problem, const Plan & plan, void * scratch, int ordinal
             Chunks(problem),
             0,
             0,
-            0,
-            0,
             reinterpret_cast<KeyOperands *>(base + plan.key_operands),
             reinterpret_cast<HeadOperands *>(base + plan.head_operands),
             floats(plan.value_history),
@@ -26,18 +24,10 @@ void run(const Problem & problem, const Plan & plan, void * scratch, int ordinal
         const int64_t row = int64_t(job.n_head) * HEAD_DIM;
         job.out = {floats(plan.output), HEAD_DIM, row, row * job.n_token};
     }
-    const int first_late = job.chunks.count() - plan.n_late_chunk;
-    for (; job.first_held < first_late; job.first_held += job.n_held) {
-        job.first_chunk = job.first_held;
-        job.n_chunk = job.n_held = lesser(plan.segment_chunks, job.chunks.count() - job.first_held);
+    for (; job.first_chunk < job.chunks.count(); job.first_chunk += job.n_chunk) {
+        job.n_chunk = lesser(plan.segment_chunks, job.chunks.count() - job.first_chunk);
         (job.gates_channels ? prepare_channel_gates : prepare_head_gates)(job, queue);
-        job.n_chunk = lesser(job.n_held, first_late - job.first_held);
         recur(job, plan, queue);
-        if (job.n_chunk < job.n_held) {
-            job.first_chunk = first_late;
-            job.n_chunk = plan.n_late_chunk;
-            recur(job, plan, queue);
-        }
     }
     if (job.norm.weights) {
         normalise(job, plan, queue);

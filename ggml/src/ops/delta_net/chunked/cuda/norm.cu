@@ -15,14 +15,10 @@ constexpr int WARPS = 4, BATCH = 4;
 
 static_assert(HEAD_DIM == 4 * WARP, "a lane has four channels");
 
-// The first `n_early` tokens were written by the launch before last. Of those, and then of the others, the last come
-// first, as they are still in the L2 cache.
-__global__ void __launch_bounds__(WARPS * WARP) norm_kernel(const __grid_constant__ Problem p, int n_early) {
-    const int seq = blockIdx.x % p.n_seq, index = blockIdx.x / p.n_seq, channel = 4 * lane();
-    const int token = index < n_early ? n_early - 1 - index : n_early + p.n_token - 1 - index;
-    if (index >= n_early) {
-        ptx::await_previous_launch();
-    }
+__global__ void __launch_bounds__(WARPS * WARP) norm_kernel(const __grid_constant__ Problem p) {
+    ptx::await_previous_launch();
+    // Last tokens first: the recurrence has just written them, so they are still in the L2 cache.
+    const int seq = blockIdx.x % p.n_seq, token = p.n_token - 1 - blockIdx.x / p.n_seq, channel = 4 * lane();
     const GatedNorm & norm = p.norm;
     const Quad weights = Quad::at(norm.weights + channel);
     for (int first = warp() * BATCH; first < p.n_head; first += WARPS * BATCH) {
@@ -36,8 +32,10 @@ __global__ void __launch_bounds__(WARPS * WARP) norm_kernel(const __grid_constan
         SSD_UNROLL
         for (int i = 0; i < BATCH; ++i) {
             const Quad x = normed(y[i], inverse_rms(warp_sum(add_squares(0, y[i])), HEAD_DIM, norm.epsilon), weights);
-            const Quad gated =
-                make_quad([&](int j) { return x[j] * (norm.is_sigmoid ? sigmoid(z[i][j]) : silu(z[i][j])); });
+            const Quad gated = make_quad([&](int j) {
+                const float sigmoid = ptx::reciprocal(1 + ptx::exp2(z[i][j] * -float(M_LOG2E)));
+                return x[j] * (norm.is_sigmoid ? sigmoid : sigmoid * z[i][j]);
+            });
             if (first + i < p.n_head) {
                 gated.store(norm.out.at(seq, token, first + i) + channel);
             }
@@ -48,10 +46,7 @@ __global__ void __launch_bounds__(WARPS * WARP) norm_kernel(const __grid_constan
 } // namespace
 
 void normalise(const Problem & p, const Plan & plan, cudaStream_t stream) {
-    const Chunks chunks(p);
-    Grid grid{dim3(p.n_seq * p.n_token), WARPS * WARP, 0, stream, plan.dependent_launch};
-    grid.shares_sms = plan.n_late_chunk > 0;
-    grid.run(norm_kernel, p, plan.n_late_chunk ? chunks[chunks.count() - plan.n_late_chunk].first : 0);
+    Grid{dim3(p.n_seq * p.n_token), WARPS * WARP, 0, stream, plan.dependent_launch}.run(norm_kernel, p);
 }
 
 } // namespace ssd::delta_net::chunked

@@ -40,9 +40,6 @@ __global__ void __launch_bounds__((MOST_WARPS + 2) * WARP, 1)
         }
         __syncthreads();
         ptx::await_previous_launch();
-        if (job.first_chunk > job.first_held) { // these are the late chunks, and all before them are written
-            ptx::release_next_launch();
-        }
         const Share own(job, plan.n_warp);
         if (const int index = warp(); index < plan.n_warp) {
             consume<Engine, GATES_CHANNELS, VALUES>(job, plan, own, index);
