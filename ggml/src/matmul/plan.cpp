@@ -200,6 +200,7 @@ namespace split_k {
 namespace {
 
 constexpr int LEAST_STEPS = 2;    // of a block
+constexpr int SHORT_RUN = 16;     // steps
 constexpr int MOST_PARTIALS = 16; // of a row tile
 
 Plan plan(const Problem & p, const Card & card) {
@@ -228,6 +229,10 @@ Plan plan(const Problem & p, const Card & card) {
     const int least_steps = lesser(greater(LEAST_STEPS, ceil_div(l.n_step, MOST_PARTIALS)), l.n_step);
     const bool is_cut = l.n_group <= wave && int64_t(l.n_row_tile) * l.n_group < (p.is_grouped() ? 2 : 8) * wave;
     l.block_steps = is_cut ? greater(ceil_div(l.n_row_tile * l.n_step, wave / l.n_group), least_steps) : l.n_step;
+    // Finding its assignments and filling its ring take a block as long as several steps.
+    while (!is_cut && 2 * l.block_steps <= SHORT_RUN && int64_t(l.n_block()) * l.n_group >= 4 * wave) {
+        l.block_steps *= 2;
+    }
 
     ScratchCursor scratch;
     l.token_scales = scratch.take(4 * n_token);

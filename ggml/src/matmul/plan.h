@@ -120,6 +120,7 @@ struct Layout {
 namespace split_k {
 
 constexpr int MOST_TOKENS = 127;
+constexpr int MOST_ASSIGNMENTS = 1024; // each warp reads all their ids, and a lane keeps a bit for each of its own
 
 // A warp has WARP_ROWS rows, and 1, 4 or 8 tiles of tokens. A block's warps have a *row tile*.
 constexpr int WARP_ROWS = 16, TILE_TOKENS = 8, MOST_TILES = 8;
@@ -155,7 +156,7 @@ struct Layout {
 
     SSD_ANYWHERE int n_block() const { return ceil_div(n_row_tile * n_step, block_steps); } // of a group
     SSD_ANYWHERE int partial_of(int row_tile, int block) const {
-        return row_tile + (block_steps == n_step ? 0 : block);
+        return row_tile + (block_steps % n_step == 0 ? 0 : block);
     }
 };
 

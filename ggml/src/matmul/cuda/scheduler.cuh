@@ -191,14 +191,21 @@ SSD_DEVICE WarpTokens tokens_from(int first, int most, int n_token) {
     return {first + lane_row(), lesser(most, n_token - first), 0};
 }
 
-// An expert's assignments go in tiles, in their order. Gives the tile that `first` begins, if it begins one.
+// An expert's assignments go in tiles, in their order. Gives the tile that `first` begins, if it begins one. There are
+// at most MOST_ASSIGNMENTS.
 SSD_DEVICE WarpTokens assignments_from(int first, const Routing & r) {
     const int id = id_of(r, first);
     WarpTokens tile{first, 0, id};
     int n_before = 0;
+    unsigned same = 0; // bit i is for the assignment i WARP + lane. No load waits for another.
+#pragma unroll 8
     for (int start = 0; start < r.n_assignment(); start += WARP) {
+        const int assignment = start + lane(), other = id_of(r, lesser(assignment, r.n_assignment() - 1));
+        same |= unsigned(assignment < r.n_assignment() && other == id) << start / WARP;
+    }
+    for (int start = 0; start < r.n_assignment(); start += WARP, same >>= 1) {
         const int assignment = start + lane();
-        const bool is_same = assignment < r.n_assignment() && id_of(r, assignment) == id;
+        const bool is_same = same & 1;
         n_before += __popc(__ballot_sync(ALL_LANES, is_same && assignment < first));
         for (unsigned rest = __ballot_sync(ALL_LANES, is_same && assignment >= first); rest && tile.count < TILE_TOKENS;
              rest &= rest - 1) {

@@ -74,7 +74,8 @@ Rounds::Rounds(const Problem & problem, Path path, char * memory) {
 
 Plan plan(const Problem & problem, const Card & card) {
     const matmul::Routing & r = problem.routing;
-    require(r.n_assignment() <= MOST_ASSIGNMENTS, "its tokens use more than 1024 experts between them");
+    require(r.n_assignment() <= matmul::split_k::MOST_ASSIGNMENTS,
+            "its tokens use more than 1024 experts between them");
     for (const matmul::Problem & stage : problem.stages) {
         require(is_aligned(stage.weights.data, 16) && stage.weights.expert_bytes % 16 == 0,
                 "its experts are not aligned to 16 bytes");

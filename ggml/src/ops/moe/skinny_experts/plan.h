@@ -6,8 +6,6 @@
 
 namespace ssd::skinny_experts {
 
-constexpr int MOST_ASSIGNMENTS = 1024; // each warp reads all their ids
-
 // One product alone, or a whole block.
 struct Problem {
     matmul::Routing routing;   // for a block, with the router's weights or else with its choice

@@ -153,7 +153,7 @@ __global__ void __launch_bounds__(PREPARE_THREADS, 3) channel_gates_kernel(const
             store_factors(shared.kappa[lane()], shared.rho[lane()] * job.scale, shared.beta[lane()], 1, to);
             store_decays(shared, to);
         }
-        if (at.chunk == 0) {
+        if (at.gathers_caches(job)) {
             gather_caches(job, at.seq, at.head);
         }
     }

@@ -167,7 +167,7 @@ __global__ void __launch_bounds__(PREPARE_THREADS, 4) head_gates_kernel(const __
             solve_channels(shared, shared.systems[half / 2], half % 2 * 2 * WARP + 2 * lane(),
                            job.operands(at.seq, head(half / 2), at.chunk));
         }
-        for (int index = 0; index < n_head && at.chunk == 0; ++index) {
+        for (int index = 0; index < n_head && at.gathers_caches(job); ++index) {
             gather_caches(job, at.seq, head(index));
         }
     }

@@ -23,6 +23,9 @@ struct Place {
           chunk(job.first_chunk + job.n_chunk - 1 - blockIdx.x / n_head / job.n_seq), span(job.chunks[chunk]),
           role((warp() + blockIdx.x + blockIdx.x / 8) % PREPARE_WARPS) {}
 
+    // The blocks that come first have the time to spare.
+    SSD_DEVICE bool gathers_caches(const Job & job) const { return job.first_chunk == 0 && chunk == job.n_chunk - 1; }
+
     int head, seq, chunk;
     Span span;
     int role; // the warp's. Roles differ in work, so they rotate over an SM's schedulers
@@ -122,9 +125,12 @@ SSD_DEVICE void gather_caches(const Job & job, int seq, int head) {
     static_assert(PREPARE_THREADS == HEAD_DIM);
     if (job.value_history) {
         const float * const history = job.first_history(job.v, seq);
+        const Quad old = make_quad([&](int i) {
+            return history && i < CONV_HISTORY ? history[(head * HEAD_DIM + threadIdx.x) * CONV_HISTORY + i] : 0;
+        });
+        SSD_UNROLL
         for (int i = 0; i < CONV_HISTORY; ++i) {
-            job.value_before_start(seq, i - CONV_HISTORY, head)[threadIdx.x] =
-                history ? history[(head * HEAD_DIM + threadIdx.x) * CONV_HISTORY + i] : 0;
+            job.value_before_start(seq, i - CONV_HISTORY, head)[threadIdx.x] = old[i];
         }
     }
     if (job.first_states) {

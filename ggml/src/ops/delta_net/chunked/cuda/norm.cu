@@ -32,10 +32,8 @@ __global__ void __launch_bounds__(WARPS * WARP) norm_kernel(const __grid_constan
         SSD_UNROLL
         for (int i = 0; i < BATCH; ++i) {
             const Quad x = normed(y[i], inverse_rms(warp_sum(add_squares(0, y[i])), HEAD_DIM, norm.epsilon), weights);
-            const Quad gated = make_quad([&](int j) {
-                const float sigmoid = ptx::reciprocal(1 + ptx::exp2(z[i][j] * -float(M_LOG2E)));
-                return x[j] * (norm.is_sigmoid ? sigmoid : sigmoid * z[i][j]);
-            });
+            const Quad gated =
+                make_quad([&](int j) { return x[j] * (norm.is_sigmoid ? sigmoid(z[i][j]) : silu(z[i][j])); });
             if (first + i < p.n_head) {
                 gated.store(norm.out.at(seq, token, first + i) + channel);
             }
