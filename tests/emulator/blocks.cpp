@@ -59,7 +59,7 @@ Fibre & own() { return fibres[running]; }
 
 void turn_to(int fibre) {
     running = fibre;
-    threadIdx.x = fibre % blockDim.x;
+    threadIdx = {fibre % blockDim.x, 0, 0};
     blockIdx.x = first_block + fibre / blockDim.x;
 }
 

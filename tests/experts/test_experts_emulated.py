@@ -22,8 +22,8 @@ ON_BOTH_PATHS = (
 SAMPLES = {name: sample for samples in GROUPS.values() for name, sample in samples.items()}
 IN_INT8 = (*RAGGED, *ON_BOTH_PATHS, "gate in q4_K, 1e-14 to 1e14", "only ids of -1, squared ReLU", "2 rows")
 NAMES = {
-    "wgmma": (*RAGGED, *ON_BOTH_PATHS),
-    "mma": ON_BOTH_PATHS,
+    "wgmma": (*RAGGED, *ON_BOTH_PATHS, "counts at the edges of tiles, gate", "130 outputs", "32 columns", "q6_K"),
+    "mma": (*ON_BOTH_PATHS, "gate in mxfp4"),
     "int8": [name for name in IN_INT8 if SAMPLES[name].kind.suits_int8],
 }
 

@@ -137,10 +137,12 @@ namespace {
 constexpr int64_t MAX_ASSIGNMENTS = 1 << 24, MAX_EXPERT_BYTES = 1 << 30; // so that offsets within one have 32 bits
 
 // Operands come from the L2 cache and weights from memory, so the weights get the room that is left.
-void add_stages(Layout & l, const Weights & w, const Card & card) {
-    const int weight_bytes = row_place(BLOCK_ROWS, w.format().staged_units);
+void add_stages(Layout & l, const Weights & w, bool on_wgmma, const Card & card) {
+    const int block_units = on_wgmma ? whole_block_units(w.format()) : 0;
+    const int weight_bytes = row_place(BLOCK_ROWS, block_units ? block_units : w.format().staged_units);
+    const int exchange_bytes = on_wgmma ? CONSUMER_GROUPS * EXCHANGE_BYTES : 0;
     for (l.n_operand_stage = 3; l.n_operand_stage >= 2; --l.n_operand_stage) {
-        const int fixed = BARRIER_BYTES + l.n_operand_stage * l.tile_tokens * STEP * 2;
+        const int fixed = BARRIER_BYTES + exchange_bytes + l.n_operand_stage * l.tile_tokens * STEP * 2;
         l.n_weight_stage = lesser(int(card.shared_bytes - fixed) / weight_bytes, MAX_STAGES);
         l.shared_bytes = fixed + l.n_weight_stage * weight_bytes;
         if (l.n_weight_stage >= (w.type == WeightType::F32 ? 1 : l.n_operand_stage)) { // never taken for its speed
@@ -185,14 +187,16 @@ Plan plan(const Problem & p, std::string_view choice, const Card & card) {
     const int64_t bytes = scratch.size() + SCRATCH_ALIGNMENT;
     require(bytes <= SCRATCH_LIMIT, "its activations would take more than 255 MB of scratch");
     if (!is_int8) {
-        add_stages(l, w, card);
+        add_stages(l, w, path == Path::GROUPED_WGMMA, card);
     }
     return {path, is_int8 ? Encoding::INT8_SPANS : Encoding::BF16_STEPS, a.n_token, bytes, Link::of_any_size(card), l};
 }
 
 } // namespace
 
-int tile_tokens(Path path) { return path == Path::GROUPED_MMA ? MMA_TOKENS : TILE_TOKENS; }
+int tile_tokens(Path path) {
+    return path == Path::GROUPED_MMA ? MMA_TOKENS : path == Path::GROUPED_WGMMA ? WGMMA_TOKENS : TILE_TOKENS;
+}
 
 } // namespace grouped
 

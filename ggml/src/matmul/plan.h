@@ -5,6 +5,7 @@
 #include "matmul/few.h"
 #include "runtime/chain.h"
 
+#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -89,7 +90,18 @@ constexpr int64_t MAX_OPERAND_BYTES = UINT32_MAX;
 constexpr int SORT_THREADS = 1024, MAX_SORTERS = 32;
 constexpr int MAX_STAGES = 8, BARRIER_BYTES = 2 * MAX_STAGES * 16;
 
-constexpr int TILE_TOKENS = 128, MMA_TOKENS = 64; // the second is for BF16 on mma.sync
+// Of a tile in int8, and in BF16. Even routing gives an expert about a power of two, so wgmma's has some to spare.
+constexpr int TILE_TOKENS = 128, WGMMA_TOKENS = 144, MMA_TOKENS = 64;
+
+// On wgmma each group passes its outputs through shared memory, for this many tokens at a time.
+constexpr int EXCHANGE_TOKENS = 32, EXCHANGE_BYTES = EXCHANGE_TOKENS * GROUP_ROWS * 2;
+
+// On wgmma a stage has a whole block of each row where that is two steps. These are its units then, or else 0.
+constexpr int whole_block_units(const WeightFormat & f) {
+    return f.is_scalar_quantized() && f.block_length == 2 * STEP
+               ? ceil_div(f.block_bytes + 16 - std::gcd(f.block_bytes, 16), 16)
+               : 0;
+}
 
 int tile_tokens(Path path);
 SSD_ANYWHERE constexpr int64_t operand_pitch(int n_column) { return round_up(n_column, STEP); }

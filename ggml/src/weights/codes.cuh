@@ -150,13 +150,20 @@ struct Fp4Levels {
     }
 };
 
+// The codes of the nibbles 4w to 4w + 3.
+template <class Levels> SSD_DEVICE uint32_t table_word(int w) {
+    uint32_t word = 0;
+    SSD_UNROLL
+    for (int i = 0; i < 4; ++i) {
+        word |= uint32_t(Levels::at(4 * w + i) + Levels::ZERO) << i * 8;
+    }
+    return word;
+}
+
 // The codes of a word's low nibbles, and of its high ones.
 template <class Levels> SSD_DEVICE void look_up_nibbles(uint32_t & low, uint32_t & high, uint32_t packed) {
-    uint32_t table[4] = {};
-    SSD_UNROLL
-    for (int i = 0; i < 16; ++i) {
-        table[i / 4] |= uint32_t(Levels::at(i) + Levels::ZERO) << i % 4 * 8;
-    }
+    const uint32_t table[] = {table_word<Levels>(0), table_word<Levels>(1), table_word<Levels>(2),
+                              table_word<Levels>(3)};
     const uint32_t within = packed & 0x77777777, which = (packed >> 1 & 0x44444444) | 0x32103210;
     uint32_t found[2];
     SSD_UNROLL

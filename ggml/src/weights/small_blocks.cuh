@@ -84,9 +84,42 @@ template <bool FIVE_BITS> struct SmallBlocksWithMinima : OnePiece<FIVE_BITS ? 24
     }
 };
 
+// A block of MXFP4 on its way to BF16, in two thirds of the instructions that Codes would take. Its scale is a power of
+// two, so one multiply-add is exact. Scales from 2^122 on overflow in it.
+class Mxfp4Codes {
+  public:
+    Mxfp4Codes() = default;
+
+    // No code has its top bit, so each half of the table gives zeros for the other's nibbles.
+    SSD_DEVICE Mxfp4Codes(uint32_t exponent, const uint32_t (&nibbles)[4])
+        : scale(ptx::fma_bf16(exponent * 0x00800080, 0x3f003f00, 0)),   // times 1/2
+          offset(ptx::fma_bf16(exponent * 0x00800080, 0xc290c290, 0)) { // times -(128 + ZERO) / 2
+        static_assert(Fp4Levels::ZERO == 16);
+        // Blocks have one dimension, which ptxas does not know. Constants it would load again for each permutation.
+        const auto table = [](int w) { return table_word<Fp4Levels>(w) + (w % 2 ? 0 : threadIdx.y); };
+        SSD_UNROLL
+        for (int i = 0; i < 8; ++i) {
+            const uint32_t choices = nibbles[i / 2] >> i % 2 * 16;
+            words[i] = ptx::permute(table(0), table(1), choices) + ptx::permute(table(2), table(3), choices ^ 0x8888);
+        }
+    }
+
+    SSD_DEVICE void clear() { scale = offset = 0; }
+
+    // As Codes::pair(), for the two codes from an even one on.
+    SSD_DEVICE uint32_t pair(int w, int first, int) const {
+        const uint32_t biased = __byte_perm(0x43434343, words[w % 4 * 2 + first / 2], w < 4 ? 0x0604 : 0x0705);
+        return ptx::fma_bf16(biased, scale, offset);
+    }
+
+  private:
+    uint32_t words[8]; // a byte for each nibble, in their order in memory
+    uint32_t scale, offset;
+};
+
 // A byte of exponent, and nibbles.
 struct Mxfp4Blocks : OnePiece<17, 1> {
-    template <class T> SSD_DEVICE static Codes<T> decode(const char * const * pieces, Place place) {
+    template <class T> SSD_DEVICE static auto decode(const char * const * pieces, Place place) {
         const char * block = pieces[0] + place.quarter * 17;
         const int shift = uintptr_t(block) & 3;
         const uint32_t * aligned = reinterpret_cast<const uint32_t *>(block - shift);
@@ -95,10 +128,15 @@ struct Mxfp4Blocks : OnePiece<17, 1> {
         for (int i = 0; i < 4; ++i) {
             nibbles[i] = __funnelshift_rc(aligned[i], aligned[i + 1], 8 + 8 * shift);
         }
-        Codes<T> codes{};
-        codes.set_scale(rounded<T>(0.5f * __uint_as_float((aligned[0] >> 8 * shift & 0xff) << 23)));
-        look_up_nibbles<Fp4Levels>(codes, nibbles);
-        return codes;
+        const uint32_t exponent = aligned[0] >> 8 * shift & 0xff;
+        if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+            return Mxfp4Codes(exponent, nibbles);
+        } else {
+            Codes<T> codes{};
+            codes.set_scale(rounded<T>(0.5f * __uint_as_float(exponent << 23)));
+            look_up_nibbles<Fp4Levels>(codes, nibbles);
+            return codes;
+        }
     }
 };
 

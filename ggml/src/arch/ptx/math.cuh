@@ -50,6 +50,13 @@ __device__ __forceinline__ int dot_high_bytes(uint32_t pair, uint32_t bytes, int
     return c;
 }
 
+// As __byte_perm(), but a choice of 8 or more gives eight copies of its byte's top bit.
+__device__ __forceinline__ uint32_t permute(uint32_t low, uint32_t high, uint32_t choices) {
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(choices));
+    return bytes;
+}
+
 // a b + c, on pairs of BF16 values (Ampere and later).
 __device__ __forceinline__ uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t d;

@@ -51,6 +51,7 @@ __device__ __forceinline__ void wgmma(float (&d0)[8], float (&d1)[8], float (&d2
 #define SSD_NAMES_96 SSD_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define SSD_NAMES_112 SSD_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
 #define SSD_NAMES_128 SSD_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define SSD_NAMES_144 SSD_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
 #define SSD_NAMES_256                                                                                                  \
     SSD_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,"  \
                   "%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,"      \
@@ -63,6 +64,7 @@ __device__ __forceinline__ void wgmma(float (&d0)[8], float (&d1)[8], float (&d2
 #define SSD_FIRST_96 SSD_FIRST_80, SSD_SUMS((d + 40))
 #define SSD_FIRST_112 SSD_FIRST_96, SSD_SUMS((d + 48))
 #define SSD_FIRST_128 SSD_FIRST_112, SSD_SUMS((d + 56))
+#define SSD_FIRST_144 SSD_FIRST_128, SSD_SUMS((d + 64))
 #define SSD_32_SUMS(d) SSD_SUMS((d)), SSD_SUMS((d + 8)), SSD_SUMS((d + 16)), SSD_SUMS((d + 24))
 #define SSD_FIRST_256 SSD_FIRST_128, SSD_32_SUMS(d + 64), SSD_32_SUMS(d + 96)
 
@@ -90,6 +92,7 @@ SSD_WGMMA_ADD(80, "{%40,%41,%42,%43}, %44")
 SSD_WGMMA_ADD(96, "{%48,%49,%50,%51}, %52")
 SSD_WGMMA_ADD(112, "{%56,%57,%58,%59}, %60")
 SSD_WGMMA_ADD(128, "{%64,%65,%66,%67}, %68")
+SSD_WGMMA_ADD(144, "{%72,%73,%74,%75}, %76")
 SSD_WGMMA_ADD(256, "{%128,%129,%130,%131}, %132")
 
 // d[64 x n] = a[64 x 16] b[16 x n], plus d if ADD, with both operands in shared memory. n is 64 or 128.

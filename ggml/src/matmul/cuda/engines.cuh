@@ -41,14 +41,27 @@ template <int TYPE> struct Wgmma {
         ptx::wgmma_wait<RUNNING>();
     }
 
-    // With more running, or any past the step's end, ptxas keeps their operands in registers of their own for each
-    // width, runs out, and serialises them.
+    // In two groups of products, which was 2 to 5% faster than eight. With any running past the step's end, ptxas keeps
+    // their operands in registers of their own for each width, runs out, and serialises them.
     template <int LINES, int N, class Left>
     SSD_DEVICE static void interleaved_step(float (&sums)[N], const Left & left, uint32_t operands, int) {
         const uint64_t right = ptx::wgmma_swizzled_descriptor(operands);
+        constexpr int HALF = STEP_PRODUCTS / 2;
         SSD_UNROLL
-        for (int k = 0; k < STEP_PRODUCTS; ++k) {
-            overlap<1>(sums, left, k, right + offset_of<LINES>(k));
+        for (int first = 0; first < STEP_PRODUCTS; first += HALF) {
+            uint32_t words[HALF][4];
+            SSD_UNROLL
+            for (int k = 0; k < HALF; ++k) {
+                left.get(words[k], first + k);
+                ptx::pin(words[k]);
+            }
+            ptx::wgmma_fence();
+            SSD_UNROLL
+            for (int k = 0; k < HALF; ++k) {
+                ptx::wgmma_add<TYPE == GGML_SSD_BF16>(sums, words[k], right + offset_of<LINES>(first + k));
+            }
+            ptx::wgmma_commit();
+            ptx::wgmma_wait<1>();
         }
         ptx::wgmma_wait<0>();
     }

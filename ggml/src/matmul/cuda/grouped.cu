@@ -15,10 +15,20 @@ constexpr int GROUP_WARPS = 4, CONSUMER_WARPS = CONSUMER_GROUPS * GROUP_WARPS;
 constexpr int COPIERS = 2 * WARP; // for each ring. They take 8 rows at a time, with 8 lanes for each.
 constexpr int THREADS = CONSUMER_WARPS * WARP + 2 * COPIERS;
 
-// A thread's place in the block's rings.
+template <class Format, int I = 0> constexpr int whole_units() {
+    if constexpr (std::is_same_v<Format, FormatAt<I>>) {
+        return whole_block_units(WEIGHT_FORMATS[I]);
+    } else {
+        return whole_units<Format, I + 1>();
+    }
+}
+template <class Format> constexpr int WHOLE_UNITS = whole_units<Format>();
+
+// A thread's place in the block's rings. After those come the groups' exchanges, and last the barriers.
 template <class Format, class Engine> class Loop {
-    static constexpr int TOKENS = Engine::IS_ASYNC ? TILE_TOKENS : MMA_TOKENS, PANEL_BYTES = TOKENS * LINE_BYTES;
-    static constexpr int UNITS = Loader<Format>::UNITS;
+    static constexpr int TOKENS = Engine::IS_ASYNC ? WGMMA_TOKENS : MMA_TOKENS, PANEL_BYTES = TOKENS * LINE_BYTES;
+    static constexpr int STEPS = Engine::IS_ASYNC && WHOLE_UNITS<Format> > 0 ? 2 : 1; // in a stage of weights
+    static constexpr int UNITS = STEPS > 1 ? WHOLE_UNITS<Format> : Loader<Format>::UNITS;
     // Where each lane releases a stage for itself, racecheck can follow. It does not see a __syncwarp() that is
     // compiled away.
     static constexpr int RELEASING_LANES = Engine::IS_ASYNC ? 1 : WARP;
@@ -28,7 +38,8 @@ template <class Format, class Engine> class Loop {
     SSD_DEVICE Loop(const Schedule & job, const Layout & l, char * shared)
         : job(job), operands(shared, l.n_operand_stage, shared + l.shared_bytes - BARRIER_BYTES),
           weights(shared + l.n_operand_stage * 2 * PANEL_BYTES, l.n_weight_stage,
-                  shared + l.shared_bytes - BARRIER_BYTES / 2) {}
+                  shared + l.shared_bytes - BARRIER_BYTES / 2),
+          exchanges(shared + l.shared_bytes - BARRIER_BYTES - CONSUMER_GROUPS * EXCHANGE_BYTES) {}
 
     SSD_DEVICE void run() {
         if (threadIdx.x == 0) {
@@ -58,10 +69,15 @@ template <class Format, class Engine> class Loop {
     SSD_DEVICE void produce_weights(int thread) {
         job.for_each_item([&](const Item & item) {
             const auto first_row = [&](int group) { return job.first_row(item.first_group + group); };
-            for (int step = 0; step < item.n_step; ++step) {
+            const char * const expert = job.weights_of(item);
+            for (int step = 0; step < item.n_step; step += STEPS) {
                 weights.fill([&](uint32_t to) {
-                    Loader<Format>::load_groups(to, job.weights, job.weights_of(item), first_row, job.run_stride(),
-                                                thread, step);
+                    if constexpr (STEPS > 1) {
+                        Loader<Format>::template load_blocks<UNITS>(to, job.weights, expert, first_row,
+                                                                    job.run_stride(), thread, step);
+                    } else {
+                        Loader<Format>::load_groups(to, job.weights, expert, first_row, job.run_stride(), thread, step);
+                    }
                 });
             }
         });
@@ -99,6 +115,7 @@ template <class Format, class Engine> class Loop {
         const int within = job.epilogue.hands_over() ? 4 * w + g / 4 * 2 : 2 * g;
         const int row_in_group = run * job.run_stride() + within, position = w * TILE + 2 * g; // among its outputs
         const int place = row_place(group * GROUP_ROWS + run * TILE + within, UNITS);
+        const Exchange exchange(Engine::IS_ASYNC ? exchanges + group * EXCHANGE_BYTES : nullptr, 1 + group);
         job.for_each_item([&](const Item & item) {
             const int own_group = item.first_group + group, row = job.first_row(own_group) + row_in_group;
             const uint32_t address = uint32_t(uintptr_t(job.weights_of(item))) + row * uint32_t(job.weights.row_bytes);
@@ -109,15 +126,17 @@ template <class Format, class Engine> class Loop {
             if (item.n_step > 0) {
                 multiply<(Engine::IS_ASYNC ? TILE : TOKENS)>(sums, item, place, address);
             }
-            store(sums, job, item.tile, row, own_group * GROUP_ROWS + position);
+            store(sums, job, item.tile, row, own_group * GROUP_ROWS + position, exchange);
         });
     }
 
     SSD_DEVICE void pass(int n_step) {
 #pragma unroll 1
         for (int step = 0; step < n_step; ++step) {
-            weights.await_full();
-            weights.template release<RELEASING_LANES>();
+            if (step % STEPS == 0) {
+                weights.await_full();
+                weights.template release<RELEASING_LANES>();
+            }
             operands.await_full();
             operands.template release<RELEASING_LANES>();
         }
@@ -134,21 +153,33 @@ template <class Format, class Engine> class Loop {
         Engine::pin(sums);
         int step = 0;
         do {
-            operands.await_full();
-            if constexpr (Engine::IS_ASYNC) {
-                ptx::proxy_fence_shared();
-            }
-            weights.await_full();
-            Left<Format, Engine, Encoding::BF16_STEPS> left;
             SSD_UNROLL
-            for (int r = 0; r < 2; ++r) {
-                left.decode(r, job.weights, weights.stage() + place + r * UNITS * 16,
-                            address + r * uint32_t(job.weights.row_bytes), step);
+            for (int half = 0; half < STEPS; ++half) {
+                operands.await_full();
+                if constexpr (Engine::IS_ASYNC) {
+                    ptx::proxy_fence_shared();
+                }
+                if (half == 0) {
+                    weights.await_full();
+                }
+                Left<Format, Engine, Encoding::BF16_STEPS> left;
+                SSD_UNROLL
+                for (int r = 0; r < 2; ++r) {
+                    const char * const staged = weights.stage() + place + r * UNITS * 16;
+                    const uint32_t of_row = address + r * uint32_t(job.weights.row_bytes);
+                    if constexpr (STEPS > 1) {
+                        left.decode_half(r, staged, of_row + Format::piece(0, step).offset, half);
+                    } else {
+                        left.decode(r, job.weights, staged, of_row, step);
+                    }
+                }
+                if (half == STEPS - 1) {
+                    weights.template release<RELEASING_LANES>(); // which also joins the lanes again, as ldmatrix needs
+                }
+                Engine::template interleaved_step<TOKENS>(sums, left, operands.address(), item.tile.count);
+                operands.template release<RELEASING_LANES>();
             }
-            weights.template release<RELEASING_LANES>(); // which also joins the lanes again, as ldmatrix needs
-            Engine::template interleaved_step<TOKENS>(sums, left, operands.address(), item.tile.count);
-            operands.template release<RELEASING_LANES>();
-        } while (++step < item.n_step);
+        } while ((step += STEPS) < item.n_step);
         Engine::pin(sums);
         SSD_UNROLL
         for (int i = 0; i < N / 2; ++i) {
@@ -159,6 +190,7 @@ template <class Format, class Engine> class Loop {
     const Schedule & job;
     StageRing<2 * PANEL_BYTES> operands;
     StageRing<row_place(BLOCK_ROWS, UNITS)> weights;
+    char * exchanges;
 };
 
 template <class Format, class Engine>

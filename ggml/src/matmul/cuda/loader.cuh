@@ -83,6 +83,31 @@ template <class Format> struct Loader {
         }
     }
 
+    // The same for whole blocks from an even step on, as N units for each row. Threads take the units of a run in turn.
+    template <int N, class FirstRow>
+    SSD_DEVICE static void load_blocks(uint32_t stage, const Weights & w, const char * expert, FirstRow first_row,
+                                       int run_stride, int thread, int step) {
+        using grouped::GROUP_ROWS, grouped::row_place;
+        const uint32_t row_bytes = uint32_t(w.row_bytes), run_bytes = run_stride * row_bytes;
+        const uint32_t skew = uintptr_t(expert) % 16, end = skew + w.n_row * row_bytes;
+#pragma unroll 1
+        for (int i = thread; i < TILE * N; i += 2 * WARP) {
+            const int row = unsigned(i) / N, unit = i - row * N;
+            const uint32_t to = stage + row_place(row, N) + unit * 16;
+            const uint32_t own = skew + row * row_bytes + Format::piece(0, step).offset + unit * 16;
+            SSD_UNROLL
+            for (int group = 0; group < grouped::CONSUMER_GROUPS; ++group) {
+                const uint32_t first = (own + first_row(group) * row_bytes) & ~15u;
+                SSD_UNROLL
+                for (int run = 0; run < GROUP_ROWS / TILE; ++run) {
+                    const uint32_t from = first + run * run_bytes;
+                    ptx::copy_async_ahead<256>(to + row_place(group * GROUP_ROWS + run * TILE, N),
+                                               ptx::advance(expert - skew, from), from < end);
+                }
+            }
+        }
+    }
+
     // For a warp's own 16 rows from `first_row` on, of a tile that is aligned to 16 bytes and has `n_row`. The tile's
     // last unit stands for all that lies past it.
     SSD_DEVICE static void load_own_rows(char * stage, const char * tile, int n_row, int row_bytes, int first_row,
@@ -109,6 +134,16 @@ template <class Format, class Engine, Encoding ENCODING> class Left {
     SSD_DEVICE void decode(int r, const Weights & w, const char * staged, uint32_t address, int step) {
         rows[r] = StagedRow<Format>::template decode<typename Engine::Element>(staged, address, w.n_column,
                                                                                {step, lane() % 4, w.codebook});
+    }
+
+    // From a whole block, which begins within the unit `staged`. `address` has the low bits of its own.
+    SSD_DEVICE void decode_half(int r, const char * staged, uint32_t address, int half) {
+        const char * pieces[Format::N_PIECE];
+        SSD_UNROLL
+        for (int i = 0; i < Format::N_PIECE; ++i) {
+            pieces[i] = staged + (Format::ALIGNMENT == 16 ? 0 : address % 16) + Format::piece(i, half).offset;
+        }
+        rows[r] = Format::template decode<typename Engine::Element>(pieces, {half, lane() % 4, nullptr});
     }
 
     // Word 2h + r of product k, in the order of the encoding's columns.

@@ -140,17 +140,21 @@ struct Schedule : Job<Layout> {
         return order[tile.first + lesser(i, tile.count - 1)];
     }
 
-    // Items that share operands or weights are adjacent, so that they run together.
+    // Items that share operands or weights are adjacent, so that they run together. A tile's last item may have
+    // fewer rows, so blocks that would always get the same one of a tile take them in turn.
     template <int ROWS = BLOCK_ROWS, class Work> SSD_DEVICE void for_each_item(Work work) const {
-        const int per_tile = ceil_div(out_pitch(), ROWS),
-                  n_item = __shfl_sync(ALL_LANES, *at<int>(layout.n_tile), 0) * per_tile;
-        for (int i = blockIdx.x; i < n_item; i += gridDim.x) {
-            const TokenTile read = at<TokenTile>(layout.tiles)[i / per_tile];
+        const int per_tile = ceil_div(out_pitch(), ROWS), n_tile = __shfl_sync(ALL_LANES, *at<int>(layout.n_tile), 0);
+        const int tile_stride = gridDim.x / per_tile, part_stride = gridDim.x % per_tile;
+        for (int i = blockIdx.x / per_tile, part = blockIdx.x % per_tile; i < n_tile;) {
+            const TokenTile read = at<TokenTile>(layout.tiles)[i];
             // The shuffles tell the compiler that these are uniform.
             const TokenTile tile{__shfl_sync(ALL_LANES, read.expert, 0), read.first,
                                  __shfl_sync(ALL_LANES, read.count, 0)};
-            work(Item{tile, i % per_tile * (ROWS / GROUP_ROWS),
+            work(Item{tile, part * (ROWS / GROUP_ROWS),
                       tile.expert < routing.n_expert ? ceil_div(weights.n_column, STEP) : 0});
+            part += greater(part_stride, 1);
+            i += tile_stride + (part >= per_tile && part_stride > 0);
+            part -= part >= per_tile ? per_tile : 0;
         }
     }
 };

@@ -75,7 +75,7 @@ def out_of_range(shape: Shape) -> Ids:
     return _replaced(shape, [-2, shape.n_expert, shape.n_expert + 1, 4096, 65536, 2**31 - 1, -(2**31)])
 
 
-_COUNTS = [0, 1, 7, 8, 9, *(edge + step for edge in (16, 32, 48, 64, 96, 128, 256) for step in (-1, 0, 1))]
+_COUNTS = [0, 1, 7, 8, 9, *(edge + step for edge in (16, 32, 48, 64, 96, 128, 144, 288) for step in (-1, 0, 1))]
 _COUNTED = Shape(len(_COUNTS), 1, 96, 160, sum(_COUNTS))
 
 

@@ -38,6 +38,15 @@ inline int dot_low_bytes(uint32_t pair, uint32_t bytes, int c) {
 
 inline int dot_high_bytes(uint32_t pair, uint32_t bytes, int c) { return dot_low_bytes(pair, bytes >> 16, c); }
 
+inline uint32_t permute(uint32_t low, uint32_t high, uint32_t choices) {
+    uint32_t bytes = 0;
+    for (int i = 0; i < 4; ++i, choices >>= 4) {
+        const auto byte = int8_t((uint64_t(high) << 32 | low) >> 8 * (choices & 7));
+        bytes |= uint32_t(uint8_t(choices & 8 ? byte >> 7 : byte)) << 8 * i;
+    }
+    return bytes;
+}
+
 // It rounds to F32 first, which the hardware does not.
 inline uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
     using emulator::BF16;
