@@ -74,6 +74,7 @@ WEIGHT_TYPES = (
     F8_E4M3,
 )
 SKINNY_TYPES = tuple(kind for kind in WEIGHT_TYPES if kind.is_quantized)
+EXACT_TYPES = tuple(kind for kind in WEIGHT_TYPES if not kind.is_quantized)  # `skinny` takes up to 8 tokens of these
 
 
 def find_weight_type(name: str) -> WeightType:

@@ -4,11 +4,11 @@ import projection_graphs as graphs
 import pytest
 from host_process import CPU, EMULATED, GPU, Child
 from projection_harness import refuse
-from projection_neighbours import GATE, NORM, RESIDUAL, SCENES, beside_nan, gated_mlp, two_sums
+from projection_neighbours import GATE, NORM, RESIDUAL, SCENES, beside_nan, gated_mlp, several_types, two_sums
 
 from ggml_ssd.explain import CARDS
 from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
-from ggml_ssd.weight_types import NVFP4, SKINNY_TYPES, find_weight_type
+from ggml_ssd.weight_types import EXACT_TYPES, NVFP4, SKINNY_TYPES, find_weight_type
 
 Q5_0, Q4_K, Q6_K, F16 = map(find_weight_type, ("q5_0", "q4_K", "q6_K", "f16"))
 
@@ -98,6 +98,18 @@ def test_a_small_product_pays_where_the_host_would_read_it_for_each_sequence(hos
     assert described(graphs.run, graphs.few_sequences, Q5_0, shape, 1, rule="skinny").counts.paths == paths
 
 
+@pytest.mark.parametrize("kind", EXACT_TYPES, ids=lambda kind: kind.name)
+def test_weights_that_are_not_quantized_get_whole_activations(run, kind):
+    bound = projection_bound(kind, "few")
+    for exponents in ([0], list(range(-30, 31, 10))):
+        assert run(graphs.magnitudes, kind, exponents, by_token=True, bound=bound).counts.paths == {"few": 1}
+    assert run(beside_nan, kind, 3, bound=bound).counts.paths == {"few": 1}
+
+
+def test_exact_weights_share_a_launch_only_with_each_other(run):
+    assert run(several_types, Q5_0, 3, [Q5_0, *EXACT_TYPES, Q4_K]).counts.paths == {"few": 5}
+
+
 def test_a_matvec_goes_round_its_ring(run):
     assert run(graphs.one_product, Q5_0, 2200, 4096, 1).counts.paths == {"matvec": 1}
 
@@ -112,8 +124,9 @@ def test_few_tokens_go_round_their_ring_with_several_waves_of_blocks(run):
         (Q5_0, (32, 64, 128), None),
         (Q5_0, (16, 32800, 1), "longer than 32768"),
         (F16, (32, 64, 1), "no kernel"),
+        (F16, (32, 512, 9), "no kernel"),
     ],
-    ids=["128-tokens", "long-rows", "f16"],
+    ids=["128-tokens", "long-rows", "short-f16", "9-tokens-of-f16"],
 )
 def test_what_is_left_to_the_host(run, kind, shape, reason):
     found = run(graphs.one_product, kind, *shape, bound=PEER_PROJECTION, with_stock=True)

@@ -17,6 +17,7 @@ int room_of(const Card & card) {
     return card.has_dependent_launch() && all >= 200 << 10 ? (all - RESERVED_BYTES) / 2 : all;
 }
 
+int panels_of(const Problem & p) { return ceil_div(p.weights.n_column, panel_columns(p.weights.format())); }
 int tile_outputs(const Problem & p) { return p.is_paired() ? TILE_ROWS / 2 : TILE_ROWS; }
 int tiles_of(const Problem & p) { return ceil_div(p.weights.n_row, tile_outputs(p)); }
 int64_t bytes_of(const Problem & p) { return p.weights.bytes() * (1 + p.is_paired()); }
@@ -50,7 +51,7 @@ void share_groups(const std::vector<Problem> & problems, std::vector<Layout> & l
 bool add_stages(Layout & l, const Problem & p, const Card & card) {
     const Weights & w = p.weights;
     l.most_tiles = ceil_div(ceil_div(w.n_row, l.n_group), tile_outputs(p));
-    l.panel_bytes = int(w.format().row_bytes(PANEL));
+    l.panel_bytes = int(w.format().row_bytes(panel_columns(w.format())));
     l.most_skew = l.panel_bytes % 16 || w.row_bytes % 16 ? 14 : 0;
     const int units = ceil_div(l.n_warp * l.panel_bytes + (l.most_skew ? 16 : 0), 16);
     const bool is_narrow = l.panel_bytes < LEAST_PANEL_BYTES;
@@ -58,7 +59,7 @@ bool add_stages(Layout & l, const Problem & p, const Card & card) {
     l.sums_step = is_narrow ? SUM_BYTES : l.panel_bytes;
     l.pitch = ((units + (is_narrow ? l.n_warp * SUM_BYTES / 16 : 0)) | 1) * 16;
 
-    const int buffer_bytes = l.n_warp * BUFFER_BYTES, square_bytes = 4 * l.n_warp * MOST_TOKENS;
+    const int buffer_bytes = l.is_exact ? 0 : l.n_warp * BUFFER_BYTES, square_bytes = 4 * l.n_warp * MOST_TOKENS;
     const int total_bytes = l.n_split == 1 || l.n_pass > 1 ? 16 * (l.most_tiles + 1) * l.tile_slots() : 0;
     const int fixed = buffer_bytes + total_bytes + square_bytes + MOST_STAGES * STAGE_BARRIER_BYTES;
     const int n_wanted = lesser(l.n_pass * l.most_tiles, MOST_STAGES);
@@ -95,8 +96,10 @@ double cost_of(const std::vector<Layout> & layouts, int n_token, const Card & ca
 
 std::vector<Layout> lay_out(const std::vector<Problem> & problems, Cut cut, const Card & card) {
     const Activations & a = problems[0].activations;
-    const int n_panel = ceil_div(a.n_column, PANEL), most_panels = ceil_div(n_panel, cut.n_split);
+    const int n_panel = panels_of(problems[0]), most_panels = ceil_div(n_panel, cut.n_split);
     Layout common{};
+    common.is_exact = !problems[0].weights.format().is_quantized();
+    common.n_panel = n_panel;
     common.n_split = cut.n_split;
     common.n_warp = ceil_div(most_panels, cut.n_pass);
     common.n_pass = ceil_div(most_panels, common.n_warp);
@@ -131,12 +134,13 @@ std::vector<Layout> lay_out(const std::vector<Problem> & problems, const Card & 
             "it has more than 8 tokens, or a grouped norm");
     require(has_form(a.n_column, card), "it needs Ampere or later, and rows of 256 to 32768 in multiples of 64");
     for (const Problem & p : problems) {
-        require(p.weights.format().is_quantized() && !p.is_grouped(), "there is no kernel for its type of weights");
+        require(has_type(p.weights.format()) && panels_of(p) == panels_of(problems[0]) && !p.is_grouped(),
+                "there is no kernel for its type of weights");
     }
 
     std::vector<Layout> best;
     double least = 0;
-    const int n_panel = ceil_div(a.n_column, PANEL);
+    const int n_panel = panels_of(problems[0]);
     for (int n_split = 1; n_split <= lesser(n_panel, MOST_SPLITS); ++n_split) {
         // The two fewest numbers of passes that fit.
         const int most_panels = ceil_div(n_panel, n_split);

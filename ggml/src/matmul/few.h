@@ -13,7 +13,7 @@ constexpr int MOST_TOKENS = 8;
 
 // A consumer warp has a *panel* of the columns. A stage has a *tile* of rows, as wide as the warps' panels. A *pass*
 // takes all of a block's tiles, with one panel for each warp. A paired tile has 8 rows of each matrix.
-constexpr int PANEL = 256, TILE_ROWS = 16;
+constexpr int PANEL = 256, EXACT_PANEL = 128, TILE_ROWS = 16;
 constexpr int MOST_WARPS = 10, MOST_SPLITS = 9, MOST_STAGES = 12;
 
 constexpr int LINE_UNITS = 36, BUFFER_BYTES = 2 * LINE_UNITS * 16; // through which a warp transposes two tokens
@@ -26,6 +26,8 @@ struct Cut {
 };
 
 struct Layout : Cut {
+    bool is_exact;
+    int n_panel;
     int n_warp; // of consumers. Two more are the reducer and the producer.
     int n_pair; // of tokens
     int n_group, first_ticket;
@@ -51,6 +53,10 @@ struct Layout : Cut {
         return n_split > 1 ? int64_t(16) * n_block() * (most_tiles + 1) * tile_slots() : 0;
     }
 };
+
+// *Exact* weights are those that are not quantized. They share a launch only with each other.
+inline bool has_type(const WeightFormat & format) { return format.type != WeightType::F32; }
+inline int panel_columns(const WeightFormat & format) { return format.is_quantized() ? PANEL : EXACT_PANEL; }
 
 inline bool has_form(int64_t n_column, const Card & card) {
     return card.has_async_copies() && n_column % 64 == 0 && n_column >= PANEL && n_column <= MAX_COLUMNS;

@@ -272,7 +272,7 @@ struct Plan {
 
 // A prompt's loops are limited by arithmetic. Those of generation are limited by memory, take up to
 // split_k::MOST_TOKENS tokens, and can be replayed. Their weights are quantized, or for a dense matvec F32, F16 or
-// BF16.
+// BF16, or on FEW anything but F32.
 enum class Regime { PROMPT, GENERATION };
 
 // `choice` is a path's name, or "auto", "on" or "fp8" as in GGML_SSD_PROJECTION. Throws an Error that is UNSUPPORTED

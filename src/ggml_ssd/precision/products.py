@@ -13,8 +13,13 @@ F16_PRODUCT_ROUNDINGS_WITH_MINIMA = 9
 INT8_ROUNDING = 31 / 127**2 / 12
 
 
+EXACT_PRODUCT = 1e-12  # nothing is rounded but sums in F32
+
+
 def projection_bound(weights: WeightType, path: str) -> float:
     """For one product. A token with a few large activations has few significands, so each is taken at its worst."""
+    if path == "few" and not weights.is_quantized:
+        return EXACT_PRODUCT
     if path in FP8_PATHS:
         return round_up((1 if weights == F8_E4M3 else 2) * worst_rounding("e4m3"))
     if path == "int8":

@@ -56,9 +56,9 @@ const char * why_too_precise(const Tensor & node, const WeightFormat & format, W
     return node.op_params[HINT] == 0 && node.op_params[WEIGHT_PRECISION] == ANY ? nullptr : UNKNOWN_PARAMETERS;
 }
 
-const char * why_not_skinny(const Tensor & node) {
+const char * why_not_skinny(const Tensor & node, bool may_be_exact) {
     const WeightFormat * format = weight_format(node.src[0]->type);
-    if (!format || !format->is_quantized()) {
+    if (!format || !(format->is_quantized() || (may_be_exact && matmul::few::has_type(*format)))) {
         return NO_KERNEL;
     }
     return settings().host_forks_streams ? FORKED_STREAMS : why_too_precise(node, *format, WeightType::F16);

@@ -64,7 +64,7 @@ void add_codebook(const Survey & survey, matmul::Weights & weights);
 const char * why_too_precise(const Tensor & node, const WeightFormat & format, WeightType operands);
 
 // The everyday reasons to keep the node from the kernels for generation, or NULL.
-const char * why_not_skinny(const Tensor & node);
+const char * why_not_skinny(const Tensor & node, bool may_be_exact = false);
 
 // Those kernels read weights while earlier launches run, so they must be no node's result, and no part of a cache.
 inline bool has_constant_weights(const Nodes & nodes, const Tensor & node) {

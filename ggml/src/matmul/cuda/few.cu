@@ -8,6 +8,7 @@
 
 #include "arch/stage_ring.cuh"
 #include "matmul/cuda/few_engines.cuh"
+#include "matmul/cuda/few_exact.cuh"
 
 namespace ssd::matmul::few {
 namespace {
@@ -41,11 +42,10 @@ struct Block {
     SSD_DEVICE Block(const Job<Layout> & job, int number)
         : job(job), l(job.layout), group(number / l.n_split), split(number % l.n_split) {
         const auto start = [](int all, int n_share, int i) { return i * (all / n_share) + lesser(i, all % n_share); };
-        const int n_panel = ceil_div(job.weights.n_column, PANEL);
         first_row = start(job.weights.n_row, l.n_group, group);
         n_row = start(job.weights.n_row, l.n_group, group + 1) - first_row;
-        first_panel = start(n_panel, l.n_split, split);
-        end_panel = start(n_panel, l.n_split, split + 1);
+        first_panel = start(l.n_panel, l.n_split, split);
+        end_panel = start(l.n_panel, l.n_split, split + 1);
     }
 
     SSD_DEVICE int tile_rows() const { return job.is_paired() ? TILE_ROWS / 2 : TILE_ROWS; }
@@ -163,7 +163,7 @@ class Producer : Block {
 };
 
 // Rows past the block's last are stale bytes, and their sums are dropped.
-class Consumer : Block {
+template <bool IS_EXACT> class Consumer : Block {
   public:
     SSD_DEVICE Consumer(const Block & block, int warp) : Block(block), warp(warp) {}
 
@@ -181,18 +181,50 @@ class Consumer : Block {
             if (first + warp >= end_panel) {
                 return for_tiles(ring, [](char *) {});
             }
-            Operand x;
-            encode(a, first + warp, wants_interleaved(job.weights.type),
-                   shared_at<char>(l.buffers + warp * BUFFER_BYTES), squares(warp), x);
-            const uint32_t start = uint32_t(first_row + lane_row()) * uint32_t(job.weights.row_bytes);
-            const int row = lane_row() * l.pitch + (start + first * l.panel_bytes) % 16 + warp * l.panel_bytes;
-            with_device_format<&WeightFormat::is_quantized>(job.weights.type, [&](auto format) {
-                multiply<Engine<decltype(format)>>(ring, x, row, a.n_column - (first + warp) * PANEL);
-            });
+            if constexpr (IS_EXACT) {
+                using W = WeightType;
+                job.weights.type == W::F16    ? exact_pass<W::F16>(ring, first)
+                : job.weights.type == W::BF16 ? exact_pass<W::BF16>(ring, first)
+                                              : exact_pass<W::F8_E4M3>(ring, first);
+            } else {
+                Operand x;
+                encode(a, first + warp, wants_interleaved(job.weights.type),
+                       shared_at<char>(l.buffers + warp * BUFFER_BYTES), squares(warp), x);
+                with_device_format<&WeightFormat::is_quantized>(
+                    job.weights.type, [&](auto format) { pass<Engine<decltype(format)>>(ring, first, x); });
+            }
         }
     }
 
   private:
+    template <class Engine> SSD_DEVICE void pass(Ring & ring, int first, const Operand & x) const {
+        const Engine engine(x, job.weights.n_column - (first + warp) * PANEL, job.weights.codebook);
+        const float units[2] = {x.units[0] * Engine::UNIT, x.units[1] * Engine::UNIT};
+        multiply_tiles(ring, first, [&](const char * row, const char * second_row) {
+            float sums[4];
+            engine.multiply(sums, row, second_row, x);
+            return float4{sums[0] * units[0], sums[1] * units[1], sums[2] * units[0], sums[3] * units[1]};
+        });
+    }
+
+    template <WeightType TYPE> SSD_DEVICE void exact_pass(Ring & ring, int first) const {
+        const ExactEngine<TYPE> engine(job.activations, first + warp, squares(warp));
+        multiply_tiles(ring, first,
+                       [&](const char * row, const char * second_row) { return engine.multiply(row, second_row); });
+    }
+
+    // `first` is the pass's first panel.
+    template <class Multiply> SSD_DEVICE void multiply_tiles(Ring & ring, int first, Multiply multiply) const {
+        const uint32_t start = uint32_t(first_row + lane_row()) * uint32_t(job.weights.row_bytes);
+        const int row = lane_row() * l.pitch + (start + first * l.panel_bytes) % 16 + warp * l.panel_bytes;
+        const int own = sums_in_stage(warp);
+        for_tiles(ring, [&](char * stage) {
+            const float4 sums = multiply(stage + row, stage + row + 8 * l.pitch);
+            __syncwarp();
+            *reinterpret_cast<float4 *>(stage + own) = sums;
+        });
+    }
+
     template <class Use> SSD_DEVICE void for_tiles(Ring & ring, Use use) const {
 #pragma unroll 1
         for (int left = n_tile(); left > 0; --left, ring.advance()) {
@@ -202,19 +234,6 @@ class Consumer : Block {
             __syncwarp();
             ptx::barrier_arrive(ring.done(), lane() == 0);
         }
-    }
-
-    template <class Engine> SSD_DEVICE void multiply(Ring & ring, const Operand & x, int row, int n_column) const {
-        const Engine engine(x, n_column, job.weights.codebook);
-        const float units[2] = {x.units[0] * Engine::UNIT, x.units[1] * Engine::UNIT};
-        const int own = sums_in_stage(warp);
-        for_tiles(ring, [&](char * stage) {
-            float sums[4];
-            engine.multiply(sums, stage + row, stage + row + 8 * l.pitch, x);
-            __syncwarp();
-            *reinterpret_cast<float4 *>(stage + own) = {sums[0] * units[0], sums[1] * units[1], sums[2] * units[0],
-                                                        sums[3] * units[1]};
-        });
     }
 
     int warp;
@@ -376,8 +395,9 @@ class Finisher : Block {
     const Epilogue & e;
 };
 
-// Every cut has this one kernel, and so the same registers. A block with more for each thread would not always fit
+// Every cut has the same bound on its registers. A block with more for each thread would not always fit
 // beside one with more warps, and then launches put two blocks on half the SMs.
+template <bool IS_EXACT>
 __global__ void __launch_bounds__((MOST_WARPS + 2) * WARP, 2) few_kernel(const __grid_constant__ Parts<Layout> parts) {
     if (!HAS_ASYNC_COPIES) {
         return;
@@ -401,7 +421,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 2) * WARP, 2) few_kernel(const _
     if (own > l.n_warp) {
         return Producer(block).run();
     }
-    own < l.n_warp ? Consumer(block, own).run() : Reducer(block).run();
+    own < l.n_warp ? Consumer<IS_EXACT>(block, own).run() : Reducer(block).run();
     Finisher(block).run(own);
 }
 
@@ -415,5 +435,7 @@ void ssd::matmul::run(Jobs<few::Layout> jobs, bool) {
         parts.add(job, job.layout.n_block());
         shared_bytes = greater(shared_bytes, job.layout.shared_bytes);
     }
-    jobs[0].grid(parts.n_block, (jobs[0].layout.n_warp + 2) * WARP, shared_bytes).run(few::few_kernel, parts);
+    jobs[0]
+        .grid(parts.n_block, (jobs[0].layout.n_warp + 2) * WARP, shared_bytes)
+        .run(jobs[0].layout.is_exact ? few::few_kernel<true> : few::few_kernel<false>, parts);
 }

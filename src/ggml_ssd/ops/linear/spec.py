@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 from ggml_ssd.ggml.glu import GLUS
 from ggml_ssd.ops.linear.workload import (
@@ -18,7 +19,17 @@ from ggml_ssd.ops.linear.workload import (
 from ggml_ssd.spec import Card, Case, Column, Job, Row, Spec, Trial, require
 from ggml_ssd.spec.benchmark import GPU, STOCK, types_option
 from ggml_ssd.spec.jobs import ADA, AMPERE, HOPPER
-from ggml_ssd.weight_types import BF16, F8_E4M3, F32, PATHS, SKINNY_TYPES, WEIGHT_TYPES, WeightType, find_weight_type
+from ggml_ssd.weight_types import (
+    BF16,
+    EXACT_TYPES,
+    F8_E4M3,
+    F32,
+    PATHS,
+    SKINNY_TYPES,
+    WEIGHT_TYPES,
+    WeightType,
+    find_weight_type,
+)
 
 # The wgmma kernel's tiles have 256 rows and 128 or 256 tokens, and its steps 128 columns.
 _RAGGED = Sizes(516, 288, 129)
@@ -131,6 +142,7 @@ _ONE_TYPE = [Sizes(20, 8224, 3), Sizes(20, 4128, 33), Sizes(300, 32, 8), Sizes(3
 # Up to 8 tokens, a warp has 256 columns and a tile 16 rows. Long rows take several blocks, and then several passes.
 _EACH_TYPE += [Sizes(37, 1344, 7)]
 _FEW = [Sizes(5, 256, 2), Sizes(100, 4480, 3), Sizes(20, 15680, 8), Sizes(9, 32768, 6), Sizes(2500, 576, 4)]
+_EXACT = [Sizes(300, 320, 1), Sizes(37, 1344, 8), Sizes(20, 15680, 2)]
 _LARGE = [Sizes(10304, 2688, 1), Sizes(4480, 15680, 4), Sizes(131072, 256, 32), Sizes(131072, 2048, 8)]
 _FEW_FOLDED = [Sizes(48, 768, 9), Sizes(48, 3136, 5), Sizes(48, 768, 1)]
 _SIBLINGS = {
@@ -166,7 +178,8 @@ class SkinnySpec(_ProductSpec):
 
     def _case(self, kind: WeightType, sizes: Sizes, fold: str = "") -> Case:
         name, work = named_product(kind, sizes, fold)
-        return self.case(_skinny_path(*work.sizes[1:]), name, work, sizes in _LARGE)
+        path = _skinny_path(*work.sizes[1:]) if kind.is_quantized else "few"
+        return self.case(path, name, work, sizes in _LARGE)
 
     def _gated(self, work: GatedProducts, large: bool = False) -> Case:
         return self.case(
@@ -178,6 +191,9 @@ class SkinnySpec(_ProductSpec):
         cases += [self._case(_Q5_0, sizes) for sizes in _ONE_TYPE]
         cases += [self._case(kind, sizes) for sizes in _FEW for kind in (_Q4_K, _Q6_K, _Q5_0)]
         cases += [self._gated(GatedProducts(_Q6_K, Sizes(44, 3072, 3), glu=glu)) for glu in GLUS]
+        cases += [self._case(kind, sizes) for sizes in _EXACT for kind in EXACT_TYPES]
+        cases += [self._case(kind, Sizes(48, 1344, 3), fold) for kind, fold in zip(cycle(EXACT_TYPES), FOLDS)]
+        cases += [self._gated(GatedProducts(BF16, Sizes(44, 1344, 1)))]
         cases += [self._gated(GatedProducts(_Q5_0, Sizes(1204, 320, 8)))]
         cases += [self._gated(GatedProducts(_Q4_K, Sizes(14336, 4096, 4)), large=True)]
         cases += [self._case(_Q5_0, sizes, fold) for sizes in _FEW_FOLDED for fold in FOLDS]
@@ -193,6 +209,7 @@ class SkinnySpec(_ProductSpec):
         """One token has a kernel of its own, and so a case of its own."""
         return [
             self.trial_of_type(kind, [partial(FeedForwards, kind)], tokens, part)
-            for tokens, part in (((1,), "/1"), ((2, 5, 9, 32, 127), ""))
-            for kind in SKINNY_TYPES
+            for kinds, several in ((SKINNY_TYPES, (2, 5, 9, 32, 127)), (EXACT_TYPES, (2, 5, 8)))
+            for tokens, part in (((1,), "/1"), (several, ""))
+            for kind in kinds
         ]

@@ -55,7 +55,8 @@ int tiling_of(const Plan & plan) {
 void prove(graph::Target & target, const std::vector<Problem> & like, const std::vector<Plan> & chosen) {
     const Activations & real = like[0].activations;
     const Path path = chosen[0].path;
-    const int n_column = sample_columns(path == Path::FEW ? 5 * few::PANEL : 4 * STEP, real.n_column);
+    const int n_column = sample_columns(
+        path == Path::FEW && like[0].weights.format().is_quantized() ? 5 * few::PANEL : 4 * STEP, real.n_column);
     const auto check = [&](Rig & rig) {
         std::vector<Problem> problems;
         std::vector<std::vector<float>> exact;

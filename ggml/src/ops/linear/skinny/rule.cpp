@@ -45,8 +45,16 @@ const char * why_slower(const Survey & survey, const Tensor & node) {
     return why_not_faster(survey.target, "skinny", n_token == 1 ? type + MATVEC_CASE.data() : type, n_token);
 }
 
+bool suits_few(const Survey & survey, const Tensor & node) {
+    return tokens_of_product(survey.nodes, node) <= matmul::few::MOST_TOKENS &&
+           matmul::few::has_form(node.src[0]->ne[0], survey.target.card());
+}
+
+// For a node that would be taken.
+bool is_quantized(const Tensor & node) { return weight_format(node.src[0]->type)->is_quantized(); }
+
 const char * why_not(const Survey & survey, const Tensor & node) {
-    const char * reason = why_not_skinny(node);
+    const char * reason = why_not_skinny(node, suits_few(survey, node));
     return reason || setting() == "on" ? reason : why_slower(survey, node);
 }
 
@@ -81,6 +89,9 @@ double saving_of_product(Target & target, const matmul::Problem & p, matmul::Pat
     const int n_token = p.activations.n_token;
     const int64_t n_weight = int64_t(p.weights.n_row) * p.weights.n_column;
     const bool is_small = n_weight < LEAST_WEIGHTS, is_few = path == matmul::Path::FEW;
+    if (is_few && !p.weights.format().is_quantized()) { // the host reads 16-bit weights at about our rate
+        return p.weights.type == WeightType::F8_E4M3 && !is_small ? MATVEC_SAVING * megabytes_of(p.weights) : 0;
+    }
     if (n_token == 1) {
         return is_small ? 1 : MATVEC_SAVING * megabytes_of(p.weights); // the host has a launch to round the token
     }
@@ -125,11 +136,13 @@ template <matmul::Path PATH> struct Kind {
     static Foldable foldable(const matmul::Plan &) { return FOLDABLE; }
 
     static bool would_join(const Survey & survey, int position, bool) {
-        return would_take(survey, position) ||
+        return (would_take(survey, position) && (PATH == matmul::Path::FEW || is_quantized(survey.nodes[position]))) ||
                (PATH == matmul::Path::MATVEC && is_small_and_exact(survey.nodes, survey.nodes[position]));
     }
 
-    static matmul::Plan plan(const Survey & survey, int, const matmul::Problem & problem, const matmul::Plan *) {
+    static matmul::Plan plan(const Survey & survey, int, const matmul::Problem & problem, const matmul::Plan * lead) {
+        const auto * const layout = lead ? std::get_if<matmul::few::Layout>(&lead->layout) : nullptr;
+        expect(!layout || layout->is_exact != problem.weights.format().is_quantized(), NO_KERNEL);
         return matmul::plan(problem, matmul::Regime::GENERATION, path_name(PATH), survey.target.card());
     }
 };
@@ -173,16 +186,15 @@ Verdict examine(const Survey & survey, int position) {
     if (const char * reason = why_not(survey, node)) {
         return reason;
     }
-    const int64_t n_token = tokens_of_product(survey.nodes, node);
-    return n_token == 1 ? take_in_one_launch<MatvecKind>(survey, position)
-           : n_token <= matmul::few::MOST_TOKENS && matmul::few::has_form(node.src[0]->ne[0], survey.target.card())
-               ? take_in_one_launch<FewKind>(survey, position)
-               : take_group<MmaKind>(survey, position);
+    return !is_quantized(node)                          ? take_group<FewKind>(survey, position)
+           : tokens_of_product(survey.nodes, node) == 1 ? take_in_one_launch<MatvecKind>(survey, position)
+           : suits_few(survey, node)                    ? take_in_one_launch<FewKind>(survey, position)
+                                                        : take_group<MmaKind>(survey, position);
 }
 
 bool reads(const Survey & survey, int position, const Tensor & result) {
     const Tensor & node = survey.nodes[position];
-    return tokens_of_product(survey.nodes, node) == 1 && would_take(survey, position) &&
+    return tokens_of_product(survey.nodes, node) == 1 && would_take(survey, position) && is_quantized(node) &&
            &survey.nodes.base(*node.src[1]) == &result;
 }
 
