@@ -153,3 +153,11 @@ SLABS = {
 def test_several_slabs(child, setting, kind):
     run = child.check(graphs.slabs, kind, *SLABS[setting])
     assert run.scratch_bytes < SCRATCH_LIMIT
+
+
+@pytest.mark.parametrize("heights", [(1024, 32, 32), (512, 512)], ids=["after-a-wide-one", "alone"])
+@each(("wgmma", Q4_K))
+def test_narrow_products_run_side_by_side(child, kind, heights):
+    """Only a GPU overlaps them, and both then have partials in scratch."""
+    run = child.check(graphs.products_of_one_input, kind, 2048, 300, *heights, n_product=len(heights), n_repeat=20)
+    assert (run.n_beside, len(set(run.digests))) == (1, 1)

@@ -71,6 +71,10 @@ struct Activations {
     const float * token_gates = nullptr;
     int64_t token_gate_stride = 0;
 
+    // As a prompt's dense product encodes its tokens, it writes their products with this row, unless it is NULL.
+    const float * gate_weights = nullptr; // [n_column], aligned to 16 bytes
+    float * gate_logits = nullptr;        // [n_token]
+
     bool is_gated() const { return prologue >= Prologue::SWIGLU; }
 };
 

@@ -60,6 +60,18 @@ template <int N> SSD_DEVICE void divide_by_rms(Quad (&values)[N], const Activati
     }
 }
 
+template <int N> SSD_DEVICE void write_gate_logit(const Quad (&values)[N], const Activations & a, int token) {
+    float sum = 0;
+    SSD_UNROLL
+    for (int i = 0; i < N; ++i) {
+        const Quad &x = values[i], w = quad_column(i) < a.n_column ? Quad::at(a.gate_weights + quad_column(i)) : Quad{};
+        sum += fmaf(x[0], w[0], x[1] * w[1]) + fmaf(x[2], w[2], x[3] * w[3]);
+    }
+    if (const float logit = over_block<warp_sum>(sum); threadIdx.x == 0) {
+        a.gate_logits[token] = logit;
+    }
+}
+
 template <int N> __global__ void __launch_bounds__(MOST_THREADS) encode_prompt_kernel(const gemm::Slab slab) {
     ptx::release_next_launch();
     ptx::await_previous_launch();
@@ -85,6 +97,9 @@ template <int N> __global__ void __launch_bounds__(MOST_THREADS) encode_prompt_k
             values[i] = function(values[i], factors_at(a, token, quad_column(i), function.HAS_FACTOR));
         }
     });
+    if (a.gate_weights) {
+        write_gate_logit(values, a, token);
+    }
     const float largest = over_block<warp_max>(largest_magnitude(values));
 
     float scale = Scale(largest).value() * (1 / F16_RANGE);

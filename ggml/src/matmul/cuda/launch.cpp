@@ -36,6 +36,7 @@ template <class Each> void for_each_slab(const Job<gemm::Layout> & job, Each eac
             slab.activations.data += token * a.stride;
             slab.activations.factor += token * a.factor_stride;
             slab.activations.token_gates += token * a.token_gate_stride;
+            slab.activations.gate_logits += a.gate_weights ? token : 0;
             slab.activations.n_token = lesser(l.slab_tokens, a.n_token - token);
             slab.weights.data += row * job.weights.row_bytes;
             slab.weights.n_row = lesser(l.slab_rows, n_row - row);

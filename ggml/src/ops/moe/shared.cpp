@@ -45,6 +45,12 @@ Problem SharedProducts::token_gate_as_product() {
     return {f32_weights(token_gate, 1, x.n_column), x, {logits, logits}};
 }
 
+void SharedProducts::fold_token_gate() {
+    ups[0].activations.gate_weights = token_gate;
+    ups[0].activations.gate_logits = logits;
+    down.activations.token_gate_stride = token_gate ? 1 : 0;
+}
+
 void SharedProducts::launch_token_gate(const Link & link, const Context & context) const {
     if (!token_gate) {
         return;

@@ -33,9 +33,11 @@ struct SharedProducts {
     matmul::Problem down;
     int64_t bytes;
 
-    // Before `down`, any token gate needs one of these: a launch, or a product for a matvec, which amends `down`.
+    // Before `down`, any token gate needs one of these: a launch, a product for a matvec, or the encoding of a prompt's
+    // first product. The last two amend `down`.
     void launch_token_gate(const Link & link, const matmul::Context & context) const;
     matmul::Problem token_gate_as_product();
+    void fold_token_gate();
 
   private:
     const float * token_gate;

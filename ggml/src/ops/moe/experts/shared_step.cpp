@@ -10,12 +10,11 @@ using patterns::ProductStep;
 SharedStep::SharedStep(moe::SharedExpert expert, const matmul::Activations & x, std::vector<ProductStep> others,
                        const Card & card)
     : shared(std::move(expert)), x(x), routed(std::move(others)) {
-    constexpr int MOST_TOKENS = 65535; // along a grid's second axis, for the token gate
     const moe::SharedProducts products(shared, x, moe::PLANNED_MEMORY);
     for (size_t i = 0; i < shared.stages.size(); ++i) {
         const matmul::Problem & p = i < products.ups.size() ? products.ups[i] : products.down;
         plans.push_back(matmul::plan(p, matmul::Regime::PROMPT, "wgmma", card));
-        require(x.n_token <= lesser(plans[i].slab_tokens, MOST_TOKENS), "it has too many tokens");
+        require(x.n_token <= plans[i].slab_tokens, "it has too many tokens");
         results = greater(results, plans[i].scratch_bytes);
     }
     const std::vector<matmul::Plan> ups = plan_side_by_side(products.ups, {plans.begin(), plans.end() - 1});
@@ -30,8 +29,8 @@ SharedStep::SharedStep(moe::SharedExpert expert, const matmul::Activations & x, 
 
 void SharedStep::run(const graph::Resources & r) const {
     const matmul::Context context = ProductStep::context_of(r);
-    const moe::SharedProducts products(shared, x, align_scratch(r.scratch) + results);
-    products.launch_token_gate(plans[0].link, context);
+    moe::SharedProducts products(shared, x, align_scratch(r.scratch) + results);
+    products.fold_token_gate();
     for (size_t i = 0; i < products.ups.size(); ++i) {
         multiply(products.ups[i], plans[i], i > 0, context);
     }
