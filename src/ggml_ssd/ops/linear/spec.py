@@ -5,6 +5,7 @@ from functools import partial
 from itertools import cycle
 
 from ggml_ssd.ggml.glu import GLUS
+from ggml_ssd.ops.linear.humming import HUMMING
 from ggml_ssd.ops.linear.workload import (
     FOLDS,
     BesideStock,
@@ -83,6 +84,7 @@ class ProjectionSpec(_ProductSpec):
         "stock": STOCK,
         **{path: Column("ours on that path", usual_on=GPU, setting=path, path=path) for path in PATHS},
         **{each: Column("ours with that setting", usual_on=(), setting=each) for each in ("auto", "on", "fp8")},
+        "humming": HUMMING,
     }
     sizes = {"cuda": (128, 512, 2048), "cpu": (32,)}
     options = (types_option("q4_K", "q8_0", "f16", "f8_e4m3"),)
@@ -171,6 +173,7 @@ class SkinnySpec(_ProductSpec):
         "stock": STOCK,
         "on": Column("ours", usual_on=GPU, setting="on"),
         "auto": Column("ours only where it is on by default", usual_on=(), setting="auto"),
+        "humming": HUMMING,
     }
     sizes = {"cuda": (1, 4, 8, 32, 64, 127), "cpu": (1,)}
     options = (types_option("q4_K", "q5_0", "q8_0"),)
