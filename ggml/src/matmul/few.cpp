@@ -6,8 +6,9 @@
 namespace ssd::matmul::few {
 namespace {
 
-constexpr int MOST_TOTAL_BYTES = 16 << 10; // past which a product takes several waves of blocks
-constexpr int LEAST_PANEL_BYTES = 30 + SUM_BYTES;
+constexpr int MOST_TOTAL_BYTES = 16 << 10;        // past which a product takes several waves of blocks
+constexpr int LEAST_PANEL_BYTES = 30 + SUM_BYTES; // that hold a warp's sums, wherever the row and the panel begin
+constexpr int SCHEDULERS = 4;                     // of an SM
 
 // With 200 KB, a block takes half, so that the next launch's can fetch its weights beside it. Half of less would hold
 // too few stages.
@@ -83,7 +84,7 @@ double cost_of(const std::vector<Layout> & layouts, int n_token, const Card & ca
     double most = 0;
     int n_block = 0;
     for (const Layout & l : layouts) {
-        const double stage = greater(PANEL_TIME * l.n_warp + ROUND_TIME * ceil_div(l.n_warp, 4), LEAST_TIME) *
+        const double stage = greater(PANEL_TIME * l.n_warp + ROUND_TIME * ceil_div(l.n_warp, SCHEDULERS), LEAST_TIME) *
                              greater(l.panel_bytes, Q4_K_BYTES) / Q4_K_BYTES;
         const double join = l.n_split > 1 ? TICKET_TIME + FINISH_TIME * ceil_div(l.most_tiles, l.n_warp + 1) : 0;
         most = greater(most, l.n_pass * (l.most_tiles * stage + TOKEN_TIME * n_token) + join);
@@ -142,9 +143,12 @@ std::vector<Layout> lay_out(const std::vector<Problem> & problems, const Card & 
     double least = 0;
     const int n_panel = panels_of(problems[0]);
     for (int n_split = 1; n_split <= lesser(n_panel, MOST_SPLITS); ++n_split) {
-        // The two fewest numbers of passes that fit.
+        // The two fewest numbers of passes that fit. Fewer warps than schedulers are only a last resort.
         const int most_panels = ceil_div(n_panel, n_split);
         for (int n_pass = ceil_div(most_panels, MOST_WARPS), n_fit = 0; n_pass <= most_panels && n_fit < 2; ++n_pass) {
+            if (!best.empty() && ceil_div(most_panels, n_pass) < SCHEDULERS) {
+                break;
+            }
             std::vector<Layout> layouts = lay_out(problems, {n_split, n_pass}, card);
             n_fit += !layouts.empty();
             if (const double cost = cost_of(layouts, a.n_token, card); cost > 0 && (best.empty() || cost < least)) {
