@@ -31,7 +31,7 @@
 SSD_RULES(SSD_DECLARE)
 
 // The ops' passes, which amend the steps that remain after pruning.
-#define SSD_PASSES(X) X(linear, share_operands) X(prefill_attention, share_mask_tiles)
+#define SSD_PASSES(X) X(linear, share_operands) X(linear, spread_blocks) X(prefill_attention, share_mask_tiles)
 
 #define SSD_DECLARE_PASS(op, pass)                                                                                     \
     namespace ssd::op {                                                                                                \

@@ -45,6 +45,8 @@ struct Layout : Cut {
     int squares; // float [warp][MOST_TOKENS]
     int barriers, shared_bytes;
 
+    int lone_bytes; // of shared memory, with which a block has an SM's half and a little more
+
     int64_t partials; // in scratch: float4 [group][tile][split][8][n_pair]
 
     SSD_ANYWHERE int n_block() const { return n_group * n_split; }
