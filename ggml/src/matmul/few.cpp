@@ -77,20 +77,20 @@ bool add_stages(Layout & l, const Problem & p, const Card & card) {
     return l.n_stage >= lesser(2, n_wanted);
 }
 
-// Microseconds, fitted to chains of four presets' layers on an H100. A stage takes partly the time of its bytes, and
-// partly that of the busiest of an SM's four schedulers, which one warp cannot fill. Each pass begins with a trip to
-// the L2 cache. The last block of a group finishes its tiles, a warp for each.
+// Microseconds, fitted to chains of five presets' layers on an H100 and an H200. Each pass begins with a trip to the L2
+// cache. The last block of a group finishes its tiles, a warp for each.
 double cost_of(const std::vector<Layout> & layouts, int n_token, const Card & card) {
-    constexpr double PANEL_TIME = 0.075, ROUND_TIME = 0.1, LEAST_TIME = 0.55;
-    constexpr double TOKEN_TIME = 0.15, TICKET_TIME = 0.5, FINISH_TIME = 0.2;
+    constexpr double STAGE_TIME = 0.1, PANEL_TIME = 0.0875, LEAST_TIME = 0.55, SHORT_RING = 1.1;
+    constexpr double PASS_TIME = 0.75, TOKEN_TIME = 0.08, TICKET_TIME = 0.5, FINISH_TIME = 0.2;
     constexpr int Q4_K_BYTES = 144;
     double most = 0;
     int n_block = 0;
     for (const Layout & l : layouts) {
-        const double stage = greater(PANEL_TIME * l.n_warp + ROUND_TIME * ceil_div(l.n_warp, SCHEDULERS), LEAST_TIME) *
+        const bool is_short = l.n_stage < lesser(3, l.n_pass * l.most_tiles);
+        const double stage = greater(STAGE_TIME + PANEL_TIME * l.n_warp, LEAST_TIME) * (is_short ? SHORT_RING : 1) *
                              greater(l.panel_bytes, Q4_K_BYTES) / Q4_K_BYTES;
         const double join = l.n_split > 1 ? TICKET_TIME + FINISH_TIME * ceil_div(l.most_tiles, l.n_warp + 1) : 0;
-        most = greater(most, l.n_pass * (l.most_tiles * stage + TOKEN_TIME * n_token) + join);
+        most = greater(most, l.n_pass * (l.most_tiles * stage + PASS_TIME + TOKEN_TIME * n_token) + join);
         n_block += l.n_block();
     }
     return most * ceil_div(n_block, card.n_processor);

@@ -87,6 +87,13 @@ __device__ __forceinline__ void await_nonzero(const int * flag) {
         : "memory");
 }
 
+// For about this many of the SM's cycles.
+__device__ __forceinline__ void pause(int cycles) {
+    for (const long long start = clock64(); clock64() - start < cycles;) {
+        __nanosleep(100);
+    }
+}
+
 // Lets the next launch start while this one runs.
 __device__ __forceinline__ void release_next_launch() {
 #if __CUDA_ARCH__ >= 900

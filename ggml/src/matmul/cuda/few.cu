@@ -395,6 +395,14 @@ class Finisher : Block {
     const Epilogue & e;
 };
 
+// An idle block holds its place until the next launch has started, but for less time than the others work. If it ended
+// at once, two of that launch's blocks would get its SM.
+SSD_DEVICE void idle(const Layout & l) {
+    constexpr int FIRST_CYCLES = 4000, STAGE_CYCLES = 600, MOST_CYCLES = 14000;
+    ptx::await_previous_launch();
+    ptx::pause(lesser(FIRST_CYCLES + STAGE_CYCLES * l.n_pass * l.most_tiles, int(MOST_CYCLES)));
+}
+
 // Every cut has the same bound on its registers. A block with more for each thread would not always fit
 // beside one with more warps, and then launches put two blocks on half the SMs.
 template <bool IS_EXACT>
@@ -415,7 +423,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 2) * WARP, 2) few_kernel(const _
     __syncthreads();
     ptx::release_next_launch();
     if (int(blockIdx.x) >= parts.n_block) {
-        return ptx::await_previous_launch();
+        return idle(parts.jobs[0].layout);
     }
     const Block block(job, blockIdx.x - parts.first_blocks[part]);
     if (own > l.n_warp) {

@@ -30,6 +30,7 @@ inline void await_nonzero(const int * flag) {
 }
 
 // Emulated launches never overlap.
+inline void pause(int) {}
 inline void release_next_launch() {}
 inline void await_previous_launch() {}
 
