@@ -44,9 +44,9 @@ PRODUCTS = {
     "mamba2-130m": (24, 0, 24, 0),
     "mamba2-2.7b": (128, 0, 0, 0),
     "codestral-7b": (128, 0, 0, 0),
-    "granite-h-small": (184, 21, 0, 39),
+    "granite-h-small": (186, 19, 0, 39),
     "falcon-h1-7b": (284, 21, 88, 0),
-    "llama-8b": (190, 31, 0, 0),
+    "llama-8b": (206, 15, 0, 0),
     "minimax-m3-small": (50, 1, 160, 22),
     "tiny": (0, 0, 14, 0),
 }

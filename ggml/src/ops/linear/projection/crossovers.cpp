@@ -9,6 +9,7 @@ namespace {
 constexpr int QUANTIZED_TOKENS = 128, FP8_TOKENS = 256, F16_TOKENS = 512, BF16_TOKENS = 2048;
 constexpr int64_t LEAST_WEIGHTS = 1 << 21;        // a smaller matrix leaves most SMs idle
 constexpr int64_t LEAST_PRODUCTS = 4'000'000'000; // ours take 25 microseconds at the least, and a cut in the graph
+constexpr int64_t LEAST_COLUMNS = 512;            // the host takes about as long for shorter rows
 
 int built_in_tokens(const WeightFormat & f) {
     return f.is_quantized()             ? QUANTIZED_TOKENS
@@ -30,7 +31,8 @@ const char * why_no_gain(const WeightFormat & f, bool fp8, int64_t n_token, cons
     return !fp8 && tuned && !tuned->covers(n_token) ? "the host is faster for this number of tokens" : nullptr;
 }
 
-const char * why_too_small(int64_t n_weight, int64_t n_token) {
+const char * why_too_small(int64_t n_row, int64_t n_column, int64_t n_token) {
+    const int64_t n_weight = n_row * std::max(n_column, LEAST_COLUMNS);
     return n_weight < LEAST_WEIGHTS || n_weight * n_token < LEAST_PRODUCTS ? "the host is faster for so small a product"
                                                                            : nullptr;
 }

@@ -12,6 +12,8 @@ namespace ssd::projection {
 const char * why_no_gain(const WeightFormat & format, bool fp8, int64_t n_token, const Finding * tuned);
 
 // The same for a product that would have a cut in the graph and a conversion to itself.
-const char * why_too_small(int64_t n_weight, int64_t n_token);
+const char * why_too_small(int64_t n_row, int64_t n_column, int64_t n_token);
+
+constexpr int64_t LEAST_WEIGHTS_APART = 1 << 25; // to leave the path of the product before
 
 } // namespace ssd::projection

@@ -53,7 +53,7 @@ const char * obstacle(const Tensor & node, Target & target, bool has_company = f
         const char * reason = why_no_gain(*format, setting() == "fp8", token_count(node), tuned);
         return reason || (has_company && format->is_scalar_quantized() && target.card().has_built_in_costs())
                    ? reason
-                   : why_too_small(weights.ne[1] * weights.ne[0], token_count(node));
+                   : why_too_small(weights.ne[1], weights.ne[0], token_count(node));
     }
     if (target.record().findings.empty() && settings().greets) {
         warn("%s has not been tuned: `ggml-ssd tune` finds where more of a prompt's work gains on it",
@@ -96,14 +96,15 @@ struct Kind {
     // Its crossovers count the cut.
     static double saving(Target &, const Tensor &, const matmul::Problem &, bool) { return INFINITY; }
 
-    // A matrix that is too small to gain alone stays on wgmma with the one before, whose operands it then shares.
+    // A matrix stays on wgmma with the one before and shares its operands, unless it is large enough for cuBLAS to
+    // make up for another encoding.
     static matmul::Plan plan(const Survey & survey, int position, const matmul::Problem & problem,
                              const matmul::Plan * lead) {
         Target & target = survey.target;
         const Tensor & node = survey.nodes[position];
         const bool follows = lead && lead->path == matmul::Path::WGMMA && setting() == "auto" &&
                              problem.weights.format().is_scalar_quantized() &&
-                             why_too_small(node.src[0]->n_element(), token_count(node));
+                             node.src[0]->n_element() < LEAST_WEIGHTS_APART;
         const auto chosen =
             matmul::plan(problem, matmul::Regime::PROMPT, follows ? "wgmma" : choice_for(node, target), target.card());
         if (target.ordinal() < 0 || can_multiply(problem, chosen, target.ordinal())) {
