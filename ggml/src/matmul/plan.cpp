@@ -204,7 +204,7 @@ namespace split_k {
 namespace {
 
 constexpr int LEAST_STEPS = 2;    // of a block
-constexpr int SHORT_RUN = 16;     // steps
+constexpr int SHORT_RUN = 8;      // steps
 constexpr int MOST_PARTIALS = 16; // of a row tile
 
 Plan plan(const Problem & p, const Card & card) {

@@ -90,6 +90,12 @@ struct Shape {
     int n_summed, row_blocks, n_row;
 };
 
+struct RoutedTerm {
+    Quad first_partial;
+    int id;
+    float weight, token_scale;
+};
+
 // out = epilogue(the sum of the partials). A warp has a row tile of one row of the result.
 template <Form FORM> SSD_DEVICE void finish_block(const Job<split_k::Layout> & job, int n_summed, int block, int row) {
     const split_k::Layout & l = job.layout;
@@ -110,17 +116,28 @@ template <Form FORM> SSD_DEVICE void finish_block(const Job<split_k::Layout> & j
     const Quad residual = rows.load(e.residual, offset), second_residual = rows.load(e.second_residual, offset);
     Quad sum{};
     if constexpr (FORM == ROUTED) {
+        const int end = (row + 1) * n_summed;
 #pragma unroll 1
-        for (int output = row * n_summed; output < (row + 1) * n_summed; ++output) {
-            const int id = job.routing.ids[output];
-            const float weight = e.is_summed ? job.routing.weights[output] : 1;
-            const float token_scale = token_scales[output / job.sharing];
-            const Quad product = sum_of_partials(partials + output * TILE_ROWS, last + 1 - first, stride);
-            if (unsigned(id) < unsigned(job.routing.n_expert)) {
-                const float scale = e.scales ? e.scales[id] : 1;
-                const Quad bias = rows.load(e.biases, id * e.bias_stride);
-                sum =
-                    make_quad([&](int j) { return sum[j] + weight * fmaf(product[j] * token_scale, scale, bias[j]); });
+        for (int output = row * n_summed; output < end; output += BATCH) {
+            RoutedTerm terms[BATCH]; // all ask for their memory at once
+            SSD_UNROLL
+            for (int i = 0; i < BATCH; ++i) {
+                const int own = lesser(output + i, end - 1);
+                terms[i] = {Quad::at(partials + own * TILE_ROWS), output + i < end ? job.routing.ids[own] : -1,
+                            e.is_summed ? job.routing.weights[own] : 1, token_scales[own / job.sharing]};
+            }
+            SSD_UNROLL
+            for (int i = 0; i < BATCH; ++i) {
+                const RoutedTerm & t = terms[i];
+                if (unsigned(t.id) < unsigned(job.routing.n_expert)) {
+                    const Quad product =
+                        first == last ? t.first_partial
+                                      : sum_of_partials(partials + (output + i) * TILE_ROWS, last + 1 - first, stride);
+                    const float scale = e.scales ? e.scales[t.id] : 1;
+                    const Quad bias = rows.load(e.biases, t.id * e.bias_stride);
+                    sum = make_quad(
+                        [&](int j) { return sum[j] + t.weight * fmaf(product[j] * t.token_scale, scale, bias[j]); });
+                }
             }
         }
         sum = make_quad([&](int j) { return sum[j] + residual[j]; });

@@ -100,7 +100,9 @@ SSD_DEVICE void choose(const Problem & p, const float * logits, int token) {
     __shared__ float keys[MOST_EXPERTS], chosen[MOST_EXPERTS];
     const int own = threadIdx.x, expert = lesser(own, p.n_expert - 1);
     const float logit = logits[expert], bias = p.choice_bias ? p.choice_bias[expert] : 0;
-    const float score = score_of(p, logit, logits, p.n_expert), key = matmul::key_of(score, bias);
+    chosen[own] = logit; // for a softmax, until the scores take their place
+    __syncthreads();
+    const float score = score_of(p, logit, chosen, p.n_expert), key = matmul::key_of(score, bias);
     keys[own] = key;
     __syncthreads();
     if (own < p.n_expert) {
