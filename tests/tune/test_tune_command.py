@@ -69,7 +69,8 @@ def test_it_covers_every_rule(tune):
     assert {key.partition(":")[0] for key in stored()} == RULES
     wanted = {
         "scan": "65",
-        "projection:q4_K": "64 cublas",
+        "projection:q4_K": "64 mma",
+        "projection:f16": "64 cublas",
         "experts:q5_0": "96 mma",
         "skinny:q8_0": "127 127",
         "skinny:q8_0/1": "0",
@@ -97,7 +98,7 @@ def test_hopper_keeps_its_defaults_for_unquantized_projections(tune):
 def test_the_table_of_a_dry_run(tune, tmp_path):
     status, out, _ = tune(rising, "--dry-run", "--margin", "50")
     assert status == 0
-    assert re.search(r"^projection:q4_K +from 128 on cublas +16: 0\.32x .* 64: 1\.28x  128: 2\.56x", out, re.MULTILINE)
+    assert re.search(r"^projection:q4_K +from 128 on mma +16: 0\.32x .* 64: 1\.28x  128: 2\.56x", out, re.MULTILINE)
     assert re.search(r"^projection:f8_e4m3 +not measured +at 2048, FP8 needs Ada", out, re.MULTILINE)
     assert list(tmp_path.iterdir()) == []
 
