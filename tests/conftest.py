@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from emulated import emulated_gpu, real_gpu
+from llama_script import Player
 from stock_llama import StockLlama
 
 from ggml_ssd import library
@@ -53,6 +54,16 @@ def conda_host(request):
 @pytest.fixture(scope="session")
 def stock(host, tmp_path_factory):
     return StockLlama(host, tmp_path_factory.mktemp("stock"))
+
+
+@pytest.fixture(scope="session")
+def player_for(tmp_path_factory):
+    return functools.cache(lambda host: Player(host, tmp_path_factory.mktemp("player")))
+
+
+@pytest.fixture(scope="session")
+def player(player_for, host):
+    return player_for(host)
 
 
 def _installed(*directories):

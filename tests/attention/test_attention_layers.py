@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from host_process import EMULATED, GPU, Child
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import OTHER_SPECS, SPECS, write_lora, write_small_model
 
 from ggml_ssd.ggml import Graph, count_by_rule
@@ -95,11 +95,6 @@ def model_named(tmp_path_factory):
         return write_small_model(SMALL_MODELS[name], path, file_type, gains)
 
     return write
-
-
-@pytest.fixture(scope="module")
-def player_for(tmp_path_factory):
-    return functools.cache(lambda host: Player(host, tmp_path_factory.mktemp("player")))
 
 
 @pytest.fixture

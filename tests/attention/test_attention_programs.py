@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from attention_harness import refuse
 from host_process import EMULATED, GPU
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import SPECS, write_lora, write_small_model
 
 from ssd_gguf.spec import Attention, Ssm
@@ -23,11 +23,6 @@ def settings(variant, monkeypatch, rule="decode_attention"):
     if path := chosen.get("GGML_SSD_LIBRARY"):
         monkeypatch.setenv("GGML_SSD_LIBRARY", path)
     return chosen
-
-
-@pytest.fixture(scope="module")
-def player(host, tmp_path_factory):
-    return Player(host, tmp_path_factory.mktemp("player"))
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from host_process import CPU
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import SPECS, write_lora, write_small_model
 
 from ggml_ssd.explain import CARDS
@@ -18,7 +18,7 @@ only_on_a_gpu = pytest.mark.parametrize("play", [pytest.param("gpu", marks=pytes
 
 
 @pytest.fixture(params=["described", pytest.param("gpu", marks=pytest.mark.gpu)])
-def play(request, host, tmp_path):
+def play(request, player, tmp_path):
     on_gpu = request.param == "gpu"
 
     def play(script, spec=SPEC, more=None, **options):
@@ -27,7 +27,7 @@ def play(request, host, tmp_path):
         settings |= more or {}
         options |= {"usual_attention": 1, "n_gpu_layer": 99 * on_gpu, "n_ubatch": 512}
         model = write_small_model(spec, tmp_path / "model.gguf", "q8_0")
-        playback = Player(host, tmp_path).play(model, script, settings, **options)
+        playback = player.play(model, script, settings, **options)
         assert not on_gpu or playback.first_mismatch(PEER_PROJECTION) is None
         return playback
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from host_process import CPU, EMULATED, GPU
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import MINIMAX, SPECS, write_small_model
 
 from ggml_ssd import library
@@ -18,11 +18,6 @@ WRONG_LAYOUT = "the host keeps its weights in a layout that the kernels do not k
 EMULATED_RULES = ("short_mixer", "router", "skinny", "skinny_experts", "decode_attention", "prefill_attention")
 ALL_ON = {"GGML_SSD_RULES": "on"}
 HYBRID = replace(SPECS["nemotron-h-moe"], layers="ME*", attention=Attention(2, 1, 128), experts=Experts(3, 3, 64, 96))
-
-
-@pytest.fixture(scope="module")
-def player(host, tmp_path_factory):
-    return Player(host, tmp_path_factory.mktemp("player"))
 
 
 @pytest.fixture(scope="module")

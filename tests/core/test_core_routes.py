@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from host_process import EMULATED, GPU
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import SPECS, write_small_model
 
 from ggml_ssd.precision.products import PEER_PROJECTION
@@ -16,7 +16,7 @@ RULES = ("short_mixer", "skinny", "decode_attention")
 
 
 @pytest.fixture(params=[EMULATED.param(), GPU.param()])
-def play(request, host, tmp_path):
+def play(request, player, tmp_path):
     """Gives the graphs that the rules read whole, those that they read in part, and the playback."""
     model = write_small_model(SPEC, tmp_path / "model.gguf", "q8_0")
 
@@ -24,7 +24,7 @@ def play(request, host, tmp_path):
         settings = request.param.settings | {f"GGML_SSD_{rule.upper()}": "on" for rule in RULES}
         settings |= {"GGML_SSD_LOG": "1", "GGML_SSD_PREFILL_ATTENTION": "off"} | (more or {})
         options |= {"n_gpu_layer": 99 * request.param.on_gpu, "repack": 0, "flash_attention": 1}
-        playback = Player(host, tmp_path).play(model, script, settings, **options)
+        playback = player.play(model, script, settings, **options)
         assert playback.first_mismatch(PEER_PROJECTION) is None
         assert all(map(playback.paths, RULES))
         n_whole, n_in_part = re.findall(r"have read (\d+) graphs whole, and (\d+) in part", playback.log)[-1]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from host_process import EMULATED
-from llama_script import Player, Script, generation
+from llama_script import Script, generation
 from small_models import OTHER_SPECS, write_lora, write_small_model
 
 from ggml_ssd.ops.delta_net.bounds import CHUNKED
@@ -41,11 +41,6 @@ def model(request, model_named):
 @pytest.fixture
 def qwen(model_named):
     return model_named("qwen35")
-
-
-@pytest.fixture(scope="module")
-def player_for(tmp_path_factory):
-    return functools.cache(lambda host: Player(host, tmp_path_factory.mktemp("player")))
 
 
 @pytest.fixture

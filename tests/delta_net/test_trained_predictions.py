@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from host_process import CPU
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import SmallModel, widen
 from stock_llama import kl_divergences, log_softmax
 from tool_runner import MODEL, TEXT
@@ -17,11 +17,6 @@ from trained_model import BOTH_ON, TRAINED
 from ggml_ssd.precision import model_level
 
 EVERY_RULE_ON = BOTH_ON | {"GGML_SSD_PROJECTION": "on", "GGML_SSD_SKINNY": "on"}
-
-
-@pytest.fixture(scope="module")
-def player(host, tmp_path_factory):
-    return Player(host, tmp_path_factory.mktemp("player"))
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from gguf import GGUFReader
 from host_process import CPU, EMULATED
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import OTHER_SPECS, SPECS, SmallModel, widen, write_lora, write_small_model
 
 from ggml_ssd import library
@@ -71,11 +71,6 @@ def files_of(host, tmp_path_factory):
         return Files(model, SmallModel(model.spec, widen(host, model.path, folder / "widened.gguf")))
 
     return write
-
-
-@pytest.fixture(scope="session")
-def player(host, tmp_path_factory):
-    return Player(host, tmp_path_factory.mktemp("player"))
 
 
 def choose_path(wanted=None):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from host_process import CPU, EMULATED, GPU
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import OTHER_SPECS, SPECS, SmallModel, widen, write_lora, write_small_model
 
 from ggml_ssd.precision.compare import mismatch, nmse
@@ -43,11 +43,6 @@ def files_of(host, tmp_path_factory):
         return model, SmallModel(model.spec, widen(host, model.path, folder / "widened.gguf"))
 
     return write
-
-
-@pytest.fixture(scope="session")
-def player(host, tmp_path_factory):
-    return Player(host, tmp_path_factory.mktemp("player"))
 
 
 @pytest.fixture(params=[EMULATED.param(), GPU.param()])
@@ -151,10 +146,10 @@ def test_rollback_between_single_tokens(play):
     assert (playback.declined("short_mixer"), set(playback.paths("skinny"))) == ({}, {"matvec", "few", "mma"})
 
 
-def test_a_host_without_graph_uids(conda_host, files_of, tmp_path):
+def test_a_host_without_graph_uids(player_for, conda_host, files_of):
     """Its graphs are told apart by their signatures."""
     script = Script(saves_states=False).decode(3, 3).decode(1).decode(1).decode(1).decode(0, 1).decode(1, 1).decode(1)
-    playback = Player(conda_host, tmp_path).play(
+    playback = player_for(conda_host).play(
         files_of("granite")[0], script, EMULATED.settings | ALL_ON, n_seq=2, repack=0
     )
     assert set(playback.paths("skinny")) == {"matvec", "few", "mma"}

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from host_process import EMULATED, GPU
-from llama_script import Player, Script
+from llama_script import Script
 from small_models import MINIMAX, write_small_model
 
 from ssd_gguf.spec import SPARSE
@@ -17,11 +17,6 @@ from ssd_gguf.synth.presets import PRESETS
 
 PRESET = replace(PRESETS["minimax-m3-small"].spec, layers=PRESETS["minimax-m3-small"].spec.layers[:5], n_vocab=1024)
 each_variant = pytest.mark.parametrize("variant", [EMULATED.param(), GPU.param()])
-
-
-@pytest.fixture(scope="module")
-def player(host, tmp_path_factory):
-    return Player(host, tmp_path_factory.mktemp("player"))
 
 
 def play(player, variant, model, script, setting="1", **options):

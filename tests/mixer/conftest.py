@@ -4,7 +4,6 @@ import functools
 
 import pytest
 from host_process import CPU
-from llama_script import Player
 from small_models import SPECS, write_small_model
 
 pytest.register_assert_rewrite("mixer_harness")
@@ -29,8 +28,3 @@ def model_named(tmp_path_factory):
 @pytest.fixture(params=SPECS)
 def model(request, model_named):
     return model_named(request.param)
-
-
-@pytest.fixture(scope="session")
-def player_for(tmp_path_factory):
-    return functools.cache(lambda host: Player(host, tmp_path_factory.mktemp("player")))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gguf import GGUFReader
 from host_process import CPU
-from llama_script import Player, Script
+from llama_script import Script
 from projection_harness import refuse, require_card_for
 from small_models import SPECS, SmallModel, widen, write_lora, write_small_model
 
@@ -42,11 +42,6 @@ def quantize_and_widen(host, source, file_type, folder):
     quantized = folder / "quantized.gguf"
     host.run("llama-quantize", source, quantized, file_type, 2, environment=host.environment() | CPU.settings)
     return quantized, widen(host, quantized, folder / "widened.gguf")
-
-
-@pytest.fixture(scope="session")
-def player(host, tmp_path_factory):
-    return Player(host, tmp_path_factory.mktemp("player"))
 
 
 def several_sequences():
