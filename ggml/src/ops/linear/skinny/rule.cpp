@@ -89,8 +89,12 @@ double saving_of_product(Target & target, const matmul::Problem & p, matmul::Pat
     const int n_token = p.activations.n_token;
     const int64_t n_weight = int64_t(p.weights.n_row) * p.weights.n_column;
     const bool is_small = n_weight < LEAST_WEIGHTS, is_few = path == matmul::Path::FEW;
-    if (is_few && !p.weights.format().is_quantized()) { // the host reads 16-bit weights at about our rate
-        return p.weights.type == WeightType::F8_E4M3 && !is_small ? MATVEC_SAVING * megabytes_of(p.weights) : 0;
+    if (is_few && !p.weights.format().is_quantized()) {
+        constexpr double OF_16_BITS = -0.04; // for one token, the host reads them a tenth faster
+        const double of_megabyte = p.weights.type == WeightType::F8_E4M3 ? MATVEC_SAVING
+                                   : n_token == 1                        ? OF_16_BITS
+                                                                         : 0;
+        return is_small ? 0 : of_megabyte * megabytes_of(p.weights);
     }
     if (n_token == 1) {
         return is_small ? 1 : MATVEC_SAVING * megabytes_of(p.weights); // the host has a launch to round the token
