@@ -140,9 +140,8 @@ constexpr int64_t MAX_ASSIGNMENTS = 1 << 24, MAX_EXPERT_BYTES = 1 << 30; // so t
 void add_stages(Layout & l, const Weights & w, bool on_wgmma, const Card & card) {
     const int block_units = on_wgmma ? whole_block_units(w.format()) : 0;
     const int weight_bytes = row_place(BLOCK_ROWS, block_units ? block_units : w.format().staged_units);
-    const int exchange_bytes = on_wgmma ? CONSUMER_GROUPS * EXCHANGE_BYTES : 0;
     for (l.n_operand_stage = 3; l.n_operand_stage >= 2; --l.n_operand_stage) {
-        const int fixed = BARRIER_BYTES + exchange_bytes + l.n_operand_stage * l.tile_tokens * STEP * 2;
+        const int fixed = BARRIER_BYTES + l.n_operand_stage * l.tile_tokens * STEP * 2;
         l.n_weight_stage = lesser(int(card.shared_bytes - fixed) / weight_bytes, MAX_STAGES);
         l.shared_bytes = fixed + l.n_weight_stage * weight_bytes;
         if (l.n_weight_stage >= (w.type == WeightType::F32 ? 1 : l.n_operand_stage)) { // never taken for its speed

@@ -93,9 +93,6 @@ constexpr int MAX_STAGES = 8, BARRIER_BYTES = 2 * MAX_STAGES * 16;
 // Of a tile in int8, and in BF16. Even routing gives an expert about a power of two, so wgmma's has some to spare.
 constexpr int TILE_TOKENS = 128, WGMMA_TOKENS = 144, MMA_TOKENS = 64;
 
-// On wgmma each group passes its outputs through shared memory, for this many tokens at a time.
-constexpr int EXCHANGE_TOKENS = 32, EXCHANGE_BYTES = EXCHANGE_TOKENS * GROUP_ROWS * 2;
-
 // On wgmma a stage has a whole block of each row where that is two steps. These are its units then, or else 0.
 constexpr int whole_block_units(const WeightFormat & f) {
     return f.is_scalar_quantized() && f.block_length == 2 * STEP

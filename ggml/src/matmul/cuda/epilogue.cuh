@@ -126,60 +126,12 @@ SSD_DEVICE void store(float (&sums)[N], const Slab & slab, int first_token, int 
 
 namespace grouped {
 
-constexpr int BATCH = EXCHANGE_TOKENS / 4; // of a thread's assignments, whose loads are in flight together
-
-// A warp has only 32 bytes of each assignment's BF16 outputs. So a group's four warps exchange them in shared memory,
-// and then store whole lines of the cache, 16 bytes a thread.
-class Exchange {
-    static constexpr int THREADS = 4 * WARP, LINE = GROUP_ROWS * 2, PIECES = LINE / 16,
-                         TURNS = EXCHANGE_BYTES / 16 / THREADS;
-
-  public:
-    // `lines` is NULL where there is no room.
-    SSD_DEVICE Exchange(char * lines, int barrier) : lines(lines), barrier(barrier) {}
-
-    SSD_DEVICE bool suits(const Schedule & job) const {
-        return lines && job.epilogue.output != Output::F32 && job.out_pitch() % 8 == 0;
-    }
-
-    // For the tile's assignments from `first` on. `column` is the thread's, as in store().
-    SSD_DEVICE void store(const uint32_t (&words)[BATCH], const Schedule & job, const TokenTile & tile, int first,
-                          int column) const {
-        const int thread = threadIdx.x % THREADS, own = thread / PIECES, piece = thread % PIECES, q = lane() % 4;
-        const int first_column = column / GROUP_ROWS * GROUP_ROWS + piece * 8, place = column % GROUP_ROWS * 2;
-        int assignments[TURNS];
-        SSD_UNROLL
-        for (int i = 0; i < TURNS; ++i) {
-            assignments[i] = job.assignment(tile, first + i * THREADS / PIECES + own);
-        }
-        // A line's pieces are swizzled by its number without the lowest bit, so that neither side has bank conflicts.
-        ptx::named_wait(barrier, THREADS);
-        SSD_UNROLL
-        for (int i = 0; i < BATCH; ++i) {
-            *reinterpret_cast<uint32_t *>(lines + (token_at(i) + 2 * q) * LINE + (place ^ 2 * q * 16)) = words[i];
-        }
-        ptx::named_wait(barrier, THREADS);
-        char * const out = reinterpret_cast<char *>(job.epilogue.raw) + first_column * 2;
-        SSD_UNROLL
-        for (int i = 0; i < TURNS; ++i) {
-            const int line = i * THREADS / PIECES + own;
-            const uint4 values = *reinterpret_cast<const uint4 *>(lines + line * LINE + (piece ^ (own & 6)) * 16);
-            if (first + line < tile.count && first_column < job.out_pitch()) {
-                *reinterpret_cast<uint4 *>(out + int64_t(assignments[i]) * (job.out_pitch() * 2)) = values;
-            }
-        }
-    }
-
-  private:
-    char * lines;
-    int barrier;
-};
+constexpr int BATCH = 8; // of a thread's assignments, whose loads are in flight together
 
 // raw = output(scale sums + bias). `row` is the first of the thread's among the weights, and `column` among the
 // outputs.
 template <int N>
-SSD_DEVICE void store(const float (&sums)[N], const Schedule & job, const TokenTile & tile, int row, int column,
-                      const Exchange & exchange = {nullptr, 0}) {
+SSD_DEVICE void store(const float (&sums)[N], const Schedule & job, const TokenTile & tile, int row, int column) {
     const Epilogue & e = job.epilogue;
     const bool is_real = row < job.weights.n_row && tile.expert < job.routing.n_expert;
     const float scale = is_real && e.scales ? e.scales[tile.expert] : 1;
@@ -199,17 +151,14 @@ SSD_DEVICE void store(const float (&sums)[N], const Schedule & job, const TokenT
                 use(to[i], values[i], first + i, token_at(first + i) < n_own);
             }
         };
-        const auto find_lines = [&] {
-            for_each([&](char *& line, float2, int i, bool) {
-                line = ptx::advance(out, job.out_pitch() * bytes, job.assignment(tile, token_at(i) + lane() % 4 * 2));
-            });
-        };
+        for_each([&](char *& line, float2, int i, bool) {
+            line = ptx::advance(out, job.out_pitch() * bytes, job.assignment(tile, token_at(i) + lane() % 4 * 2));
+        });
         for_each([&](char *&, float2 & v, int i, bool) {
             v = {fmaf(sum_at(sums, i, 0), scale, bias.x), fmaf(sum_at(sums, i, 1), scale, bias.y)};
             v = is_real ? v : float2{};
         });
         if (e.output == Output::F32) {
-            find_lines();
             for_each([](char * line, float2 v, int, bool wanted) { ptx::store_pair(line, v.x, v.y, wanted); });
             continue;
         }
@@ -220,7 +169,6 @@ SSD_DEVICE void store(const float (&sums)[N], const Schedule & job, const TokenT
         } else if (e.output == Output::GATE) {
             for_each([&](char *, float2 & v, int, bool) { v = {of_gate(e.glu, v.x), of_gate(e.glu, v.y)}; });
         } else if (e.output == Output::GATED) {
-            find_lines();
             if (!e.glu.is_swiglu()) {
                 for_each([&](char *, float2 & v, int, bool) { v = {of_up(e.glu, v.x), of_up(e.glu, v.y)}; });
             }
@@ -229,14 +177,9 @@ SSD_DEVICE void store(const float (&sums)[N], const Schedule & job, const TokenT
                 v = {v.x * gate.x, v.y * gate.y};
             });
         }
-        uint32_t words[BATCH] = {};
-        for_each([&](char *, float2 v, int i, bool) { words[i - first] = round_pair<GGML_SSD_BF16>(v.x, v.y); });
-        if (exchange.suits(job)) {
-            exchange.store(words, job, tile, token_at(first), column);
-        } else {
-            find_lines();
-            for_each([&](char * line, float2, int i, bool wanted) { ptx::store_word(line, words[i - first], wanted); });
-        }
+        for_each([](char * line, float2 v, int, bool wanted) {
+            ptx::store_word(line, round_pair<GGML_SSD_BF16>(v.x, v.y), wanted);
+        });
     }
 }
 

@@ -24,7 +24,7 @@ template <class Format, int I = 0> constexpr int whole_units() {
 }
 template <class Format> constexpr int WHOLE_UNITS = whole_units<Format>();
 
-// A thread's place in the block's rings. After those come the groups' exchanges, and last the barriers.
+// A thread's place in the block's rings. The barriers come last.
 template <class Format, class Engine> class Loop {
     static constexpr int TOKENS = Engine::IS_ASYNC ? WGMMA_TOKENS : MMA_TOKENS, PANEL_BYTES = TOKENS * LINE_BYTES;
     static constexpr int STEPS = Engine::IS_ASYNC && WHOLE_UNITS<Format> > 0 ? 2 : 1; // in a stage of weights
@@ -38,8 +38,7 @@ template <class Format, class Engine> class Loop {
     SSD_DEVICE Loop(const Schedule & job, const Layout & l, char * shared)
         : job(job), operands(shared, l.n_operand_stage, shared + l.shared_bytes - BARRIER_BYTES),
           weights(shared + l.n_operand_stage * 2 * PANEL_BYTES, l.n_weight_stage,
-                  shared + l.shared_bytes - BARRIER_BYTES / 2),
-          exchanges(shared + l.shared_bytes - BARRIER_BYTES - CONSUMER_GROUPS * EXCHANGE_BYTES) {}
+                  shared + l.shared_bytes - BARRIER_BYTES / 2) {}
 
     SSD_DEVICE void run() {
         if (threadIdx.x == 0) {
@@ -115,7 +114,6 @@ template <class Format, class Engine> class Loop {
         const int within = job.epilogue.hands_over() ? 4 * w + g / 4 * 2 : 2 * g;
         const int row_in_group = run * job.run_stride() + within, position = w * TILE + 2 * g; // among its outputs
         const int place = row_place(group * GROUP_ROWS + run * TILE + within, UNITS);
-        const Exchange exchange(Engine::IS_ASYNC ? exchanges + group * EXCHANGE_BYTES : nullptr, 1 + group);
         job.for_each_item([&](const Item & item) {
             const int own_group = item.first_group + group, row = job.first_row(own_group) + row_in_group;
             const uint32_t address = uint32_t(uintptr_t(job.weights_of(item))) + row * uint32_t(job.weights.row_bytes);
@@ -126,7 +124,7 @@ template <class Format, class Engine> class Loop {
             if (item.n_step > 0) {
                 multiply<(Engine::IS_ASYNC ? TILE : TOKENS)>(sums, item, place, address);
             }
-            store(sums, job, item.tile, row, own_group * GROUP_ROWS + position, exchange);
+            store(sums, job, item.tile, row, own_group * GROUP_ROWS + position);
         });
     }
 
@@ -190,7 +188,6 @@ template <class Format, class Engine> class Loop {
     const Schedule & job;
     StageRing<2 * PANEL_BYTES> operands;
     StageRing<row_place(BLOCK_ROWS, UNITS)> weights;
-    char * exchanges;
 };
 
 template <class Format, class Engine>
