@@ -40,7 +40,9 @@ class Routes {
         graph::Tensor anchor{};
     };
 
-    static const graph::Tensor * key_of(const graph::Graph & graph) { return graph.n_node > 0 ? graph.nodes[0] : nullptr; }
+    static const graph::Tensor * key_of(const graph::Graph & graph) {
+        return graph.n_node > 0 ? graph.nodes[0] : nullptr;
+    }
     Family & family_of(const graph::Graph & graph) { return families[key_of(graph)]; }
 
     std::map<const graph::Tensor *, Family> families; // by first node
