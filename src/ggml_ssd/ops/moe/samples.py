@@ -221,7 +221,7 @@ SKINNY = {
     },
     **{name: Sample(shape, _RELU, routing=routing, layout=_GARBAGE) for name, (shape, routing) in _FEW_ROUTED.items()},
     "1e-14 to 1e14": Sample(_FEW._replace(n_used=1, n_token=29), _GATE, most_exponent=14),
-    "several row tiles in a block": Sample(Shape(16, 8, 64, 590, 64), routing=with_replacement),
+    "several row tiles in a block": Sample(Shape(16, 8, 64, 588, 64), routing=with_replacement),
     "the 30B's experts": Sample(Shape(16, 6, 2688, 1856, 1), _RELU, beside_stock=True, large=True),
     "the 30B's experts, 127 tokens": Sample(Shape(16, 6, 2688, 1856, 127), _RELU, beside_stock=True, large=True),
     "Granite's experts": Sample(Shape(18, 10, 4096, 768, 4), _GATE, _Q4_K, beside_stock=True, large=True),
