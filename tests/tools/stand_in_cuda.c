@@ -12,12 +12,20 @@ static void memory(ggml_backend_dev_t device, size_t * free, size_t * total) { *
 static enum ggml_backend_dev_type type(ggml_backend_dev_t device) { return GGML_BACKEND_DEVICE_TYPE_GPU; }
 static ggml_backend_t make_backend(ggml_backend_dev_t device, const char * params) { return NULL; }
 
+static struct ggml_backend_device only;
+static const char * buffer_type_name(ggml_backend_buffer_type_t type) { return "CUDA0"; }
+static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) { return NULL; }
+static struct ggml_backend_buffer_type buffers = {.iface = {.get_name = buffer_type_name, .alloc_buffer = allocate},
+                                                  .device = &only};
+static ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t device) { return &buffers; }
+
 static struct ggml_backend_reg registry;
 static struct ggml_backend_device only = {.iface = {.get_name = device_name,
                                                     .get_description = device_name,
                                                     .get_memory = memory,
                                                     .get_type = type,
-                                                    .init_backend = make_backend},
+                                                    .init_backend = make_backend,
+                                                    .get_buffer_type = buffer_type},
                                           .reg = &registry};
 
 static const char * registry_name(ggml_backend_reg_t reg) { return "CUDA"; }

@@ -51,7 +51,8 @@ def test_two_builds_with_waypoints_do_not_hook_each_other(run, other, monkeypatc
     """Each hooks the host's buffer type again in each context, which would make a cycle."""
     monkeypatch.setenv("GGML_SSD_LIBRARY", str(emulated_library_path()))
     shutil.copy(library.library_path(), other)
-    for name, value in EMULATED.settings.items() | {("GGML_SSD_SKINNY", "off"), ("GGML_SSD_SHORT_MIXER", "on")}:
+    rules = {"GGML_SSD_SHORT_MIXER": "on", "GGML_SSD_SKINNY": "off", "GGML_SSD_DECODE_ATTENTION": "off"}
+    for name, value in (EMULATED.settings | rules).items():
         monkeypatch.setenv(name, value)
     cells = run("tiny", "--cells", "tg", "pp2")[2]["tiny"]
     assert [cells[name]["took"] for name in ("tg", "pp2")] == [["short_mixer"]] * 2
