@@ -5,6 +5,7 @@
 #include "uploads/policy.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 namespace ssd::uploads {
@@ -21,6 +22,12 @@ template <class Work> void unlocked(std::unique_lock<std::mutex> & lock, Mover::
     } catch (const std::exception & error) {
         lock.lock();
         job.failure = error.what();
+    }
+}
+
+// An untimed wait would need GCC 12's libstdc++, and a release must load with GCC 11's.
+template <class Test> void await(std::condition_variable & signal, std::unique_lock<std::mutex> & lock, Test is_met) {
+    while (!signal.wait_for(lock, std::chrono::hours(1), is_met)) {
     }
 }
 
@@ -72,7 +79,7 @@ Mover::Ticket Mover::start(const Job & job, bool is_urgent) {
 void Mover::Ticket::finish() const {
     const counters::UploadTimer timer("waiting_us");
     std::unique_lock lock(mover->mutex);
-    mover->has_landed.wait(lock, [&] { return job->started_bytes == job->bytes && job->n_moving == 0; });
+    await(mover->has_landed, lock, [&] { return job->started_bytes == job->bytes && job->n_moving == 0; });
     if (!job->failure.empty()) {
         throw Error(GGML_SSD_FAILED, job->failure);
     }
@@ -82,7 +89,7 @@ void Mover::Ticket::call_off() const noexcept {
     if (job) {
         std::unique_lock lock(mover->mutex);
         job->bytes = job->started_bytes;
-        mover->has_landed.wait(lock, [&] { return job->n_moving == 0; });
+        await(mover->has_landed, lock, [&] { return job->n_moving == 0; });
     }
 }
 
@@ -102,7 +109,7 @@ void Mover::work(Lane * own) noexcept {
     for (int turn = 0;; turn ^= 1) {
         land(own[turn], lock);
         if (!own[turn ^ 1].job) {
-            has_work.wait(lock, [&] { return is_stopping || next_job(); });
+            await(has_work, lock, [&] { return is_stopping || next_job(); });
             if (is_stopping) {
                 return;
             }
