@@ -85,6 +85,11 @@ void Mover::Ticket::finish() const {
     }
 }
 
+bool Mover::Ticket::has_landed() const {
+    const std::lock_guard lock(mover->mutex);
+    return job->started_bytes == job->bytes && job->n_moving == 0 && job->failure.empty();
+}
+
 void Mover::Ticket::call_off() const noexcept {
     if (job) {
         std::unique_lock lock(mover->mutex);

@@ -33,6 +33,8 @@ class Mover {
         // Waits until the bytes are on the card. Throws an Error if they are not.
         void finish() const;
 
+        bool has_landed() const; // so that finish() would neither wait nor throw
+
         // Waits only for the copies that have begun.
         void call_off() const noexcept;
 

@@ -57,12 +57,21 @@ int64_t Window::deliver(const Place & place, char * to, int64_t bytes) {
     if (held.empty() || place < held.front().piece.start || !(place < held.front().piece.end())) {
         return 0;
     }
-    const Held & first = held.front();
-    const int64_t skipped = place.offset - first.piece.start.offset;
-    bytes = std::min(bytes, first.piece.bytes - skipped);
-    first.ticket.finish();
-    bus::copy(to, address_of(first.slot) + skipped, bytes, stream);
-    bus::record(emptied[first.slot].get(), stream);
+    const int64_t skipped = place.offset - held.front().piece.start.offset;
+    held.front().ticket.finish();
+    // The card idles until the last copy has been queued, so one takes all the adjacent slots that have arrived.
+    auto end = held.begin() + 1;
+    int64_t ready = held.front().piece.bytes - skipped;
+    const auto continues = [&](const Held & before, const Held & each) {
+        return before.piece.bytes == slot_size && each.slot == before.slot + 1 &&
+               !(before.piece.end() < each.piece.start);
+    };
+    for (; ready < bytes && end != held.end() && continues(end[-1], *end) && end->ticket.has_landed(); ++end) {
+        ready += end->piece.bytes;
+    }
+    bytes = std::min(bytes, ready);
+    bus::copy(to, address_of(held.front().slot) + skipped, bytes, stream);
+    std::for_each(held.begin(), end, [&](const Held & each) { bus::record(emptied[each.slot].get(), stream); });
     counters::uploads("prefetch_hit_bytes", bytes);
     return bytes;
 }
