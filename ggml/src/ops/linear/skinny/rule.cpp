@@ -12,6 +12,9 @@ namespace {
 
 using namespace linear;
 
+// A matrix with fewer weights is *small*. Up to as many, `mma` is faster than `few` despite its three launches.
+constexpr int64_t LEAST_WEIGHTS = 1 << 22;
+
 std::string_view setting() {
     static const auto read = read_choice("GGML_SSD_SKINNY", {"auto", "on", "off"});
     return read;
@@ -84,7 +87,7 @@ bool host_is_fast_with(const matmul::Weights & w) {
 // `few` 68, which the launches that it saves account for. The host is slower with Q5_0, and from 25 tokens on slower by
 // a third. On other cards, a tuning record has found a gain.
 double saving_of_product(Target & target, const matmul::Problem & p, matmul::Path path) {
-    constexpr int64_t LEAST_WEIGHTS = 1 << 22, MOST_HOST_TOKENS = 24;
+    constexpr int64_t MOST_HOST_TOKENS = 24;
     constexpr double LOSS_FOR_A_WEIGHT = 0.085e-6;
     const int n_token = p.activations.n_token;
     const int64_t n_weight = int64_t(p.weights.n_row) * p.weights.n_column;
@@ -97,10 +100,14 @@ double saving_of_product(Target & target, const matmul::Problem & p, matmul::Pat
         return is_small ? 0 : of_megabyte * megabytes_of(p.weights);
     }
     if (n_token == 1) {
-        return is_small ? 1 : MATVEC_SAVING * megabytes_of(p.weights); // the host has a launch to round the token
+        return is_small ? 0 : MATVEC_SAVING * megabytes_of(p.weights);
     }
     if (n_token > MOST_HOST_TOKENS || (!is_small && !target.card().has_built_in_costs())) {
         return 4 + 0.25 * megabytes_of(p.weights);
+    }
+    if (!is_few && n_token <= DECODE_TOKENS && n_weight <= LEAST_WEIGHTS &&
+        matmul::few::has_form(p.weights.n_column, target.card())) {
+        return -1.5;
     }
     if (is_small) {
         return is_few ? 0 : -1;
@@ -126,8 +133,11 @@ int host_launches_around(const matmul::Problem & p, bool applies_prologue) {
 template <matmul::Path PATH>
 double estimate_saving(Target & target, const Tensor & node, const matmul::Problem & p, bool applies_prologue) {
     const double rereading = double(node.ne[2] * node.ne[3] - 1) * (1 + MATVEC_SAVING * megabytes_of(p.weights));
+    // One launch of ours lasts as long as several of the host's for small matrices, so sharing it saves nothing.
+    const bool shares_in_vain =
+        !applies_prologue && p.activations.n_token <= DECODE_TOKENS && node.src[0]->n_element() < LEAST_WEIGHTS;
     return setting() == "on" ? INFINITY
-                             : saving_of_product(target, p, PATH) +
+                             : saving_of_product(target, p, PATH) - LAUNCH_SAVING * shares_in_vain +
                                    LAUNCH_SAVING * host_launches_around(p, applies_prologue) + rereading;
 }
 
@@ -192,8 +202,9 @@ Verdict examine(const Survey & survey, int position) {
     }
     return !is_quantized(node)                          ? take_group<FewKind>(survey, position)
            : tokens_of_product(survey.nodes, node) == 1 ? take_in_one_launch<MatvecKind>(survey, position)
-           : suits_few(survey, node)                    ? take_in_one_launch<FewKind>(survey, position)
-                                                        : take_group<MmaKind>(survey, position);
+           : suits_few(survey, node) && (setting() == "on" || node.src[0]->n_element() > LEAST_WEIGHTS)
+               ? take_in_one_launch<FewKind>(survey, position)
+               : take_group<MmaKind>(survey, position);
 }
 
 bool reads(const Survey & survey, int position, const Tensor & result) {
