@@ -196,16 +196,18 @@ Take take_of(const Survey & survey, const Match & match, Claim claim) {
 }
 
 // A matvec reads a router's and a shared expert's weights again for each token. With more, their own launches should
-// cost less.
-bool rereads_too_much(const Match & match) {
-    constexpr int64_t MOST_BYTES = 32'000'000;
+// cost less. And a router's logits wait for the shared expert beside them: with nano-30b's, generation was 6% slower.
+bool is_better_apart(const Match & match) {
+    constexpr int64_t MOST_REREAD_BYTES = 32'000'000, MOST_BYTES_BESIDE_ROUTER = 13'000'000;
     const int64_t n_token = match.first().ne[2];
     const router::Problem * const r = match.router ? &match.router->problem : nullptr;
-    int64_t bytes = r ? int64_t(4) * r->n_expert * r->activations.n_column : 0;
+    int64_t of_shared = 0;
     for (const matmul::Problem & stage : match.ending.shared.stages) {
-        bytes += stage.weights.bytes();
+        of_shared += stage.weights.bytes();
     }
-    return n_token <= matmul::matvec::MOST_TOKENS && (n_token - 1) * bytes > MOST_BYTES;
+    const int64_t reread = (n_token - 1) * (of_shared + (r ? int64_t(4) * r->n_expert * r->activations.n_column : 0));
+    return (r && of_shared > MOST_BYTES_BESIDE_ROUTER) ||
+           (n_token <= matmul::matvec::MOST_TOKENS && reread > MOST_REREAD_BYTES);
 }
 
 std::optional<Take> try_to_take(const Survey & survey, const Match & match) {
@@ -217,7 +219,7 @@ std::optional<Take> try_to_take(const Survey & survey, const Match & match) {
 std::optional<Take> take_block(const Survey & survey, Match match) {
     for (Ending & ending : endings_after(survey.nodes, match.first(), match.ending.last)) {
         match.ending = std::move(ending);
-        if (std::optional<Take> take = rereads_too_much(match) ? std::nullopt : try_to_take(survey, match)) {
+        if (std::optional<Take> take = is_better_apart(match) ? std::nullopt : try_to_take(survey, match)) {
             return take;
         }
     }
