@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hollow_models import write_hollow
 
-from ggml_ssd import cli
+from ggml_ssd import cli, library
 from ggml_ssd.explain import CARDS, explain
 from ggml_ssd.hosts import cache
 from ggml_ssd.hosts.probe import probe
@@ -268,12 +268,37 @@ def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
         assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
 
 
-@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (4, "few")])
-def test_small_products_pay_for_their_waypoints_only_with_their_neighbours(verdicts, n_token, path):
+@pytest.mark.parametrize(("n_token", "n_taken"), [(1, 96), (4, 1)])
+def test_small_products_pay_for_their_waypoints_only_for_one_token(host, verdicts, tmp_path, n_token, n_taken):
     """Mamba-1's input and output products have a norm, a gate and a sum between them. The other two stand alone."""
-    found = verdicts("mamba-370m", "h100", ("-p", n_token, "-n", 0))["skinny"]
-    assert found[path] >= 2 * 47
-    assert found[UNPAID] >= 48
+    model = write_hollow("mamba-370m", tmp_path / "model.gguf", "q8_0")
+    assert explain(host, model, CARDS["h100"], ("-p", n_token, "-n", 0))["paths"]["skinny"] == {"matvec": n_taken}
+
+
+@pytest.mark.parametrize("n_token", [1, 4])
+def test_small_products_among_the_hosts_nodes_go_back_to_it(verdicts, n_token):
+    found = verdicts("minimax-m3-small", "h100", ("-p", n_token, "-n", 0))["skinny"]
+    assert found[UNPAID] > 0.9 * sum(found.values())
+
+
+@pytest.mark.parametrize(("preset", "path"), [("mamba2-130m", "mma"), ("mamba2-2.7b", "few")])
+def test_only_large_products_of_few_tokens_run_in_one_launch(verdicts, preset, path):
+    assert {"mma", "few"} & set(verdicts(preset, "h100", ("-p", 4, "-n", 0))["skinny"]) == {path}
+
+
+@pytest.mark.parametrize(("preset", "is_joined"), [("nano-30b", False), ("qwen3.5-35b", True)])
+def test_a_router_joins_its_experts_unless_the_shared_one_is_large(host, hollow, verdicts, preset, is_joined):
+    settings = {"GGML_SSD_EXPLAIN": str(CARDS["h100"]), "GGML_SSD_LOG": "1"}
+    settings["GGML_BACKEND_PATH"] = str(library.library_path())
+    flags = ("-m", hollow(preset), "-p", "1", "-n", "0", "-r", "1", "--repack", "0")
+    log = subprocess.run(
+        [host.bin_dir / "llama-bench", *flags],
+        env=host.environment() | settings,
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stderr
+    assert ("with its experts" in log, "with a shared expert" in log) == (is_joined, True)
 
 
 @pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small", "gpt-oss-20b"])
