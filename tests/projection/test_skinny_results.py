@@ -92,7 +92,7 @@ def test_tokens_of_any_magnitude(run, kind):
         assert run(graphs.magnitudes, kind, [exponent]).counts.paths == {"matvec": 1}
 
 
-@pytest.mark.parametrize(("shape", "paths"), [((1, 8), {}), ((8, 1), {"few": 1})], ids=["tokens", "sequences"])
+@pytest.mark.parametrize(("shape", "paths"), [((1, 8), {}), ((8, 1), {"mma": 1})], ids=["tokens", "sequences"])
 def test_a_small_product_pays_where_the_host_would_read_it_for_each_sequence(host, shape, paths):
     described = Child(host, CPU, GGML_SSD_EXPLAIN=str(CARDS["h100"]), GGML_SSD_SKINNY="auto")
     assert described(graphs.run, graphs.few_sequences, Q5_0, shape, 1, rule="skinny").counts.paths == paths
