@@ -19,7 +19,7 @@ namespace ssd::host {
 namespace {
 
 // The host captures each part that it has seen twice, and CUDA may then wait for all that is queued. A prompt's short
-// parts gain nothing by a replay. They all begin with one empty node, so the host takes each for a change to the last.
+// parts gain nothing by a replay. They all have one anchor, so the host takes each for a change to the last.
 constexpr size_t MOST_UNCAPTURED_NODES = 64;
 
 // A host from before graphs had uids may stop capturing for good once it has been given four changed graphs in a row,
@@ -85,7 +85,7 @@ class CudaExecutor : public Executor {
         if (batch_mark) {
             nodes.push_back(&batch_mark->sum);
         } else if (is_prompt && nodes.size() <= MOST_UNCAPTURED_NODES) {
-            nodes.insert(nodes.begin(), &start_of_parts);
+            routes.anchor(nodes, this);
         }
         return Executor::run_part(graph, std::move(nodes));
     }
@@ -127,10 +127,10 @@ class CudaExecutor : public Executor {
     void place_waypoints(const Graph & graph, Route & route) {
         std::vector<Tensor *> nodes;
         std::vector<const Stretch *> runs;
-        if (route.anchor) {
-            nodes.push_back(&*route.anchor);
-        } else if (route.stretches.front().nodes.empty()) {
-            nodes.push_back(&(routes.anchor_of(graph) = waypoints->idle_node()));
+        if (route.has_anchor) {
+            routes.anchor(nodes, &route);
+        } else if (route.stretches.front().nodes.empty()) { // it would begin with a waypoint, which all graphs share
+            routes.anchor(nodes, graph.nodes[0]);
         }
         for (const Stretch & stretch : route.stretches) {
             nodes.insert(nodes.end(), stretch.nodes.begin(), stretch.nodes.end());
@@ -169,7 +169,6 @@ class CudaExecutor : public Executor {
     std::optional<Waypoints> waypoints;
     bool has_tried_waypoints = false;
     bool is_prompt = false; // the graph that runs
-    Tensor start_of_parts{};
     std::future<void> loading;
 };
 

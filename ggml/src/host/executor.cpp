@@ -141,13 +141,13 @@ int Executor::run(const Graph & graph, Route & route) {
 // A capture costs as much as several steps gain by it, and takes memory on the card. The host frees it once it has lain
 // unused for ten seconds.
 void Executor::anchor_if_it_pays(Route & route) {
-    if (route.anchor || route.n_return < RETURNS_FOR_ANCHOR || !route.selection.is_replayable() ||
+    if (route.has_anchor || route.n_return < RETURNS_FOR_ANCHOR || !route.selection.is_replayable() ||
         !stock.abi.graphs_have_uid || settings().host_forks_streams) {
         return;
     }
     route.n_return = 0;
     if (has_free_memory(ANCHOR_MARGIN)) {
-        route.anchor.emplace();
+        route.has_anchor = true;
         route.uncut.clear();
     }
 }
@@ -160,9 +160,9 @@ bool Executor::has_free_memory(size_t bytes) const {
 
 // With the signature as its uid, the host need not compare every node of a graph that it has built again.
 int Executor::run_as_it_is(Graph & graph, Route & route) {
-    if (route.anchor && route.uncut.empty()) {
-        std::vector<Tensor *> nodes{&*route.anchor};
-        nodes.insert(nodes.end(), graph.nodes, graph.nodes + graph.n_node);
+    if (route.has_anchor && route.uncut.empty()) {
+        std::vector<Tensor *> nodes(graph.nodes, graph.nodes + graph.n_node);
+        routes.anchor(nodes, &route);
         pad(nodes);
         route.uncut = std::move(nodes);
     }
@@ -170,7 +170,7 @@ int Executor::run_as_it_is(Graph & graph, Route & route) {
     if (uid_of(graph) == 0 || route.signature.whole == 0) {
         return stock.compute(stock.backend, &graph);
     }
-    Graph renamed = route.anchor ? for_host(graph, route.uncut) : graph;
+    Graph renamed = route.has_anchor ? for_host(graph, route.uncut) : graph;
     renamed.uid = route.signature.whole;
     return stock.compute(stock.backend, &renamed);
 }

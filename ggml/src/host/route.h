@@ -5,8 +5,6 @@
 #include "graph/selection.h"
 #include "graph/signature.h"
 
-#include <optional>
-
 namespace ssd::host {
 
 // The nodes that stay with the host, then a step of ours unless the graph has ended.
@@ -32,10 +30,9 @@ struct Route {
     graph::Signature signature;     // of the graph, if the route is kept for it
     uint64_t uid = 0;               // that the host last gave the graph
 
-    // The host keeps a CUDA graph for each first node. So a graph that takes turns with others is replayed only if it
-    // begins with a node of its own, which does nothing.
+    // A graph that takes turns with others is replayed only if it has an anchor of its own.
     int n_return = 0; // how often it has come back soon after another
-    std::optional<graph::Tensor> anchor;
+    bool has_anchor = false;
 
     // For a graph that stays whole: the host's nodes with a waypoint for each run, and where each of those begins.
     std::vector<graph::Tensor *> uncut;

@@ -8,6 +8,7 @@ namespace {
 constexpr size_t MOST_FAMILIES = 1024; // a model that is split over devices has several graphs for each token
 constexpr size_t MOST_IN_FAMILY = 32;  // a route for a whole model has about half a megabyte
 constexpr size_t MOST_IN_TURN = 8;     // as many as a draft has lengths
+constexpr size_t MOST_ANCHORS = MOST_FAMILIES * MOST_IN_FAMILY; // they outlive their owners
 
 // None if they are more than a third.
 std::vector<int> changed_nodes(const graph::Signature & before, const graph::Signature & now) {
@@ -75,7 +76,7 @@ Route & Routes::add(const graph::Graph & graph, Route route) {
 }
 
 void Routes::trim() {
-    if (families.size() > MOST_FAMILIES) {
+    if (families.size() > MOST_FAMILIES || anchors.size() > MOST_ANCHORS) {
         clear();
     } else if (grown && grown->routes.size() > MOST_IN_FAMILY) {
         grown->routes.pop_back();

@@ -25,9 +25,11 @@ class Routes {
 
     Route & add(const graph::Graph & graph, Route route);
 
-    // A node that does nothing, for graphs that begin as this one does and would begin with a waypoint. The host keeps
-    // a CUDA graph for each first node, and all graphs share the waypoints.
-    graph::Tensor & anchor_of(const graph::Graph & graph) { return family_of(graph).anchor; }
+    // Puts an *anchor*, a node that does nothing, before `nodes`. The host keeps a CUDA graph for each first node, so
+    // all that are anchored for the same `owner` share one, and no others do.
+    void anchor(std::vector<graph::Tensor *> & nodes, const void * owner) {
+        nodes.insert(nodes.begin(), &anchors[owner]);
+    }
 
     // Forgets the oldest, which takes a while. No route may be in use.
     void trim();
@@ -37,7 +39,6 @@ class Routes {
     struct Family {
         std::list<Route> routes;       // the latest first
         std::deque<uint64_t> outgrown; // the signatures that routes had before they were renewed
-        graph::Tensor anchor{};
     };
 
     static const graph::Tensor * key_of(const graph::Graph & graph) {
@@ -46,6 +47,7 @@ class Routes {
     Family & family_of(const graph::Graph & graph) { return families[key_of(graph)]; }
 
     std::map<const graph::Tensor *, Family> families; // by first node
+    std::map<const void *, graph::Tensor> anchors;    // by owner
     Family * grown = nullptr;
 };
 

@@ -26,8 +26,6 @@ class Waypoints {
 
     Tensor * node(size_t index);
 
-    Tensor idle_node() const { return memory.leaf(0, 1); }
-
     // `graph` holds the first `count` waypoints, in order. The host replays what it has captured for as long as its
     // nodes look the same, and then makes no visits. So `signature` must change whenever the work does. Returns the
     // host's status.
