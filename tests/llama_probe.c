@@ -3,20 +3,11 @@
 //   llama_probe logits MODEL [LORA]   int32 tokens on stdin; each token's F32 logits on stdout
 //   llama_probe tokenize MODEL        NUL-terminated texts on stdin; a line of ids for each on stdout
 
-#include <llama.h>
-#include <stdio.h>
+#include "programs.h"
+
 #include <string.h>
 
 static _Alignas(llama_token) char input[1 << 20];
-
-static int apply_lora(struct llama_context * context, struct llama_adapter_lora * lora) {
-    float scale = 1;
-#ifdef HAS_LORA_LIST
-    return !lora || llama_set_adapters_lora(context, &lora, 1, &scale);
-#else
-    return !lora || llama_set_adapter_lora(context, lora, scale);
-#endif
-}
 
 static int write_logits(struct llama_model * model, const char * lora, const llama_token * tokens, int n_token) {
     struct llama_context_params params = llama_context_default_params();
@@ -26,8 +17,9 @@ static int write_logits(struct llama_model * model, const char * lora, const lla
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     params.op_offload = false;
     struct llama_context * context = llama_init_from_model(model, params);
-    if (!context || (lora && apply_lora(context, llama_adapter_lora_init(model, lora)))) {
-        return 1;
+    require(context, "make a context");
+    if (lora) {
+        apply_lora(context, llama_adapter_lora_init(model, lora));
     }
     struct llama_batch batch = llama_batch_init(n_token, 0, 1);
     batch.n_tokens = n_token;

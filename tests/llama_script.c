@@ -12,23 +12,15 @@
 //
 // A record is a 64-bit length and that many bytes.
 
+#include "programs.h"
+
 #include <dlfcn.h>
-#include <llama.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_BATCH = 1024 };
 
 static char script[1 << 20];
 static char ** options;
-
-static void require(bool condition, const char * what) {
-    if (!condition) {
-        fprintf(stderr, "llama_script: failed to %s\n", what);
-        exit(1);
-    }
-}
 
 static const char * option(const char * name) {
     const size_t length = strlen(name);
@@ -41,12 +33,6 @@ static const char * option(const char * name) {
 }
 
 static int number_option(const char * name, int fallback) { return option(name) ? atoi(option(name)) : fallback; }
-
-static int next_number(FILE * input) {
-    int number;
-    require(fscanf(input, "%d", &number) == 1, "read a number");
-    return number;
-}
 
 static void record(const void * data, uint64_t size) {
     require(fwrite(&size, sizeof size, 1, stdout) && fwrite(data, size, 1, stdout), "write a record");
@@ -106,15 +92,6 @@ static struct llama_context * new_context(struct llama_model * model) {
     struct llama_context * context = llama_init_from_model(model, params);
     require(context, "make a context");
     return context;
-}
-
-static void apply_lora(struct llama_context * context, struct llama_adapter_lora * lora) {
-    float scale = 1;
-#ifdef HAS_LORA_LIST
-    require(llama_set_adapters_lora(context, &lora, 1, &scale) == 0, "apply the LoRA");
-#else
-    require(llama_set_adapter_lora(context, lora, scale) == 0, "apply the LoRA");
-#endif
 }
 
 static void decode(struct llama_context * context, FILE * input) {

@@ -11,11 +11,10 @@
 //   save SIDE, restore SIDE                        carry a sequence from one context to others
 //   stats SIDE                                     the library's counters
 
+#include "programs.h"
+
 #include <dlfcn.h>
-#include <llama.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_SIDES = 3, MAX_DEVICES = 32, MAX_FUNCTIONS = 64, BUFFER_TYPE_WORDS = 8, N_BATCH = 8192 };
@@ -32,19 +31,6 @@ static struct side {
 static struct llama_model * model;
 static uint8_t * saved;
 static size_t saved_size;
-
-static void require(bool condition, const char * what) {
-    if (!condition) {
-        fprintf(stderr, "failed to %s\n", what);
-        exit(1);
-    }
-}
-
-static int next_number(void) {
-    int number;
-    require(scanf("%d", &number) == 1, "read a number");
-    return number;
-}
 
 static void copy_table(void ** own, void ** table, int count, bool to_table) {
     memcpy(to_table ? table : own, to_table ? own : table, count * sizeof *table);
@@ -79,14 +65,14 @@ static void open_context(struct side * side, const char * path) {
         require(model = llama_model_load_from_file(path, params), "load the model");
     }
     struct llama_context_params params = llama_context_default_params();
-    params.n_ctx = next_number();
-    params.n_seq_max = next_number();
-    params.n_ubatch = next_number();
+    params.n_ctx = next_number(stdin);
+    params.n_seq_max = next_number(stdin);
+    params.n_ubatch = next_number(stdin);
     params.n_batch = N_BATCH;
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
     params.swa_full = false;
-    setenv("LLAMA_MOE_RANDOM_ROUTING", next_number() ? "1" : "0", true);
-    setenv("LLAMA_GRAPH_REUSE_DISABLE", next_number() ? "1" : "0", true);
+    setenv("LLAMA_MOE_RANDOM_ROUTING", next_number(stdin) ? "1" : "0", true);
+    setenv("LLAMA_GRAPH_REUSE_DISABLE", next_number(stdin) ? "1" : "0", true);
     llama_free(side->context);
     require(side->context = llama_init_from_model(model, params), "make a context");
 }
@@ -117,12 +103,12 @@ static double step(struct llama_context * context, int n_token) {
 }
 
 static void run(struct llama_context * context) {
-    const bool is_fresh = next_number();
-    for (int i = 0, n_step = next_number(); i < n_step; i++) {
+    const bool is_fresh = next_number(stdin);
+    for (int i = 0, n_step = next_number(stdin); i < n_step; i++) {
         if (is_fresh) {
             llama_memory_clear(llama_get_memory(context), false);
         }
-        printf("%c%.6f", i ? ',' : '[', step(context, next_number()));
+        printf("%c%.6f", i ? ',' : '[', step(context, next_number(stdin)));
     }
     putchar(']');
 }
@@ -163,7 +149,7 @@ int main(int argc, char ** argv) {
             ggml_backend_dev_t gpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU);
             printf("\"%s\"", ggml_backend_dev_description(gpu ? gpu : ggml_backend_dev_by_name("CPU")));
         } else {
-            const int side = next_number();
+            const int side = next_number(stdin);
             require(side >= 0 && side < argc - 1, "find the side");
             copy_functions(&sides[side], true);
             obey(command, &sides[side], argv[1]);

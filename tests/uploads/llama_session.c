@@ -13,12 +13,11 @@
 //   take MIB                                   whether that much more could be allocated
 //   stats                                      the backend's counters, and the first card's free MiB
 
+#include "programs.h"
+
 #include <dlfcn.h>
-#include <llama.h>
 #include <math.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_OBJECTS = 4, MAX_WORD = 4096 };
@@ -26,19 +25,6 @@ enum { MAX_OBJECTS = 4, MAX_WORD = 4096 };
 static struct llama_model * models[MAX_OBJECTS];
 static struct llama_context * contexts[MAX_OBJECTS];
 static void * backend;
-
-static void require(bool condition, const char * what) {
-    if (!condition) {
-        fprintf(stderr, "llama_session: failed to %s\n", what);
-        exit(1);
-    }
-}
-
-static int next_number(void) {
-    int number;
-    require(scanf("%d", &number) == 1, "read a number");
-    return number;
-}
 
 static const char * next_word(char * word) {
     require(scanf("%4095s", word) == 1, "read a word");
@@ -49,28 +35,28 @@ static void load(struct llama_model ** model) {
     char path[MAX_WORD], pattern[MAX_WORD];
     struct llama_model_params params = llama_model_default_params();
     next_word(path);
-    params.n_gpu_layers = next_number();
+    params.n_gpu_layers = next_number(stdin);
     const struct llama_model_tensor_buft_override on_cpu[] = {{next_word(pattern), ggml_backend_cpu_buffer_type()},
                                                               {0}};
     params.tensor_buft_overrides = on_cpu;
     params.use_extra_bufts = false; // a posed card has no pinned buffers, which would come before those
 #ifdef HAS_LOAD_MODE
-    params.load_mode = next_number() ? LLAMA_LOAD_MODE_MMAP : LLAMA_LOAD_MODE_NONE;
+    params.load_mode = next_number(stdin) ? LLAMA_LOAD_MODE_MMAP : LLAMA_LOAD_MODE_NONE;
 #else
-    params.use_mmap = next_number();
+    params.use_mmap = next_number(stdin);
     params.use_direct_io = false;
 #endif
     require(*model = llama_model_load_from_file(path, params), "load the model");
 }
 
 static void open_context(struct llama_context ** context) {
-    struct llama_model * model = models[next_number()];
+    struct llama_model * model = models[next_number(stdin)];
     struct llama_context_params params = llama_context_default_params();
-    params.n_ctx = params.n_batch = next_number();
-    params.n_ubatch = next_number();
+    params.n_ctx = params.n_batch = next_number(stdin);
+    params.n_ubatch = next_number(stdin);
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
     params.n_threads = params.n_threads_batch = getenv("SESSION_THREADS") ? atoi(getenv("SESSION_THREADS")) : 1;
-    const size_t cache_bytes = (size_t)next_number() << 20;
+    const size_t cache_bytes = (size_t)next_number(stdin) << 20;
 #ifdef HAS_EXPERT_CACHE
     params.moe_cache_size = cache_bytes;
 #else
@@ -80,13 +66,7 @@ static void open_context(struct llama_context ** context) {
 
     char path[MAX_WORD];
     if (strcmp(next_word(path), "-") != 0) {
-        struct llama_adapter_lora * lora = llama_adapter_lora_init(model, path);
-        float scale = 1;
-#ifdef HAS_LORA_LIST
-        require(lora && llama_set_adapters_lora(*context, &lora, 1, &scale) == 0, "apply the LoRA");
-#else
-        require(lora && llama_set_adapter_lora(*context, lora, scale) == 0, "apply the LoRA");
-#endif
+        apply_lora(*context, llama_adapter_lora_init(model, path));
     }
 }
 
@@ -133,11 +113,11 @@ static void * play(void * own) {
 
 static void run_together(void) {
     struct run runs[MAX_OBJECTS] = {0};
-    const int count = next_number();
+    const int count = next_number(stdin);
     for (struct run * run = runs; run < runs + count; run++) {
-        run->context = contexts[next_number()];
-        run->n_prompt = next_number();
-        run->n_generated = next_number();
+        run->context = contexts[next_number(stdin)];
+        run->n_prompt = next_number(stdin);
+        run->n_generated = next_number(stdin);
         require(pthread_create(&run->thread, NULL, play, run) == 0, "start a thread");
     }
     for (struct run * run = runs; run < runs + count; run++) {
@@ -165,11 +145,11 @@ static void obey(const char * command) {
         const char * counters = backend ? ((const char * (*)(void))dlsym(backend, "ggml_ssd_stats"))() : "{}";
         printf("[%s, %zu]", counters, free_bytes() >> 20);
     } else if (strcmp(command, "take") == 0) {
-        ggml_backend_buffer_t buffer = allocate((size_t)next_number() << 20);
+        ggml_backend_buffer_t buffer = allocate((size_t)next_number(stdin) << 20);
         printf(buffer ? "true" : "false");
         ggml_backend_buffer_free(buffer);
     } else {
-        const int number = next_number();
+        const int number = next_number(stdin);
         if (strcmp(command, "load") == 0) {
             load(&models[number]);
         } else if (strcmp(command, "unload") == 0) {

@@ -28,6 +28,7 @@ def compile_program(host: Host, source: Path, folder: Path) -> Path:
     header, program = _find_header(host), folder / source.stem
     flags = [
         f"-I{header.parent}",
+        f"-I{Path(__file__).parent}",  # for programs.h
         "-Wno-deprecated-declarations",  # the older hosts lack what replaces llama_decode
         f'-DBACKEND_DIR="{host.bin_dir}"',
         *(f"-D{feature}" for feature, word in _FEATURES.items() if word in header.read_text()),
