@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from hollow_models import write_hollow
+from llama_script import Script
+from small_models import SmallModel
 
 from ggml_ssd import cli, library
 from ggml_ssd.explain import CARDS, explain
@@ -276,9 +278,19 @@ def test_small_products_pay_for_their_waypoints_only_for_one_token(host, verdict
 
 
 @pytest.mark.parametrize("n_token", [1, 4])
-def test_small_products_among_the_hosts_nodes_go_back_to_it(verdicts, n_token):
-    found = verdicts("minimax-m3-small", "h100", ("-p", n_token, "-n", 0))["skinny"]
-    assert found[UNPAID] > 0.9 * sum(found.values())
+def test_small_products_among_the_hosts_nodes_go_back_to_it_but_routers_do_not(verdicts, n_token):
+    """Attention's output product stays, as it shares the router's waypoint."""
+    found = verdicts("minimax-m3-small", "h100", ("-p", n_token, "-n", 0))
+    assert found["skinny"][UNPAID] > 0.8 * sum(found["skinny"].values())
+    assert found["router"] == {"top-k": 23}
+
+
+@pytest.mark.parametrize(("n_seq", "n_on_few"), [(2, 0), (4, 1)])
+def test_an_output_matrix_of_short_rows_pays_for_its_waypoint_with_enough_tokens(player, hollow, n_seq, n_on_few):
+    model = SmallModel(PRESETS["mamba2-130m"].spec, hollow("mamba2-130m"))
+    settings = {"CUDA_VISIBLE_DEVICES": "", "GGML_SSD_EXPLAIN": str(CARDS["h100"])}
+    playback = player.play(model, Script(saves_states=False).decode(*[1] * n_seq), settings, n_seq=n_seq, repack=0)
+    assert playback.paths("skinny").get("few", 0) == n_on_few
 
 
 @pytest.mark.parametrize(("preset", "path"), [("mamba2-130m", "mma"), ("mamba2-2.7b", "few")])

@@ -115,7 +115,11 @@ double saving_of_product(Target & target, const matmul::Problem & p, matmul::Pat
     if (p.weights.type == WeightType::Q5_0 && (is_few || n_token > DECODE_TOKENS)) {
         return (is_few ? MATVEC_SAVING : 0.25) * megabytes_of(p.weights);
     }
-    return !is_few && host_is_fast_with(p.weights) ? -LOSS_FOR_A_WEIGHT * double(n_weight) : 0;
+    if (host_is_fast_with(p.weights)) {
+        return is_few ? 0 : -LOSS_FOR_A_WEIGHT * double(n_weight);
+    }
+    constexpr double OF_FURTHER_TOKEN = 0.04; // for a megabyte: the host's matvec slows with each, and `few` does not
+    return is_few ? OF_FURTHER_TOKEN * (n_token - 1) * megabytes_of(p.weights) : 0;
 }
 
 // With one token, the host's own matvec applies a gate, a scale and the first sum. It has one launch for two sums.

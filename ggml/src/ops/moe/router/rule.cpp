@@ -21,7 +21,9 @@ std::string_view setting() {
 
 bool is_on(int64_t n_token) { return setting() == "on" || (setting() == "auto" && experts::leaves_to_skinny(n_token)); }
 
-constexpr double SAVING = 1; // two launches in place of the host's three
+// On an H100, routers that stood alone among the host's nodes saved 5 microseconds for 2 tokens, and 8 or more from 4
+// on.
+constexpr double SAVING = 4.5;
 
 // Of a router that is taken before the experts of a prompt too. So few take little more than the launch.
 constexpr int64_t MOST_SMALL_TERMS = 1 << 23;
