@@ -46,7 +46,7 @@ static void print_operand(const struct ggml_tensor * node, const struct ggml_ten
     for (int64_t i = 0; i < ggml_nelements(operand); i++) {
         squares += (double)values[i] * values[i];
     }
-    fprintf(stderr, "\n%s reads %.9g\n", ggml_op_desc(node), squares);
+    fprintf(stderr, "\nthe node %s reads %.9g\n", node->name, squares);
     free(values);
 }
 

@@ -63,8 +63,9 @@ class Playback:
         return self.counters["declined"].get(rule, {})
 
     def seen(self):
-        """What the callback found in each operand of its nodes, as stock and with the backend."""
-        return np.array(re.findall(r"^\w+ reads (\S+)$", self.log, re.MULTILINE), float).reshape(2, -1)
+        """What the callback found in each operand, as stock and with the backend, which may reorder the nodes."""
+        sides = np.array(re.findall(r"^the node (.*) reads (\S+)$", self.log, re.MULTILINE)).reshape(2, -1, 2)
+        return np.array([side[side[:, 0].argsort(kind="stable"), 1] for side in sides], float)
 
     def _pairs(self):
         return ((name, self.ours[name], values.astype(np.float64)) for name, values in self.stock.items())

@@ -167,7 +167,7 @@ def test_a_callback_sees_the_operands_of_its_nodes(play, model_named, op, path):
     playback = play(model_named("qwen35"), steps([3], [1]), cut_after=op)
     assert playback.paths(DECODE) == {path: 2 * N_LAYER}
     assert ("the host keeps its neighbours, as the writes" in playback.log) == (path != LAYER)
-    stock, ours = map(sorted, playback.seen())  # the products come in another order
+    stock, ours = playback.seen()
     assert ours == pytest.approx(stock, rel=1e-2)
 
 

@@ -146,7 +146,7 @@ def test_a_lora(play, qwen, tmp_path):
 def test_a_callback_sees_the_operands_of_its_nodes(play, qwen, op, is_taken):
     playback = play(qwen, generation(1, 1), settings={"GGML_SSD_DELTA_NET": "off"}, n_seq=2, cut_after=op)
     assert bool(playback.paths(SHORT)) == is_taken
-    stock, ours = map(sorted, playback.seen())  # the products come in another order
+    stock, ours = playback.seen()
     assert ours == pytest.approx(stock, rel=1e-2)
 
 

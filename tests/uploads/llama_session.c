@@ -6,7 +6,8 @@
 //
 //   load MODEL PATH N_GPU_LAYER PATTERN MAPS   the tensors whose names match PATTERN stay on the CPU
 //   unload MODEL
-//   open CONTEXT MODEL N_CTX N_UBATCH CACHE_MIB LORA   LORA is a path, or "-"
+//   open CONTEXT MODEL N_CTX N_UBATCH CACHE_MIB CUT LORA   with CUT, a callback asks for each product; LORA is a path,
+//                                              or "-"
 //   close CONTEXT
 //   run N (CONTEXT N_PROMPT N_GENERATED)...    each in a thread of its own: a hash of the logits, and the seconds
 //   leave MIB                                  allocates all but that much of the first card
@@ -49,6 +50,10 @@ static void load(struct llama_model ** model) {
     require(*model = llama_model_load_from_file(path, params), "load the model");
 }
 
+static bool wants_products(struct ggml_tensor * node, bool ask, void * unused) {
+    return !ask || node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+}
+
 static void open_context(struct llama_context ** context) {
     struct llama_model * model = models[next_number(stdin)];
     struct llama_context_params params = llama_context_default_params();
@@ -62,6 +67,7 @@ static void open_context(struct llama_context ** context) {
 #else
     require(cache_bytes == 0, "find a cache of experts");
 #endif
+    params.cb_eval = next_number(stdin) ? wants_products : NULL;
     require(*context = llama_init_from_model(model, params), "make a context");
 
     char path[MAX_WORD];

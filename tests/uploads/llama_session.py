@@ -54,8 +54,8 @@ class Session:
     def load(self, path, on_cpu=NOTHING, *, model=0, n_gpu_layer=999, maps=True):
         self.ask("load", model, path, n_gpu_layer, on_cpu, int(maps))
 
-    def open(self, n_ubatch, *, context=0, model=0, n_ctx=1024, cache_mib=0, lora="-"):
-        self.ask("open", context, model, n_ctx, n_ubatch, cache_mib, lora)
+    def open(self, n_ubatch, *, context=0, model=0, n_ctx=1024, cache_mib=0, cut=False, lora="-"):
+        self.ask("open", context, model, n_ctx, n_ubatch, cache_mib, int(cut), lora)
 
     def unload(self):
         self.ask("close", 0)

@@ -184,6 +184,14 @@ def test_a_lora(machine, model_of, tmp_path):
     assert_pinned_and_prefetched(*machine.compare(prompts(model, 504, 504, on_cpu=FFNS, context={"lora": lora})))
 
 
+@pytest.mark.parametrize("placement", ["experts", "layers"])
+def test_under_a_callback(machine, model_of, placement):
+    """It has the scheduler compute each split in several parts."""
+    name, flags = PLACEMENTS[placement]
+    play = prompts(model_of(name), 504, 504, context={"cut": True}, **flags)
+    assert_pinned_and_prefetched(*machine.compare(play, prefetch_mib=1))
+
+
 def test_two_contexts_at_once_while_another_model_comes_and_goes(machine, model_of):
     def play(session):
         session.load(model_of("moe").path, EXPERTS)
