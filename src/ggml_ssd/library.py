@@ -14,7 +14,7 @@ PRELOAD_NAME = "libggml-ssd-preload.so"
 
 _MOST_STATS_BYTES = 1 << 20
 # The objects around each one's counts.
-_COUNTER_DEPTHS = {"scratch_bytes": 0, "taken": 1, "uploads": 1, "declined": 2, "paths": 2}
+_COUNTER_DEPTHS = {"scratch_bytes": 0, "taken": 1, "uploads": 1, "inputs": 1, "declined": 2, "paths": 2}
 
 
 def library_path() -> Path:

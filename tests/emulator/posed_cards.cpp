@@ -1,13 +1,20 @@
 // Gives a host devices that pose as CUDA's, so that its own scheduler places a model on them and uploads the rest. Each
 // is a copy of the CPU's device, with memory that the host takes to be a card's. They share the emulated card.
 //
-// With GGML_SSD_FAULT=hungry, a backend takes a MiB of the card for each token of the largest batch that it has met, in
-// the middle of the first such graph, and fails if it cannot. llama.cpp's pool of memory grows like that.
+// GGML_SSD_FAULT may have:
+//
+//     hungry          a backend takes a MiB of the card for each token of the largest batch that it has met, in the
+//                     middle of the first such graph, and fails if it cannot; llama.cpp's pool of memory grows like
+//                     that
+//     lazy-copies     a backend's stream makes a copy only once something waits for it
+//     lazy-graphs     and so it computes; the graph's tensors must last until then
+//     direct-copies   a buffer copies from any other without asking whether that is a card's
 
 #include "bus.h"
 #include "emulator.h"
 #include "host/offloading.h"
 #include "host/slots.h"
+#include "host/small_tensors.h"
 #include "host/upload_abi.h"
 #include "runtime/loaded_libraries.h"
 #include "uploads/bus.h"
@@ -47,6 +54,7 @@ int (*cpu_compute)(Backend, Graph *);
 void (*cpu_free)(Backend), (*cpu_free_buffer)(Buffer);
 std::mutex mutex;
 std::map<Backend, Pool> pools;
+std::map<Backend, std::vector<std::function<void()>>> streams;
 
 template <class Result = intptr_t, class... Arguments> Result call(const char * name, Arguments... arguments) {
     static const LoadedLibraries libraries("libggml");
@@ -63,11 +71,7 @@ template <class Function> void put(void * object, const char * name, Function * 
 
 // Replaces the pointer that the host's `name` returns.
 void point(void * object, const char * name, void * target) {
-    Object numbered;
-    for (intptr_t i = 0; i < MAX_SLOTS; ++i) {
-        numbered.words[i] = reinterpret_cast<void *>(i);
-    }
-    static_cast<void **>(object)[call(name, &numbered)] = target;
+    static_cast<void **>(object)[place_of([&](void * numbered) { return call(name, numbered); })] = target;
 }
 
 // The object ends with its context, which follows `last`.
@@ -80,16 +84,48 @@ void copy_object(Object & to, void * from, const char * last) {
 
 PosedCard & card_of(Device device) { return *static_cast<PosedCard *>(device); }
 
+void free_buffer(Buffer own) {
+    emulator::claim_card_bytes(-more.backend_buffer_get_size(own));
+    cpu_free_buffer(own);
+}
+
+// As CUDA's buffers do, it knows one of its kind by a function.
+bool copy_within_card(Buffer, const Tensor * from, Tensor * to) {
+    const bool can = more.buffer_free.in(from->buffer) == free_buffer || emulator::has_fault("direct-copies");
+    return can && std::memcpy(to->data, from->data, abi.ggml.nbytes(from));
+}
+
 Buffer allocate(BufferType type, size_t bytes) {
     if (!emulator::claim_card_bytes(bytes)) {
         return nullptr;
     }
     const Buffer buffer = more.buffer_type_allocate.in(abi.ggml.backend_dev_buffer_type(cpu))(type, bytes);
-    cpu_free_buffer = std::exchange(more.buffer_free.in(buffer), [](Buffer own) {
-        emulator::claim_card_bytes(-more.backend_buffer_get_size(own));
-        cpu_free_buffer(own);
+    cpu_free_buffer = std::exchange(more.buffer_free.in(buffer), free_buffer);
+    Slot<decltype(copy_within_card)> copy;
+    find_slot(copy, "copying", [](void * dummy) {
+        const Tensor tensor = SmallTensors::floats_at(dummy, nullptr, 1);
+        call("ggml_backend_buffer_copy_tensor", &tensor, &tensor);
     });
+    copy.in(buffer) = copy_within_card;
     return buffer;
+}
+
+void finish(Backend backend) {
+    std::unique_lock lock(mutex);
+    const auto queued = std::exchange(streams[backend], {});
+    lock.unlock();
+    for (const auto & work : queued) {
+        work();
+    }
+}
+
+void queue(Backend backend, bool is_lazy, std::function<void()> work) {
+    std::unique_lock lock(mutex);
+    streams[backend].push_back(std::move(work));
+    lock.unlock();
+    if (!is_lazy) {
+        finish(backend);
+    }
 }
 
 bool grow(Backend backend, const Graph & graph) {
@@ -111,13 +147,29 @@ bool grow(Backend backend, const Graph & graph) {
 Backend init(Device device, const char * parameters) {
     const Backend backend = cpu_init(cpu, parameters);
     point(backend, "ggml_backend_get_device", device);
-    more.backend_set.in(backend) = [](Backend, Tensor * to, const void * from, size_t offset, size_t bytes) {
-        emulator::copy_over_bus(to->data + offset, from, bytes);
+    more.backend_set.in(backend) = [](Backend own, Tensor * to, const void * from, size_t offset, size_t bytes) {
+        queue(own, emulator::has_fault("lazy-copies"),
+              [=, data = to->data + offset] { emulator::copy_over_bus(data, from, bytes); });
     };
+    Slot<void(Backend, const Tensor *, void *, size_t, size_t)>{more.backend_set.index + 1}.in(backend) =
+        [](Backend own, const Tensor * from, void * to, size_t offset, size_t bytes) {
+            queue(own, emulator::has_fault("lazy-copies"),
+                  [=, data = from->data + offset] { std::memcpy(to, data, bytes); });
+        };
+    put(backend, "ggml_backend_synchronize", finish);
     abi.backend_wait.in(backend) = [](Backend, Event * event) { uploads::bus::finish_event(event->cuda_event); };
-    Slot<void(Backend, Event *)>{abi.backend_wait.index - 1}.in(backend) = [](Backend, Event *) {}; // it has no queue
+    Slot<void(Backend, Event *)>{abi.backend_wait.index - 1}.in(backend) = [](Backend own, Event *) { finish(own); };
     cpu_compute = std::exchange(abi.backend_compute.in(backend), [](Backend own, Graph * graph) {
-        return emulator::has_fault("hungry") && !grow(own, *graph) ? STATUS_FAILED : cpu_compute(own, graph);
+        if (emulator::has_fault("hungry") && !grow(own, *graph)) {
+            return STATUS_FAILED;
+        }
+        queue(own, emulator::has_fault("lazy-graphs"),
+              [own, nodes = std::vector(graph->nodes, graph->nodes + graph->n_node),
+               counts = graph->with_nodes(nullptr, 0)]() mutable {
+                  Graph kept = counts.with_nodes(nodes.data(), nodes.size());
+                  cpu_compute(own, &kept);
+              });
+        return STATUS_SUCCESS;
     });
     cpu_free = std::exchange(abi.backend_free.in(backend), [](Backend own) {
         const std::lock_guard lock(mutex);

@@ -106,6 +106,7 @@ def test_stats_file_that_cannot_be_written_is_named_once(cpu, tmp_path):
         ("GGML_SSD_PROJECTION", "int4"),
         ("GGML_SSD_CPU", "sse"),
         ("GGML_SSD_EARLY_START", "no"),
+        ("GGML_SSD_STAGE_INPUTS", "yes"),
         ("GGML_SSD_UPLOADS", "pinned"),
         ("GGML_SSD_PREFETCH_MIB", "2G"),
         ("GGML_SSD_MIN_TOKENS", "many"),

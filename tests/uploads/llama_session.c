@@ -12,8 +12,10 @@
 //   run N (CONTEXT N_PROMPT N_GENERATED)...    each in a thread of its own: a hash of the logits, and the seconds
 //   leave MIB                                  allocates all but that much of the first card
 //   take MIB                                   whether that much more could be allocated
+//   probe WAY                                  see input_probe.h
 //   stats                                      the backend's counters, and the first card's free MiB
 
+#include "input_probe.h"
 #include "programs.h"
 
 #include <dlfcn.h>
@@ -150,6 +152,9 @@ static void obey(const char * command) {
     } else if (strcmp(command, "stats") == 0) {
         const char * counters = backend ? ((const char * (*)(void))dlsym(backend, "ggml_ssd_stats"))() : "{}";
         printf("[%s, %zu]", counters, free_bytes() >> 20);
+    } else if (strcmp(command, "probe") == 0) {
+        char way[MAX_WORD];
+        probe_inputs(next_word(way));
     } else if (strcmp(command, "take") == 0) {
         ggml_backend_buffer_t buffer = allocate((size_t)next_number(stdin) << 20);
         printf(buffer ? "true" : "false");

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from ggml_ssd.hosts.programs import compile_program
@@ -26,7 +26,7 @@ class Session:
             stderr=self._log,
             text=True,
         )
-        self._counted = Counter()
+        self._counted = defaultdict(Counter)
 
     def __enter__(self):
         return self
@@ -71,7 +71,7 @@ class Session:
     def free_mib(self):
         return self.ask("stats")[1]
 
-    def counts(self):
-        """What the counters of uploads have gained since this was last called."""
-        before, self._counted = self._counted, Counter(self.ask("stats")[0].get("uploads", {}))
-        return self._counted - before
+    def counts(self, group="uploads"):
+        """What those counters have gained since this was last called."""
+        before, self._counted[group] = self._counted[group], Counter(self.ask("stats")[0].get(group, {}))
+        return self._counted[group] - before

@@ -4,6 +4,7 @@
 
 #include "graph/rules.h"
 #include "host/hooks.h"
+#include "host/input_hooks.h"
 #include "host/readiness.h"
 #include "runtime/counters_file.h"
 #include "runtime/cpu.h"
@@ -43,6 +44,7 @@ bool passes_self_check(Attachment & a) {
     rule_settings();
     cpu_vectors();
     uploads::options();
+    stages_inputs();
     counters::open_file();
     if (settings().enabled && !a.abi) {
         try {

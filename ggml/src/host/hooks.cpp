@@ -1,6 +1,7 @@
 #include "host/hooks.h"
 
 #include "host/executor.h"
+#include "host/input_hooks.h"
 #include "host/upload_hooks.h"
 #include "runtime/log.h"
 #include "runtime/settings.h"
@@ -49,6 +50,9 @@ Backend init_backend(Device device, const char * params) {
         }
     } catch (const std::exception & error) {
         warn("%s, so the host runs as stock", error.what());
+    }
+    if (backend && hooked.is_cuda) {
+        hook_inputs_of_backend(abi, device, backend);
     }
     return backend;
 }

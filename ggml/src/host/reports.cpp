@@ -2,6 +2,7 @@
 
 #include "graph/rules.h"
 #include "host/attach.h"
+#include "host/input_hooks.h"
 #include "runtime/arguments.h"
 #include "runtime/counters.h"
 #include "runtime/cpu.h"
@@ -21,6 +22,7 @@ std::string describe_all() {
     json::Members chosen = graph::rule_settings();
     chosen.insert(chosen.begin(), {"enabled", json::boolean(settings().enabled)});
     chosen.push_back({"early_start", json::boolean(settings().starts_early)});
+    chosen.push_back({"stage_inputs", json::boolean(host::stages_inputs())});
     chosen.push_back({"uploads", json::string(uploads::options().mode)});
     chosen.push_back({"prefetch_mib", json::number(uploads::options().prefetch_mib)});
     return json::object({{"version", json::string(host::VERSION)},

@@ -6,6 +6,7 @@
 #include "runtime/error.h"
 
 #include <array>
+#include <numeric>
 #include <utility>
 
 namespace ssd::host {
@@ -26,6 +27,13 @@ template <class Function, class Call> void find_slot(Slot<Function> & slot, cons
     call(dummy.data());
     require(called_marker >= 0, format("it has no slot for %s", what).c_str());
     slot.index = called_marker;
+}
+
+// Where an object keeps the pointer that `get` returns.
+template <class Get> int place_of(Get get) {
+    std::array<intptr_t, MAX_SLOTS> numbered;
+    std::iota(numbered.begin(), numbered.end(), 0);
+    return int(intptr_t(get(numbered.data())));
 }
 
 } // namespace ssd::host

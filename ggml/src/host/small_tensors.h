@@ -22,11 +22,17 @@ class SmallTensors {
     }
 
     Tensor leaf(int first, int n_column, int n_row = 1) const {
+        float * const floats = static_cast<float *>(abi.ggml.backend_buffer_get_base(buffer.get()));
+        Tensor tensor = floats_at(buffer.get(), floats + first, n_column, n_row);
+        tensor.op = abi.words.none;
+        return tensor;
+    }
+
+    static Tensor floats_at(Buffer buffer, void * data, int n_column, int n_row = 1) {
         Tensor tensor{};
         tensor.type = F32;
-        tensor.buffer = buffer.get();
-        tensor.op = abi.words.none;
-        tensor.data = static_cast<char *>(abi.ggml.backend_buffer_get_base(buffer.get())) + first * sizeof(float);
+        tensor.buffer = buffer;
+        tensor.data = static_cast<char *>(data);
         for (int axis = 0; axis < 4; ++axis) {
             tensor.ne[axis] = axis == 0 ? n_column : axis == 1 ? n_row : 1;
             tensor.nb[axis] = axis == 0 ? sizeof(float) : tensor.nb[axis - 1] * tensor.ne[axis - 1];

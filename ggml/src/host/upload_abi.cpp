@@ -1,6 +1,7 @@
 #include "host/upload_abi.h"
 
 #include "host/slots.h"
+#include "host/small_tensors.h"
 #include "runtime/loaded_libraries.h"
 
 namespace ssd::host {
@@ -36,12 +37,7 @@ UploadAbi check_uploads(const Abi & abi) {
 #undef SSD_BIND
 
     float value = 0;
-    Tensor to{};
-    for (int axis = 0; axis < 4; ++axis) {
-        to.ne[axis] = 1;
-        to.nb[axis] = sizeof value;
-    }
-    to.data = reinterpret_cast<char *>(&value);
+    Tensor to = SmallTensors::floats_at(nullptr, &value, 1);
     const Tensor from = to;
     find_slot(found.device_offloads, "offloading", [&](void * dummy) { found.backend_dev_offload_op(dummy, &to); });
     find_slot(found.backend_set, "setting a tensor",

@@ -15,6 +15,16 @@ Totals & own() {
     return all;
 }
 
+using Group = std::map<std::string, int64_t> Totals::*;
+constexpr std::pair<const char *, Group> GROUPS[] = {{"uploads", &Totals::uploads}, {"inputs", &Totals::inputs}};
+
+void count_copies(Group group, const char * name, int64_t amount) noexcept try {
+    const std::lock_guard lock(mutex);
+    (own().*group)[name] += amount;
+} catch (const std::bad_alloc &) {
+    // The copy matters more than its count.
+}
+
 void add_counts(int64_t & sum, int64_t count, int sign) { sum += sign * count; }
 
 template <class Counts> void add_counts(Counts & sums, const Counts & counts, int sign) {
@@ -46,8 +56,10 @@ void Totals::add(const Totals & later, const Totals & earlier) {
         add_counts(this->*member, later.*member, 1);
         add_counts(this->*member, earlier.*member, -1);
     }
-    add_counts(uploads, later.uploads, 1);
-    add_counts(uploads, earlier.uploads, -1);
+    for (const auto & [name, group] : GROUPS) {
+        add_counts(this->*group, later.*group, 1);
+        add_counts(this->*group, earlier.*group, -1);
+    }
     uncut_graphs += later.uncut_graphs - earlier.uncut_graphs;
     scratch_bytes = greater(scratch_bytes, later.scratch_bytes);
 }
@@ -66,8 +78,10 @@ std::string Totals::json() const {
                           {"paths", by_rule(paths)},
                           {"uncut_graphs", json::number(uncut_graphs)},
                           {"scratch_bytes", json::number(scratch_bytes)}};
-    if (!uploads.empty()) {
-        members.emplace_back("uploads", by_name(uploads));
+    for (const auto & [name, group] : GROUPS) {
+        if (!(this->*group).empty()) {
+            members.emplace_back(name, by_name(this->*group));
+        }
     }
     return json::object(members);
 }
@@ -77,8 +91,8 @@ std::optional<Totals> Totals::from_json(const std::string & text) {
     json::for_each_number(text, [&](const std::vector<std::string> & keys, int64_t number) {
         if (keys.size() == 3) {
             (keys[0] == "paths" ? totals.paths : totals.reasons)[keys[1]][keys[2]] = number;
-        } else if (keys.size() == 2 && keys[0] == "uploads") {
-            totals.uploads[keys[1]] = number;
+        } else if (keys.size() == 2 && keys[0] != "taken") {
+            (keys[0] == "uploads" ? totals.uploads : totals.inputs)[keys[1]] = number;
         } else if (keys.size() == 1) {
             (keys[0] == "uncut_graphs" ? totals.uncut_graphs : totals.scratch_bytes) = number;
         }
@@ -106,12 +120,8 @@ void scratch(int64_t bytes) {
     own().scratch_bytes = greater(own().scratch_bytes, bytes);
 }
 
-void uploads(const char * name, int64_t amount) noexcept try {
-    const std::lock_guard lock(mutex);
-    own().uploads[name] += amount;
-} catch (const std::bad_alloc &) {
-    // The copy matters more than its count.
-}
+void uploads(const char * name, int64_t amount) noexcept { count_copies(&Totals::uploads, name, amount); }
+void inputs(const char * name, int64_t amount) noexcept { count_copies(&Totals::inputs, name, amount); }
 
 Totals read() {
     const std::lock_guard lock(mutex);

@@ -14,7 +14,7 @@ struct Totals {
     using ByRule = std::map<std::string, std::map<std::string, int64_t>>;
 
     ByRule paths{{"scan", {}}}, reasons{{"scan", {}}};
-    std::map<std::string, int64_t> uploads; // left out while it is empty
+    std::map<std::string, int64_t> uploads, inputs; // each is left out while it is empty
     int64_t uncut_graphs = 0, scratch_bytes = 0;
 
     // Adds what has been counted between two readings.
@@ -30,6 +30,7 @@ void declined(const std::string & rule, const std::string & reason);
 void uncut_graph();
 void scratch(int64_t bytes);
 void uploads(const char * name, int64_t amount) noexcept;
+void inputs(const char * name, int64_t amount) noexcept;
 
 // Adds the microseconds of its life to a counter of uploads.
 struct UploadTimer {

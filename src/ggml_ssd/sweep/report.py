@@ -27,6 +27,7 @@ DEFAULT_SETTINGS = {
     "skinny_experts": "auto",
     "min_tokens": 64,
     "early_start": True,
+    "stage_inputs": True,
     "uploads": "auto",
     "prefetch_mib": 2048,
 }
