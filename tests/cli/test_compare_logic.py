@@ -66,6 +66,11 @@ def test_agreement(first, agrees, n_prediction):
     assert (found.agrees, found.n_prediction) == (agrees, n_prediction)
 
 
+@pytest.mark.parametrize(("token", "logprob", "agrees"), [(7, -0.7, True), (8, -0.7, True), (7, -2, False)])
+def test_agreement_where_a_draft_was_accepted_by_chance(token, logprob, agrees):
+    assert judge([[Prediction(7, {1: -0.7})]], [[Prediction(token, {1: logprob})]]).agrees is agrees
+
+
 @pytest.mark.parametrize(
     ("turns", "is_advised"),
     [

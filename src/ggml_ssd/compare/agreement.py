@@ -30,7 +30,10 @@ class Agreement:
 def predict(client: Client, workload: Workload) -> list[list[Prediction]]:
     answers = []
     for prompt in workload.prompts([min(workload.rounds[0][0], _LONGEST_PROMPT)] * _N_ANSWER, 0):
-        events = client.complete(prompt, min(workload.n_token, _MOST_TOKENS), temperature=0, n_probs=_N_CANDIDATE)
+        # Under --spec-synth-len the seed decides which drafts are accepted.
+        events = client.complete(
+            prompt, min(workload.n_token, _MOST_TOKENS), temperature=0, seed=0, n_probs=_N_CANDIDATE
+        )
         steps = (step for _, event in events for step in event.get("completion_probabilities", ()))
         answers.append(
             [Prediction(step["id"], {top["id"]: top["logprob"] for top in step["top_logprobs"]}) for step in steps]
@@ -39,7 +42,9 @@ def predict(client: Client, workload: Workload) -> list[list[Prediction]]:
 
 
 def _gap(stock: Prediction, ours: Prediction) -> float:
-    before, after = stock.candidates.get(stock.token), ours.candidates.get(stock.token)
+    """Stock's first candidate is its token, unless that is a draft's which was accepted by chance."""
+    best, before = next(iter(stock.candidates.items()))
+    after = ours.candidates.get(best)
     return math.inf if before is None or after is None else abs(before - after)
 
 
