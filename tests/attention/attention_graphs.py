@@ -63,7 +63,7 @@ def _compute(backend, graph, nodes, problem, n_run, rule="decode_attention"):
 
     n_uncut = library.stats()["uncut_graphs"]
     counts = count_by_rule(work)[rule]
-    outs = [graph.read(node).reshape(problem.q.shape) for node in nodes]
+    outs = [graph.read(node).reshape(problem.output_shape) for node in nodes]
     return Run(outs, counts, library.stats()["uncut_graphs"] - n_uncut)
 
 

@@ -37,5 +37,5 @@ def run(device, problems, form=layers, n_run=1):
 
         n_uncut = library.stats()["uncut_graphs"]
         counts = count_by_rule(work)["prefill_attention"]
-        outs = [graph.read(node).reshape(problem.q.shape) for node, problem in zip(nodes, problems, strict=True)]
+        outs = [graph.read(node).reshape(problem.output_shape) for node, problem in zip(nodes, problems, strict=True)]
         return Run(outs, counts, library.stats()["uncut_graphs"] - n_uncut)

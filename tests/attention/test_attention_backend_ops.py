@@ -65,6 +65,7 @@ def run_hosts_cases(host, variant, rule, monkeypatch, folder, *, all_cases, quic
 @each_variant
 def test_the_hosts_own_prompts_pass(host, variant, tmp_path, monkeypatch, measured):
     quick = r"hsk=(64|80),hsv=\d+,nh=4,nr23=\[1,1\],kv=512,nb=32,.*prec=f32|hs=128,nh=4,gqa=1,.*nb=64,"
+    quick += r"|hsk=576,hsv=512,nh=1,nr23=\[4,1\],kv=512,nb=32,mask=1,sinks=0,max_bias=0.*prec=f32"
     cases, taken, declined = run_hosts_cases(
         host, variant, "prefill_attention", monkeypatch, tmp_path, all_cases=f"(?!.*{FEW_QUERIES})", quick_cases=quick
     )

@@ -1,7 +1,9 @@
 """Attention with its neighbours: the reference and the graphs of real models, beside stock."""
 
 import functools
+import os
 import re
+import tempfile
 from dataclasses import replace
 
 import numpy as np
@@ -52,9 +54,46 @@ def run_layer(device, layer):
         return paths, layer.error([graph.read(each) for each in tensors], HOST_BOUND)
 
 
+def logged_plans(device, layer, rewritten):
+    """The host first copies that input over itself."""
+    with tempfile.TemporaryFile() as log, device.ours() as backend, Graph(backend) as graph:
+        given = layer._add_inputs(graph)
+        if rewritten:
+            graph.expand(graph.op("cpy", graph.input(layer._inputs[rewritten]), given[rewritten]))
+        out = layer._add_layer(graph, given)
+        graph.allocate()
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            graph.compute(backend)
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+        layer.error([graph.read(out)], layer.bound(LAYER))
+        log.seek(0)
+        return re.findall("decode_attention split-kv: .*", log.read().decode())
+
+
+@pytest.mark.parametrize(
+    ("n_key", "rewritten"), list(enumerate([None, "mask", "kv_rows", "positions", "k_cache", "v_cache"], 200))
+)
+def test_keys_are_resident_unless_the_graph_writes_what_that_reads_early(child, n_key, rewritten):
+    """The log has each line once, so the cases differ in their keys."""
+    (plan,) = child(logged_plans, Layer(SMALL_QWEN, 1, n_key, has_rows=True), rewritten)
+    assert "the cache's writes" in plan
+    assert ("resident keys" in plan) == (not rewritten)
+
+
 def test_a_rope_that_the_kernels_do_not_know_stays_with_the_host(child):
     """The norms before it do too, but not the cache's writes or the gate."""
     assert child(run_layer, Layer(replace(SMALL_QWEN, rope=Rope(20)), 1, 256))[0] == {LAYER: 1}
+
+
+def test_a_prompt_with_latent_heads(play, tmp_path):
+    model = write_small_model(OTHER_SPECS["kimi-linear"], tmp_path / "model.gguf", gains={"attn_output.weight": 32})
+    playback = play(model, steps([40], [1], [30]), cut_after="FLASH_ATTN_EXT")
+    assert (playback.paths(PREFILL), playback.paths(DECODE)) == ({"classify+wgmma": 2}, {})
+    assert "4/1 latent heads of 576" in playback.log
 
 
 def run_stock(device, layer):
@@ -125,7 +164,7 @@ def test_a_prompt_and_then_generation(play, model_named, name):
     neighbours = re.findall(r"decode_attention .*; with (.*), the cache's writes", playback.log)
     assert set(neighbours) == {NEIGHBOURS.get(name, "RoPE")}
     assert re.search(f"prefill_attention .*; with {neighbours[0]}, the", playback.log)
-    assert "prepared inline" in playback.log
+    assert "prepared inline, with resident keys" in playback.log
 
 
 @pytest.mark.parametrize("name", ["qwen35", "gpt-oss"])
@@ -174,7 +213,9 @@ def test_a_callback_sees_the_operands_of_its_nodes(play, model_named, op, path):
 @pytest.mark.parametrize("variant", [EMULATED.param()])
 def test_older_hosts(play, model_named, conda_host):
     """They cast the mask between the cache's writes and the first layer's attention."""
-    assert play(model_named("llama"), steps([3], [1]), host=conda_host).paths(DECODE) == {LAYER: 2 * N_LAYER}
+    playback = play(model_named("llama"), steps([3], [1]), host=conda_host)
+    assert playback.paths(DECODE) == {LAYER: 2 * N_LAYER}
+    assert "resident keys" not in playback.log  # the cast may still be running
 
 
 @pytest.mark.parametrize("variant", [EMULATED.param()])

@@ -43,6 +43,7 @@ def with_cache_as(problem, dtype):
     return replace(problem, k=problem.k.astype(dtype), v=problem.v.astype(dtype))
 
 
+LATENT = draw_prompt(Prompt(2, 1, 40, 256, head_dim=576))
 IN_ROWS = in_rows(USUAL)
 WINDOWED = FORMS["window"](USUAL)
 LAYERS = {
@@ -53,6 +54,10 @@ LAYERS = {
     "other rows": ([IN_ROWS, in_rows(USUAL, seed=1)], 2),
     "another group": ([USUAL, other_layer(replace(SMALL, n_kv_head=1))], 2),
     "another tile of keys": ([USUAL, other_layer(replace(SMALL, head_dim=256))], 2),
+    "another tile of rows": (
+        [replace(draw_prompt(Prompt(2, 1, 40, 256, head_dim=dim)), mask=LATENT.mask) for dim in (256, 512, 576)],
+        2,
+    ),
 }
 
 
@@ -102,6 +107,20 @@ def test_any_magnitude(child, fields):
     assert_right(child(graphs.run, [problem]), [problem], 1)
 
 
+def test_latent_rows_have_scales_of_their_own_and_repeat(child):
+    """Each of a thread's two rows is scaled by another warpgroup."""
+    problem = replace(LATENT, q=LATENT.q * np.logspace(-6, 0.5, 40, dtype=np.float32)[:, None, None])
+    run = child(graphs.run, [problem, problem])
+    assert_right(run, [problem, problem], 1)
+    assert np.array_equal(*run.outs)
+
+
+@pytest.mark.parametrize("form", ["no mask", "alibi"])
+def test_latent_heads_that_the_cuda_host_has_no_kernel_for(host, form):
+    problem = FORMS[form](draw_prompt(Prompt(1, 1, 70, 202, head_dim=576)))
+    assert_right(Child(host, EMULATED, **FORCED)(graphs.run, [problem]), [problem], 1)
+
+
 def test_huge_logits_choose_one_key(child):
     problem = replace(USUAL, q=USUAL.q.astype(np.float16).astype(np.float32), scale=1e5)
     (out,) = child(graphs.run, [problem]).outs
@@ -137,11 +156,12 @@ def test_it_is_at_least_as_precise_as_stock(host, dtype):
     [
         (draw_prompt(replace(SMALL, n_query=16)), None),
         (draw_prompt(replace(SMALL, head_dim=80)), "head dim"),
+        (replace(LATENT, v=-LATENT.v), "nor is V the first 512"),
         (draw_prompt(replace(SMALL, n_key=113)), "odd number of keys"),
         (with_mask(USUAL, m_head=2), "different masks"),
         (replace(USUAL, v=USUAL.v.astype(np.float32)), "not F16"),
     ],
-    ids=["decode", "head-dim", "odd-keys", "mask-for-each-head", "f32"],
+    ids=["decode", "head-dim", "values-apart", "odd-keys", "mask-for-each-head", "f32"],
 )
 def test_what_is_left_to_the_host(host, problem, reason):
     """The CUDA host need not have kernels of its own for these."""

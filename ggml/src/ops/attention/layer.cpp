@@ -1,5 +1,6 @@
 #include "ops/attention/layer.h"
 
+#include "ops/attention/decode/plan.h"
 #include "ops/attention/node.h"
 #include "ops/attention/rope.h"
 
@@ -127,6 +128,26 @@ const char * Layer::find_source(int which, const Tensor & operand) {
     return nullptr;
 }
 
+// An earlier graph's launches have all ended, so only this one's nodes matter. Those that write in place are views.
+bool Layer::is_settled() const {
+    const Tensor & node = nodes[position];
+    std::vector<const Tensor *> read;
+    for (const Tensor * t : {node.src[K], node.src[V], node.src[MASK], node.src[KV_ROWS], nodes[stores[0]].src[1],
+                             nodes[stores[1]].src[1], rope ? rope->src[1] : nullptr}) {
+        if (t) {
+            read.push_back(t->view_src ? t->view_src : t);
+        }
+    }
+    for (int at = 0; at < position; ++at) {
+        const Tensor & earlier = nodes[at];
+        if (earlier.view_src && !nodes.is_view(earlier) && at != stores[0] && at != stores[1] &&
+            std::count(read.begin(), read.end(), earlier.view_src)) {
+            return false;
+        }
+    }
+    return std::all_of(read.begin(), read.end(), [&](const Tensor * t) { return t->op == nodes.words.none; });
+}
+
 bool Layer::add_gate() {
     const auto next = [&](int from, std::string_view op, int n_source, int n_param) {
         const int at = from < 0 ? -1 : nodes.next_work(from);
@@ -177,6 +198,7 @@ std::variant<Layer, const char *> Layer::around(const Nodes & nodes, int positio
             return reason;
         }
     }
+    layer.preparation.is_settled = problem.n_seq * problem.n_query <= MOST_INLINE_TOKENS && layer.is_settled();
     return layer;
 }
 

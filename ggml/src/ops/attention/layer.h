@@ -48,6 +48,7 @@ class Layer {
 
     const char * find_store(int which);
     const char * find_source(int which, const graph::Tensor & operand);
+    bool is_settled() const;
 
     const graph::Nodes & nodes;
     const int position;

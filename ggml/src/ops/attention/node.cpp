@@ -56,6 +56,13 @@ bool has_known_dim(const Tensor & node) {
     return node.src[V]->ne[0] == dim && std::count(std::begin(HEAD_DIMS), std::end(HEAD_DIMS), dim);
 }
 
+bool has_latent_heads(const Tensor & node) {
+    const Tensor &k = *node.src[K], &v = *node.src[V];
+    const auto steps_alike = [&](int axis) { return k.ne[axis] == 1 || v.nb[axis] == k.nb[axis]; };
+    return std::count(std::begin(LATENT_HEAD_DIMS), std::end(LATENT_HEAD_DIMS), k.ne[0]) && v.ne[0] == LATENT_DIM &&
+           v.data == k.data && v.type == k.type && steps_alike(1) && steps_alike(2) && steps_alike(3);
+}
+
 bool is_quantized(const Tensor & cache) {
     return WeightType(cache.type) == WeightType::Q8_0 || WeightType(cache.type) == WeightType::Q4_0;
 }
@@ -73,8 +80,8 @@ AttentionProblem problem_of(const Tensor & node) {
     p.soft_cap = real_parameter(node, SOFT_CAP);
 
     const Tensor * kv_rows = node.src[KV_ROWS];
-    expect(q.type == F32 && sizes_of(v) == sizes_of(k) && k.ne[3] == (kv_rows ? 1 : p.n_seq) &&
-               is_dense(node, {v.ne[0], p.n_head, p.n_query, p.n_seq}),
+    expect(q.type == F32 && sizes_of(v) == Sizes{value_dim(int(k.ne[0])), k.ne[1], k.ne[2], k.ne[3]} &&
+               k.ne[3] == (kv_rows ? 1 : p.n_seq) && is_dense(node, {v.ne[0], p.n_head, p.n_query, p.n_seq}),
            UNKNOWN_FORM);
     p.q = heads_of(q, GGML_SSD_F32, 4);
     p.k = cache_of(k);

@@ -16,9 +16,10 @@ enum Parameter { SCALE, MAX_BIAS, SOFT_CAP, SUM_PRECISION, MOST_UNMASKED, PARAME
 std::string_view decode_setting();
 std::string_view prefill_setting();
 
-constexpr const char * UNKNOWN_DIM = "its head dim is not 64, 128 or 256";
-
+// Whether K and V have the same one of HEAD_DIMS.
 bool has_known_dim(const graph::Tensor & node);
+
+bool has_latent_heads(const graph::Tensor & node);
 
 // Q8_0 or Q4_0.
 bool is_quantized(const graph::Tensor & cache);

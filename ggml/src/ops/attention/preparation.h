@@ -49,6 +49,11 @@ struct Store {
     uint16_t * data;
     int64_t stride_row, n_row;
     const int64_t * rows; // [token]
+
+    // Or NULL.
+    SSD_ANYWHERE uint16_t * head_at(int64_t row, int kv_head, int dim) const {
+        return uint64_t(row) < uint64_t(n_row) ? data + row * stride_row + kv_head * dim : nullptr;
+    }
 };
 
 // The tokens are the queries of each sequence in turn. The norms' weights and RoPE's divisors are constant.
@@ -56,6 +61,8 @@ struct Preparation {
     Source sources[3];
     Store stores[2]; // K and V
     Rope rope;
+    // No launch that may still run writes the caches, their rows' numbers, the positions, the mask or kv_rows.
+    bool is_settled;
 
     SSD_ANYWHERE const Source & q() const { return sources[0]; }
     SSD_ANYWHERE const Source & k() const { return sources[1]; }

@@ -64,10 +64,11 @@ class Preparer {
 Sample::Sample(Rig & rig, const AttentionProblem & like, CacheTypes types, const Preparation * prepared_like,
                int n_query, int n_head)
     : problem(ggml_ssd_attention_params{}) {
-    const int dim = problem.dim = like.dim;
+    const int dim = problem.dim = like.dim, width = value_dim(dim);
     const int n_key = round_up(n_query, 2) + 290, window = n_key - 30;
     constexpr uint16_t HIDDEN = 0xfc00; // -inf in F16
-    const SampleMatrix k = rig.matrix(int(types.k), n_key, dim), v = rig.matrix(int(types.v), n_key, dim);
+    const SampleMatrix k = rig.matrix(int(types.k), n_key, dim);
+    const SampleMatrix v = is_latent(dim) ? k : rig.matrix(int(types.v), n_key, dim);
     std::vector<float> q = rig.random(n_query * n_head * dim, -1, 1);
     const std::vector<float> sinks = rig.random(n_head, 4, 6), gate = rig.random(q.size(), -2, 2);
     const auto is_seen = [&](int query, int key) { return unsigned(n_key - n_query + query - key) < unsigned(window); };
@@ -77,7 +78,7 @@ Sample::Sample(Rig & rig, const AttentionProblem & like, CacheTypes types, const
     }
     std::vector<int32_t> rows(n_key); // of the cache, for each key
     like.page_table ? std::iota(rows.rbegin(), rows.rend(), 0) : std::iota(rows.begin(), rows.end(), 0);
-    exact.resize(q.size());
+    exact.resize(n_query * n_head * width);
 
     AttentionProblem & p = problem;
     p.n_seq = p.n_kv_head = 1;
@@ -93,9 +94,8 @@ Sample::Sample(Rig & rig, const AttentionProblem & like, CacheTypes types, const
     p.k = cache_of(k, like.k.type);
     p.v = cache_of(v, like.v.type);
     p.q = {rig.place(q), dim, n_head * dim, int64_t(q.size()), GGML_SSD_F32};
-    p.out = p.q;
-    p.out.data = rig.output(exact.size());
-    p.gate = p.q;
+    p.out = {rig.output(exact.size()), width, n_head * width, int64_t(exact.size()), GGML_SSD_F32};
+    p.gate = p.out;
     p.gate.data = like.gate.data ? rig.place(gate) : nullptr;
     p.mask = {rig.place(mask), n_key, 0, 0, 1, 1};
     p.sinks = like.sinks ? rig.place(sinks) : nullptr;
@@ -125,17 +125,17 @@ Sample::Sample(Rig & rig, const AttentionProblem & like, CacheTypes types, const
         for (int key = 0; key < n_key; ++key) {
             counts[key < n_old ? rows[key] % period : period + key - n_old] += is_seen(row / n_head, key);
         }
-        float * const out = &exact[row * dim];
+        float * const out = &exact[row * width];
         float total = p.sinks ? std::exp(sinks[row % n_head]) : 0;
         for (size_t i = 0; i < counts.size(); ++i) {
             const float logit = p.scale * dot(&q[row * dim], &keys[i * dim], dim);
             const float weight =
                 counts[i] * std::exp(p.soft_cap != 0 ? p.soft_cap * std::tanh(logit / p.soft_cap) : logit);
-            std::transform(out, out + dim, &values[i * dim], out,
+            std::transform(out, out + width, &values[i * dim], out,
                            [&](float sum, float value) { return sum + weight * value; });
             total += weight;
         }
-        std::transform(out, out + dim, &gate[row * dim], out,
+        std::transform(out, out + width, &gate[row * width], out,
                        [&](float sum, float own) { return sum / total / (p.gate.data ? 1 + std::exp(-own) : 1); });
     }
 }

@@ -1,6 +1,7 @@
 """A problem as a FLASH_ATTN_EXT node, with the views that llama.cpp gives it."""
 
 import contextlib
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,13 @@ import numpy as np
 from ggml_ssd.ggml.graph import PRECISION_F32, Graph, Tensor
 from ggml_ssd.interop.capi import UnsupportedError
 from ggml_ssd.ops.attention.problems import AttentionProblem
+
+
+def _values_in(graph: Graph, k: Tensor, problem: AttentionProblem) -> Tensor:
+    """The view of dense latent keys that is their values. Its strides count blocks, if they are quantized."""
+    head = graph.api.ggml_nbytes(k) // graph.api.ggml_element_size(k) // math.prod(problem.k.shape[:-1])
+    strides = tuple(head * math.prod(problem.k.shape[axis:-1]) for axis in range(1, problem.k.ndim))
+    return graph.view(k, problem.v.shape, strides)
 
 
 def add_attention(graph: Graph, problem: AttentionProblem, **tensors: Tensor) -> Tensor:
@@ -21,6 +29,9 @@ def add_attention(graph: Graph, problem: AttentionProblem, **tensors: Tensor) ->
         values = getattr(problem, name)
         return tensors.get(name) or (None if values is None else graph.input(values))
 
+    if problem.is_latent and "v" not in tensors:
+        k = tensors.get("k") or graph.input(problem.k)
+        tensors |= {"k": k, "v": _values_in(graph, k, problem)}
     sources = [*(graph.op("permute", source(name), 0, 2, 1, 3) for name in "qkv"), source("mask")]
     numbers = (problem.scale, problem.max_bias, problem.soft_cap)
     if rows := source("kv_rows"):
@@ -50,4 +61,6 @@ def with_quantized_cache(
             blocks = quantize(given.astype(np.float32), kind)
         tensors[name] = graph.encoded_input(blocks, kind, given.shape)
         values.append(dequantize(blocks, kind).astype(np.float16))
+    if problem.is_latent:
+        tensors.pop("v", None)
     return replace(problem, k=values[0], v=values[1]), tensors

@@ -35,6 +35,8 @@ class Design:
     has_gate: bool = False  # which lies after each head of q
     has_sinks: bool = False
     window: int = 0
+    soft_cap: float = 0.0
+    max_bias: float = 0.0  # of ALiBi
 
 
 _QWEN = Design(16, 2, 256, Rope(64, AXES_IN_TURN, 1e7, sections=(11, 11, 10, 0)), has_norms=True, has_gate=True)
@@ -56,6 +58,7 @@ class Layer(Workload):
     n_key: int
     n_seq: int = 1
     has_rows: bool = False  # the sequences share one cache, through kv_rows
+    makes_mask: bool = False  # a node of the graph does, so no launch may read it early
     most_queries: int = 300  # that are held to float64, from the first to the last
 
     peer_bound = PEER_ATTENTION
@@ -84,6 +87,8 @@ class Layer(Workload):
             inputs[f"{name}_cache"][new_rows] = np.nan
         ages = own_keys[:, None] - np.arange(self.n_key)
         mask = np.where((ages >= 0) & (ages < (design.window or self.n_key)), np.float16(0), np.float16(-np.inf))
+        if design.max_bias:
+            mask -= ages.astype(np.float16)
         inputs["mask"] = mask[None, None].repeat(self.n_seq, axis=0)
         if self.has_rows:
             inputs["kv_rows"] = self._rows.astype(np.int32)
@@ -107,6 +112,8 @@ class Layer(Workload):
             mask=self._inputs["mask"],
             sinks=self._inputs.get("sinks"),
             scale=self.design.head_dim**-0.5,
+            soft_cap=self.design.soft_cap,
+            max_bias=self.design.max_bias,
         )
 
     def _prepared(self, name: str) -> Floats:
@@ -149,6 +156,8 @@ class Layer(Workload):
             graph.expand(graph.op("set_rows", given[f"{name}_cache"], new, given["new_rows"]))
         problem = self._problem(*(self._inputs[name] for name in ("q", "k_cache", "v_cache")))
         tensors = {name: tensor for name, tensor in given.items() if name in ("mask", "sinks", "kv_rows")}
+        if self.makes_mask:
+            tensors["mask"] = graph.op("cont", given["mask"])
         tensors |= {name: graph.reshape(given[f"{name}_cache"], *problem.k.shape) for name in "kv"}
         q = q if design.rope or design.has_norms else given["q"]
         node = add_attention(graph, problem, q=graph.reshape(q, *problem.q.shape[:3], dim), **tensors)

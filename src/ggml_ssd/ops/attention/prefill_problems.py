@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ggml_ssd.ops.attention.problems import AttentionProblem, causal_mask, in_rows
+from ggml_ssd.ops.attention.problems import LATENT_DIM, AttentionProblem, causal_mask, in_rows
 
 FIRST_PATH = "classify+wgmma"  # of the first node with a mask. The later ones count as "wgmma".
 HEAD_DIMS = (64, 128, 256)
+LATENT_HEAD_DIMS = (LATENT_DIM, LATENT_DIM + 64)
 STORED_TYPES = ("f16", "bf16", "q8_0", "q4_0")
 
 
@@ -35,6 +36,7 @@ def draw_prompt(prompt: Prompt, *, seed: int = 0) -> AttentionProblem:
     q = rng.standard_normal((prompt.n_seq, prompt.n_query, prompt.n_head, dim), np.float32)
     shape = prompt.n_seq, prompt.n_key, prompt.n_kv_head, dim
     k, v = (rng.standard_normal(shape, np.float32).astype(np.float16) for _ in "kv")
+    v = k[..., :LATENT_DIM] if dim in LATENT_HEAD_DIMS else v
     mask = causal_mask(prompt.n_query, prompt.n_key).repeat(prompt.n_seq, axis=0)
     return AttentionProblem(q, k, v, mask=mask, scale=dim**-0.5)
 
@@ -84,7 +86,8 @@ def _slots(problem: AttentionProblem) -> AttentionProblem:
     keys, lengths = np.arange(shape.n_key), shape.n_key - 70 * np.arange(shape.n_seq)[:, None]
     rows = (2 * shape.n_key * np.arange(shape.n_seq)[:, None] + keys + 3 + 11 * (keys // 300)).astype(np.int32)
     shorter = _hiding(problem, (keys >= lengths)[:, None, None])
-    k, v = np.full((2, 2 * shape.n_seq * shape.n_key, *problem.k.shape[2:]), np.nan, problem.k.dtype)
+    n_row = 2 * shape.n_seq * shape.n_key
+    k, v = (np.full((n_row, *each.shape[2:]), np.nan, each.dtype) for each in (problem.k, problem.v))
     k[rows], v[rows] = shorter.k, shorter.v
     return replace(shorter, k=k, v=v, kv_rows=np.where(keys < lengths, rows, np.int32(-1)))
 

@@ -11,6 +11,8 @@ from ggml_ssd.ops.attention.launch import DEFAULT_SCALE
 from ggml_ssd.ops.attention.planning import AttentionShape
 from ggml_ssd.spec.workload import Arguments
 
+LATENT_DIM = 512
+
 
 @dataclass(frozen=True)
 class AttentionProblem(Arguments):
@@ -40,6 +42,15 @@ class AttentionProblem(Arguments):
             n_key = self.k.shape[1] * (1 if self.page_table is None else self.page_table.shape[1])
         n_seq, n_query, n_head, _ = self.q.shape
         return AttentionShape(n_head, self.k.shape[-2], n_key, n_query, n_seq, self.causal, self.window)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (*self.q.shape[:-1], self.v.shape[-1])
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether v is the first channels of k. Only the host's graphs can have such heads."""
+        return self.v.shape[-1] == LATENT_DIM and np.array_equal(self.v, self.k[..., :LATENT_DIM], equal_nan=True)
 
     def length(self, seq: int) -> int:
         n_key = self.shape.n_key
@@ -83,7 +94,7 @@ def in_pages(problem: AttentionProblem, page_size: int, *, seed: int = 0) -> Att
     n_page = shape.n_seq * n_entry + 3
     table = np.random.default_rng(seed).permutation(n_page)[: shape.n_seq * n_entry].reshape(shape.n_seq, n_entry)
     entries, places = np.divmod(np.arange(shape.n_key), page_size)
-    k, v = np.zeros((2, n_page, page_size, *problem.k.shape[2:]), problem.k.dtype)
+    k, v = (np.zeros((n_page, page_size, *each.shape[2:]), each.dtype) for each in (problem.k, problem.v))
     k[table[:, entries], places], v[table[:, entries], places] = problem.k, problem.v
     lengths = np.array([problem.length(seq) for seq in range(shape.n_seq)], np.int32)
     needs_lengths = problem.lengths is not None or (problem.mask is None and shape.n_key % page_size)

@@ -148,17 +148,17 @@ def attention_reference(problem: AttentionProblem, n_split: int = 1) -> Attentio
     group = shape.n_head // shape.n_kv_head
     n_sum = TILE_KEYS * math.ceil(shape.n_key / TILE_KEYS / n_split) + n_split + STEP_KEYS
     sinks = np.full(shape.n_head, -np.inf) if problem.sinks is None else problem.sinks
-    exact, bound = np.empty((2, *problem.q.shape))
+    exact, bound = np.empty((2, *problem.output_shape))
     for seq in range(shape.n_seq):
         positions, index = problem.locate(seq)
         for kv_head, heads in enumerate(np.arange(shape.n_head).reshape(-1, group)):
             # The sink is one more key. It and its value are zero, and its logit is its bias.
-            k, v = np.zeros((2, len(positions) + 1, dim))
+            k, v = (np.zeros((len(positions) + 1, each.shape[-1])) for each in (problem.k, problem.v))
             k[:-1], v[:-1] = problem.k[(*index, kv_head)], problem.v[(*index, kv_head)]
             biases = np.column_stack([_biases(problem, seq, heads, positions), np.tile(sinks[heads], shape.n_query)])
             unseen = np.isneginf(biases).all(axis=0)  # their rows may hold NaN
             k[unseen] = v[unseen] = 0
             q = problem.q[seq][:, heads].astype(np.float64).reshape(-1, dim)
             for whole, part in zip((exact, bound), _attend(problem, q, k, v, biases, n_sum), strict=True):
-                whole[seq][:, heads] = part.reshape(shape.n_query, group, dim)
+                whole[seq][:, heads] = part.reshape(shape.n_query, group, -1)
     return AttentionReference(exact, bound)

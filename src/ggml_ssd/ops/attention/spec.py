@@ -15,7 +15,15 @@ from ggml_ssd.interop.frameworks import Array
 from ggml_ssd.ops.attention.launch import CACHE_TYPES, decode_attention
 from ggml_ssd.ops.attention.layer import MODELS, Design, Layer
 from ggml_ssd.ops.attention.planning import HEAD_DIM, AttentionShape
-from ggml_ssd.ops.attention.prefill_problems import FIRST_PATH, FORMS, HEAD_DIMS, STORED_TYPES, Prompt, draw_prompt
+from ggml_ssd.ops.attention.prefill_problems import (
+    FIRST_PATH,
+    FORMS,
+    HEAD_DIMS,
+    LATENT_HEAD_DIMS,
+    STORED_TYPES,
+    Prompt,
+    draw_prompt,
+)
 from ggml_ssd.ops.attention.problems import AttentionProblem, causal_mask, draw_attention, in_pages, in_rows
 from ggml_ssd.ops.attention.reference import PEER_ATTENTION
 from ggml_ssd.ops.attention.rope import AXES_IN_RUNS, HALVES, Rope
@@ -74,11 +82,21 @@ _DESIGNS = {
     "halves of 256": Design(2, 1, 256, Rope(256, HALVES), has_norms=True),
     "pairs of 256": Design(2, 1, 256, Rope(256)),
     "axes in runs": Design(3, 1, 128, Rope(96, AXES_IN_RUNS, sections=(8, 12, 12, 4)), has_gate=True),
+    "capped ALiBi": Design(6, 2, 128, soft_cap=2, max_bias=8),
     "gated 64": Design(3, 1, 64, Rope(24, HALVES), has_norms=True, has_gate=True),
 }
-# Queries, keys, sequences and kv_rows. Over 8 tokens, or with no split, the preparation has a launch of its own.
-_STEPS = ((1, 256, 1, False), (4, 300, 2, True), (1, 130, 9, False), (2, 40, 1, False))
-_PROMPTS = ((40, 40, 2, False), (17, 1026, 1, True))  # the second has splits
+_Step = tuple[int, int, int, bool, bool]  # queries, keys, sequences, kv_rows, and whether the graph makes the mask
+_STEPS = (
+    (1, 256, 1, False, False),  # the first four have resident keys, if the card has SMs enough
+    (1, 500, 1, True, False),
+    (3, 70, 1, False, False),
+    (2, 200, 2, False, False),
+    (4, 300, 2, True, True),
+    (1, 130, 9, False, False),  # over 8 tokens, or with no split, the preparation has a launch of its own
+    (2, 40, 1, False, True),
+)
+_FULL_STEPS = ((1, 256, 1), (4, 2048, 1), (1, 256, 8), (3, 8192, 1), (8, 4096, 1), (1, 512, 32))
+_PROMPTS = ((40, 40, 2, False, False), (17, 1026, 1, True, False))  # the second has splits
 
 _TUNED_HEADS = ((32, 2), (40, 8), (32, 8))  # the 30B's and Super's; the 9B's; Granite's and Llama's
 _TUNED_KEYS = (2048, 8192, 32768)
@@ -174,9 +192,7 @@ def _model_layer(row: Row) -> Layer | None:
     return Layer(design, n_query, row.size, n_seq, most_queries=4)
 
 
-def _layer_cases(
-    spec: Spec, path: str, small: Sequence[tuple[int, int, int, bool]], large: Sequence[tuple[int, int, int, bool]]
-) -> list[Case]:
+def _layer_cases(spec: Spec, path: str, small: Sequence[_Step], large: Sequence[_Step]) -> list[Case]:
     def case(name: str, layer: Layer, is_large: bool) -> Case:
         name += f", {'whole' if is_large else 'small'} layer, "
         name += f"{layer.n_seq} x {layer.n_query} queries, {layer.n_key} keys"
@@ -226,7 +242,7 @@ class DecodeSpec(Spec):
             self.case("split-kv", f"{prompt}, {kind}, {form}", Attention(partial(_draw_form, prompt, form), kind))
             for prompt, kind, form in _OTHER_DIMS
         ]
-        full = ((1, 256, 1, False), (3, 8192, 1, False), (8, 4096, 1, False), (1, 512, 32, True))
+        full = [(*step, step[2] > 1, False) for step in _FULL_STEPS]
         layers = self.job(others + _layer_cases(self, "split-kv", _STEPS, full), "-layers")
         if sanitized:
             quantized = self.job([self._case(*given) for given in _QUANTIZED], "-quantized")
@@ -249,6 +265,8 @@ class DecodeSpec(Spec):
 # A tile has 128 pairs of a query and a head, and 128 or 64 keys. A ring has up to three tiles.
 _FEW_ROWS = Prompt(5, 1, 27, 1154)  # so that the keys are split
 _MANY_ROWS = Prompt(4, 2, 70, 514, 2)
+# Latent heads have tiles of 64 rows. The CUDA host takes them only in groups, with a mask, and with 256 keys at a time.
+_LATENT = Prompt(4, 1, 21, 512, head_dim=576)
 _SMALL = [
     *((prompt, "f16", form) for prompt in (_FEW_ROWS, _MANY_ROWS) for form in FORMS),
     *((replace(_FEW_ROWS, n_key=770, head_dim=dim), kind, "slots") for dim in HEAD_DIMS for kind in STORED_TYPES),
@@ -260,6 +278,13 @@ _SMALL = [
     (Prompt(1, 1, 300, 300), "f16", "causal"),
     (Prompt(2, 1, 33, 77), "f16", "no mask"),
     (Prompt(2, 1, 17, 33 * 128, 1, 64), "bf16", "window"),
+    *((_LATENT, "f16", form) for form in FORMS if form not in ("no mask", "alibi")),
+    *(
+        (Prompt(8, 2, 17, 256, 2, dim), kind, "slots")
+        for dim, kind in zip(2 * LATENT_HEAD_DIMS, STORED_TYPES, strict=True)
+    ),
+    (Prompt(32, 1, 17, 256, head_dim=576), "q8_0", "causal"),  # expanded
+    (Prompt(2, 1, 256, 256, head_dim=512), "f16", "causal"),  # with 1, 2, 3 and 4 tiles of keys
 ]
 # These fill an H100 with no split, and go round the rings many times.
 _LARGE = [
@@ -268,6 +293,8 @@ _LARGE = [
     *((Prompt(32, 2, 512, 4608), "f16", form) for form in ("window", "alibi", "soft cap", "shuffled rows")),
     (Prompt(16, 4, 256, 70016), "q8_0", "alibi"),  # in two slabs
     (Prompt(32, 2, 32, 32768), "f16", "causal"),
+    *((Prompt(20, 1, 512, 4608, head_dim=dim), "f16", "causal") for dim in LATENT_HEAD_DIMS),
+    *((Prompt(32, 1, 200, 2304, 2, 576), kind, "slots") for kind in ("f16", "q8_0")),
 ]
 
 _TUNED_QUERIES = (32, 128, 512, 2048)
@@ -276,7 +303,9 @@ _PADDING = 256  # of the keys, as in llama.cpp
 
 
 def _tuned_prompt(head_dim: int, kind: str, depth: int, n_query: int) -> Attention:
-    prompt = Prompt(32, 4, n_query, depth + max(n_query, _PADDING), head_dim=head_dim)
+    prompt = Prompt(
+        32, 1 if head_dim in LATENT_HEAD_DIMS else 4, n_query, depth + max(n_query, _PADDING), head_dim=head_dim
+    )
     return Attention(partial(draw_prompt, prompt), kind)
 
 
@@ -341,13 +370,13 @@ class PrefillSpec(Spec):
 
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
         nodes = [self._case(*given) for given in _SMALL] + [self._case(*given, True) for given in _LARGE]
-        layers = _layer_cases(self, FIRST_PATH, _PROMPTS, [(1024, 1280, 1, False)])
+        layers = _layer_cases(self, FIRST_PATH, _PROMPTS, [(1024, 1280, 1, False, False)])
         return [self.job(nodes), self.job(layers, "-layers")]
 
     def trials(self, card: Card) -> list[Trial]:
         """By head dim and type of cache. Their size is the queries."""
         builds = {
             f"{dim}/{kind}": [partial(_tuned_prompt, dim, kind, depth) for depth in _DEPTHS]
-            for dim, kind in product(HEAD_DIMS, STORED_TYPES)
+            for dim, kind in product(HEAD_DIMS + LATENT_HEAD_DIMS, STORED_TYPES)
         }
         return [self.trial(builds[case], _TUNED_QUERIES, case, common=False) for case in builds]

@@ -46,7 +46,8 @@ class Attention(Workload):
         return queries, attention_reference(replace(problem, q=problem.q[:, queries], mask=mask), self.n_split)
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: value for name, value in vars(self.problem).items() if isinstance(value, np.ndarray)}
+        arrays = {name: value for name, value in vars(self.problem).items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in arrays.items() if name != "v" or not self.problem.is_latent}
 
     def add_to(self, graph: Graph) -> Sequence[Tensor]:
         tensors: dict[str, Tensor] = {}
@@ -56,7 +57,7 @@ class Attention(Workload):
 
     def error(self, outputs: Arrays, bound: float | None) -> float:
         queries, wanted = self._checked
-        actual = outputs[0].reshape(self.problem.q.shape)[:, queries]
+        actual = outputs[0].reshape(self.problem.output_shape)[:, queries]
         refuse(None if bound else wanted.mismatch(actual))
         error = hold("its", actual, wanted.exact, bound, AXES) if bound else nmse(actual, wanted.exact)
         hold_finite(*outputs)
@@ -88,5 +89,5 @@ class Layers(Attention):
         return 4
 
     def flops(self) -> int:
-        shape = self.problem.shape
-        return (2 if shape.n_query == shape.n_key else 4) * self.problem.q.size * shape.n_key
+        shape, n_channel = self.problem.shape, self.problem.q.size + math.prod(self.problem.output_shape)
+        return (1 if shape.n_query == shape.n_key else 2) * n_channel * shape.n_key

@@ -91,12 +91,18 @@ template <int DIM> struct Head {
         }
     }
 
-    SSD_DEVICE void store(const Store & cache, int64_t row, int kv_head) const {
+    SSD_DEVICE void store(uint16_t * row) const {
         SSD_UNROLL
-        for (int part = 0; uint64_t(row) < uint64_t(cache.n_row) && part < PARTS; ++part) {
+        for (int part = 0; part < PARTS; ++part) {
             const Quad & x = parts[part];
-            *reinterpret_cast<uint2 *>(cache.data + row * cache.stride_row + kv_head * DIM + channel(part)) = {
-                round_pair<GGML_SSD_F16>(x[0], x[1]), round_pair<GGML_SSD_F16>(x[2], x[3])};
+            *reinterpret_cast<uint2 *>(row + channel(part)) = {round_pair<GGML_SSD_F16>(x[0], x[1]),
+                                                               round_pair<GGML_SSD_F16>(x[2], x[3])};
+        }
+    }
+
+    SSD_DEVICE void store(const Store & cache, int64_t row, int kv_head) const {
+        if (uint16_t * const to = cache.head_at(row, kv_head, DIM)) {
+            store(to);
         }
     }
 

@@ -16,7 +16,8 @@ constexpr int MAX_SPLIT = 1024;
 constexpr int FEWEST_KEYS = 64; // for a block, where any split is weighed
 constexpr int MAX_OUTPUT_ROWS = 1 << 20;
 constexpr int NATURAL_ORDER_ROWS = 512;
-constexpr int FEW_KEYS = 256; // a block takes little longer for these than for none
+constexpr int MOST_RESIDENT_TILES = 2; // of a block. On an H100 the gain is 7 microseconds with one, and 2 with two.
+constexpr int FEW_KEYS = 256;          // a block takes little longer for these than for none
 
 void check(const AttentionProblem & p, const ggml_ssd_attention_options & options) {
     require_range("n_seq", p.n_seq, 1);
@@ -84,7 +85,8 @@ struct Model {
 // that is just over half an SM: the next product then has one place on each, wherever attending blocks have been.
 int combine_bytes(int n_block, const Plan & plan, const Card & card) {
     constexpr int NEEDED = MAX_COMBINE_WARPS * SOFTMAX_FLOATS * 4, RESERVED = 1024, GRAIN = 128;
-    const int64_t each = (card.shared_bytes - plan.ring.shared_bytes) / ceil_div(n_block, card.n_processor);
+    const int attending = plan.is_resident ? RESIDENT_SHARED_BYTES : plan.ring.shared_bytes;
+    const int64_t each = (card.shared_bytes - attending) / ceil_div(n_block, card.n_processor);
     if (plan.combining.least_blocks) {
         return int(card.shared_bytes / 2);
     }
@@ -104,6 +106,22 @@ int operand_rows(const AttentionProblem & p, bool spreads, const Card & card) {
     return rows;
 }
 
+// The split of a plan with resident keys, or less than 2 where there is none.
+int resident_split(const AttentionProblem & p, const ggml_ssd_attention_options & options, const Card & card,
+                   const Preparation * preparation) {
+    if (!preparation || !preparation->is_settled || p.n_seq * p.n_query > MOST_INLINE_TOKENS ||
+        !card.has_built_in_costs() || card.shared_bytes < 2 * RESIDENT_SHARED_BYTES) {
+        return 0;
+    }
+    if (options.n_split) {
+        return options.n_split;
+    }
+    const int n_unit = p.n_seq * p.n_kv_head * ceil_div(p.packed_rows(), RESIDENT_ROWS);
+    const int most = lesser(card.n_processor / n_unit, COMBINE_PASS);
+    const int n_tile = greater(ceil_div(p.n_key, resident_keys(p.dim)), 2);
+    return n_tile <= most * MOST_RESIDENT_TILES ? ceil_div(n_tile, ceil_div(n_tile, most)) : 0;
+}
+
 } // namespace
 
 Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options, const Card & card,
@@ -112,8 +130,10 @@ Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options
     Plan plan{};
     plan.ring = ring::plan("decode attention", 2, ring::FEW_SLOTS, card);
     plan.ring.n_slot = count_slots(p.dim);
-    plan.operand_rows = operand_rows(p, preparation && !options.n_split, card);
-    plan.tile_rows = plan.operand_rows / count_parts(p.dim);
+    const int n_resident = resident_split(p, options, card, preparation);
+    plan.is_resident = n_resident > 1;
+    plan.operand_rows = plan.is_resident ? NARROWEST_TILE : operand_rows(p, preparation && !options.n_split, card);
+    plan.tile_rows = plan.is_resident ? RESIDENT_ROWS : plan.operand_rows / count_parts(p.dim);
     plan.n_tile = ceil_div(p.packed_rows(), plan.tile_rows);
     plan.n_unit = p.n_seq * p.n_kv_head * plan.n_tile;
     plan.longest_first = p.causal && p.packed_rows() > NATURAL_ORDER_ROWS;
@@ -128,13 +148,16 @@ Plan plan(const AttentionProblem & p, const ggml_ssd_attention_options & options
                       n_state,
                       card.n_processor,
                       double(p.dim) / ring::DIM};
-    plan.n_split = options.n_split ? options.n_split : model.best_split();
+    plan.n_split = plan.is_resident ? n_resident : options.n_split ? options.n_split : model.best_split();
     plan.cost = model.cost(plan.n_split);
 
     // The host may put the output over the new keys and values, so the launch that reads those must not write it.
     plan.prepares_inline =
         preparation && n_token <= MOST_INLINE_TOKENS && plan.operand_rows <= WIDEST_INLINE_TILE && plan.n_split > 1;
-    plan.combining = preparation ? Link::for_blocks(card, n_token, n_state) : Link::of_any_size(card);
+    plan.attending = plan.is_resident ? Link::for_each_sm(card, plan.n_unit * plan.n_split) : Link::of_any_size(card);
+    plan.combining = plan.is_resident ? Link::for_each_sm(card, n_state)
+                     : preparation    ? Link::for_blocks(card, n_token, n_state)
+                                      : Link::of_any_size(card);
     if (plan.n_split > 1) {
         plan.combine_bytes = combine_bytes(n_state, plan, card);
         plan.prepared_q = int64_t(n_state) * plan.n_split * SOFTMAX_FLOATS * 4;

@@ -18,6 +18,10 @@ SSD_ANYWHERE constexpr int count_slots(int dim) { return dim < ring::DIM ? ring:
 // Up to these, every block can prepare its own queries and all the new keys and values of its KV head.
 constexpr int MOST_INLINE_TOKENS = ring::WARPS, WIDEST_INLINE_TILE = 64;
 
+// Over a short cache, a block of these rows has a tile of keys *resident* in shared memory before its queries exist.
+constexpr int RESIDENT_ROWS = 8, RESIDENT_SHARED_BYTES = 104 << 10;
+SSD_ANYWHERE constexpr int resident_keys(int dim) { return (16 << 10) / dim; }
+
 // The softmax state of some of a row's keys: the weighted sum of their values, their largest logit and their total
 // weight. The padding keeps the rows of a tile in different banks of shared memory.
 constexpr int SOFTMAX_FLOATS = ring::DIM + 8;
@@ -33,8 +37,9 @@ struct Plan {
     bool longest_first;
     double cost;
     bool prepares_inline; // or else a preparation has a launch of its own
+    bool is_resident;     // it then prepares inline, and has splits
     ring::Shape ring;
-    Link combining;
+    Link attending, combining;
     int combine_bytes;     // of shared memory, for a block of the combining kernel
     int64_t prepared_q;    // its offset in scratch
     int64_t scratch_bytes; // a state for each part of an output row, and each split; and then that

@@ -11,10 +11,12 @@ void prove(graph::Target & target, const AttentionProblem & real, const Plan & c
     const graph::Kernel kernel{"decode_attention",
                                path_name(preparation),
                                keys.name,
-                               {chosen.tile_rows, form_of(real, types, preparation), real.dim, chosen.prepares_inline}};
+                               {chosen.tile_rows, form_of(real, types, preparation), real.dim,
+                                graph::bits_of(chosen.prepares_inline, chosen.is_resident)}};
     target.prove(kernel, [&](graph::Rig & rig) {
         const int n_query = 3, n_head = chosen.tile_rows / 4; // which need that tile
-        const Sample sample(rig, real, types, preparation, n_query, n_head);
+        Sample sample(rig, real, types, preparation, n_query, n_head);
+        sample.preparation.is_settled = chosen.is_resident;
         const Preparation * const prepared = preparation ? &sample.preparation : nullptr;
         Plan small = plan(sample.problem, {2, nullptr}, target.card(), prepared);
         small.prepares_inline = chosen.prepares_inline;

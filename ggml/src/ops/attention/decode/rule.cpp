@@ -22,7 +22,7 @@ const char * obstacle(const Tensor & node) {
         return "GGML_SSD_DECODE_ATTENTION is off";
     }
     if (!has_known_dim(node)) {
-        return UNKNOWN_DIM;
+        return "its head dim is not 64, 128 or 256";
     }
     if (!(is_quantized(k) && is_quantized(v)) && (k.type != v.type || (k.type != F16 && k.type != BF16))) {
         return "its K and V are not both F16 or both BF16";
@@ -102,7 +102,8 @@ Verdict take(const Survey & survey, int position, const AttentionProblem & probl
                           layer ? std::optional(layer->preparation) : std::nullopt};
     Count count{"decode_attention", path_name(layer), settings().log ? describe(problem, chosen) : ""};
     if (layer && settings().log) {
-        count.plan += layer->describe() + (chosen.prepares_inline ? "; prepared inline" : "");
+        count.plan += layer->describe() + (chosen.prepares_inline ? "; prepared inline" : "") +
+                      (chosen.is_resident ? ", with resident keys" : "");
     }
     return Take{layer ? layer->claim(chosen.n_split > 1) : Claim::of_node(survey.nodes, position),
                 {{layer ? layer->last : position, step}},

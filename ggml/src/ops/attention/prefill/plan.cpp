@@ -40,7 +40,7 @@ int64_t expanded_bytes(const Problem & p, const Plan & plan) {
 }
 
 void choose_slabs(const Problem & p, Plan & plan) {
-    const int64_t n_fitting = MOST_EXPANDED_BYTES / (2 * expanded_bytes(p, plan));
+    const int64_t n_fitting = MOST_EXPANDED_BYTES / (p.n_cache() * expanded_bytes(p, plan));
     plan.expands = (p.needs_decoding(false) || p.needs_decoding(true)) && plan.n_row_tile >= LEAST_EXPANDING_TILES &&
                    n_fitting > 0;
     for (plan.slab_heads = p.n_kv_head;
@@ -70,14 +70,14 @@ Plan plan(const Problem & p, const Card & card, const attention::Preparation * p
             "its mask has an odd number of keys, or is not aligned");
 
     Plan plan{};
-    plan.n_row_tile = ceil_div(p.packed_rows(), TILE_ROWS);
+    plan.n_row_tile = ceil_div(p.packed_rows(), tile_rows(p.dim));
     plan.n_key_tile = ceil_div(p.n_key, tile_keys(p.dim));
     choose_slabs(p, plan);
 
     ScratchCursor scratch;
     plan.prepared_q = scratch.take(attention::room_for_q(p, preparation));
     require(scratch.size() <= MOST_SCRATCH_BYTES, "its queries would need too much scratch");
-    for (const bool is_v : {false, true}) {
+    for (int is_v = 0; is_v < p.n_cache(); ++is_v) {
         plan.expanded[is_v] =
             scratch.take(plan.expands && p.needs_decoding(is_v) ? plan.slab_heads * expanded_bytes(p, plan) : 0);
     }
@@ -96,9 +96,10 @@ Plan plan(const Problem & p, const Card & card, const attention::Preparation * p
 }
 
 std::string describe(const Problem & p, const Plan & plan) {
-    return format("wgmma: %d x %d queries, %d/%d heads of %d, %d keys in %s and %s: %d x %d tiles, split %d", p.n_seq,
-                  p.n_query, p.n_head, p.n_kv_head, p.dim, p.n_key, weight_format(int(p.types.k))->name,
-                  weight_format(int(p.types.v))->name, plan.n_row_tile, plan.n_key_tile, plan.n_split) +
+    return format("wgmma: %d x %d queries, %d/%d %sheads of %d, %d keys in %s and %s: %d x %d tiles, split %d", p.n_seq,
+                  p.n_query, p.n_head, p.n_kv_head, is_latent(p.dim) ? "latent " : "", p.dim, p.n_key,
+                  weight_format(int(p.types.k))->name, weight_format(int(p.types.v))->name, plan.n_row_tile,
+                  plan.n_key_tile, plan.n_split) +
            (plan.expands ? format("; expanded %d KV heads at a time", plan.slab_heads) : "");
 }
 

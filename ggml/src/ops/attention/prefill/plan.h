@@ -11,7 +11,8 @@
 namespace ssd::prefill_attention {
 
 // A block takes a tile of packed rows. It goes through the tiles of keys, or through every n_split-th one.
-constexpr int TILE_ROWS = 128, MOST_TILE_KEYS = 128;
+constexpr int MOST_TILE_KEYS = 128;
+SSD_ANYWHERE constexpr int tile_rows(int dim) { return is_latent(dim) ? 64 : 128; }
 SSD_ANYWHERE constexpr int tile_keys(int dim) { return dim > 128 ? 64 : MOST_TILE_KEYS; }
 
 // What the mask is for a tile of rows and a tile of keys: all -inf, all 0, or anything else.

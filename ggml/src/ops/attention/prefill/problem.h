@@ -13,6 +13,7 @@ struct Problem : AttentionProblem {
     SSD_ANYWHERE WeightType type(bool is_v) const { return is_v ? types.v : types.k; }
     // The products are in F16. With BF16's own, Q and the weights would lose three bits that the host keeps.
     SSD_ANYWHERE bool needs_decoding(bool is_v) const { return type(is_v) != WeightType::F16; }
+    int n_cache() const { return is_latent(dim) ? 1 : 2; } // K, and any V of its own
     SSD_ANYWHERE int cache_rows() const { return page_table ? n_page : n_key; }
 };
 

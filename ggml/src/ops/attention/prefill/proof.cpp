@@ -13,7 +13,7 @@ void prove(graph::Target & target, const Problem & real, const Plan & chosen,
         weight_format(int(real.types.k))->name,
         {real.dim, attention::form_of(real, real.types, preparation), chosen.n_split > 1, chosen.expands}};
     target.prove(kernel, [&](graph::Rig & rig) {
-        const int n_query = chosen.expands ? 4 * TILE_ROWS : TILE_ROWS / 2 + 7; // each has two rows
+        const int n_query = chosen.expands ? 4 * tile_rows(real.dim) : tile_rows(real.dim) / 2 + 7; // each has two rows
         const attention::Sample sample(rig, real, real.types, preparation, n_query, 2);
         const Problem p{sample.problem, real.types};
         const attention::Preparation * const prepared = preparation ? &sample.preparation : nullptr;

@@ -27,8 +27,8 @@ template <class T, size_t N> bool is_among(const T (&all)[N], T value) {
 
 const char * obstacle(const Tensor & node) {
     const Tensor &k = *node.src[K], &v = *node.src[V];
-    if (!has_known_dim(node)) {
-        return UNKNOWN_DIM;
+    if (!has_known_dim(node) && !has_latent_heads(node)) {
+        return "its head dim is not 64, 128 or 256, nor is V the first 512 channels of K's 512 or 576";
     }
     if (!is_among(TYPES, WeightType(k.type)) || !is_among(TYPES, WeightType(v.type))) {
         return "its K or V is not F16, BF16, Q8_0 or Q4_0";
@@ -40,9 +40,11 @@ const char * obstacle(const Tensor & node) {
 std::string case_of(int dim, WeightType type) { return std::to_string(dim) + "/" + weight_format(int(type))->name; }
 
 bool is_case(const std::string & name) {
-    return std::any_of(std::begin(HEAD_DIMS), std::end(HEAD_DIMS), [&](int dim) {
+    const auto has_dim = [&](int dim) {
         return std::any_of(std::begin(TYPES), std::end(TYPES), [&](WeightType t) { return name == case_of(dim, t); });
-    });
+    };
+    return std::any_of(std::begin(HEAD_DIMS), std::end(HEAD_DIMS), has_dim) ||
+           std::any_of(std::begin(LATENT_HEAD_DIMS), std::end(LATENT_HEAD_DIMS), has_dim);
 }
 
 const char * why_slower(Target & target, const Tensor & node, const Problem & p, bool is_layer) {
@@ -104,13 +106,15 @@ Verdict examine(const Survey & survey, int position) {
     if (const char * reason = obstacle(node)) {
         return reason;
     }
-    return take_layer(survey, position, problem_of(node), take);
+    const AttentionProblem problem = problem_of(node);
+    return is_latent(problem.dim) ? take(survey, position, problem, nullptr)
+                                  : take_layer(survey, position, problem, take);
 }
 
 // All that the classes of the mask's tiles depend on, besides the values of the mask and of kv_rows.
 auto tiling_of(const Tensor & node, const Problem & p) {
     return std::tuple(node.src[MASK], node.src[KV_ROWS], p.n_seq, p.n_query, p.group(), p.n_key, p.cache_rows(),
-                      tile_keys(p.dim));
+                      tile_rows(p.dim), tile_keys(p.dim));
 }
 
 } // namespace

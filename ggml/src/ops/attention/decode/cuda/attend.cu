@@ -24,12 +24,10 @@ SSD_DEVICE void merge_teams(const Job & p, const Work & work, const float * of_t
         const int row = i / PARTS, part = i % PARTS;
         SoftmaxState state;
         state.merge<TEAMS>(of_teams + OwnRows::operand_row(row, part) * SOFTMAX_FLOATS, TEAMS, TEAM_WARPS * TILE);
-        const int query = work.query(p, row), head = work.head(p, row);
         if (p.plan.n_split == 1) {
-            state.finish(p, Output(p, work.seq, query, head, part));
+            state.finish(p, Output(p, work.seq, work.query(p, row), work.head(p, row), part));
         } else {
-            const int64_t number = ((work.seq * p.n_query + query) * p.n_head + head) * PARTS + part;
-            state.store(p.of_splits + (number * p.plan.n_split + work.split) * SOFTMAX_FLOATS);
+            state.store(work.state(p, row, PARTS, part));
         }
     }
 }
@@ -123,6 +121,7 @@ __global__ void __launch_bounds__(RING_THREADS, 1)
 }
 
 // A block for each part of an output row. It starts once the attending blocks have their inputs, so it has its own.
+// After resident keys, it rehearses as they do.
 __global__ void __launch_bounds__(MAX_COMBINE_WARPS * WARP, 1) combine_kernel(const __grid_constant__ Job p) {
     float * const of_warps = reinterpret_cast<float *>(dynamic_shared());
     const int own = warp(), n_warp = blockDim.x / WARP, n_split = p.plan.n_split;
@@ -131,23 +130,29 @@ __global__ void __launch_bounds__(MAX_COMBINE_WARPS * WARP, 1) combine_kernel(co
     if (row >= p.output_rows()) {
         return ptx::await_previous_launch();
     }
-    const Output output(p, row / p.n_head / p.n_query, row / p.n_head % p.n_query, row % p.n_head, part);
+    Output output(p, row / p.n_head / p.n_query, row / p.n_head % p.n_query, row % p.n_head, part);
     const float * const of_splits = p.of_splits + int64_t(blockIdx.x) * n_split * SOFTMAX_FLOATS;
-    ptx::await_previous_launch();
-
-    SoftmaxState state;
-    for (int first = own * COMBINE_BATCH; first < n_split; first += n_warp * COMBINE_BATCH) {
-        state.merge<COMBINE_BATCH>(of_splits + first * SOFTMAX_FLOATS, n_split - first);
-    }
-    if (n_warp > 1) {
-        state.store(of_warps + own * SOFTMAX_FLOATS);
-        __syncthreads();
-        if (own > 0) {
-            return;
+    const bool exists = output.exists;
+#pragma unroll 1
+    for (int is_real = !p.plan.is_resident; is_real < 2; ++is_real) {
+        if (is_real) {
+            ptx::await_previous_launch();
         }
-        state.merge<MAX_COMBINE_WARPS - 1>(of_warps + SOFTMAX_FLOATS, n_warp - 1);
+        output.exists = exists && is_real;
+        SoftmaxState state;
+        for (int first = own * COMBINE_BATCH; first < n_split; first += n_warp * COMBINE_BATCH) {
+            state.merge<COMBINE_BATCH>(of_splits + first * SOFTMAX_FLOATS, is_real ? n_split - first : 0);
+        }
+        if (n_warp > 1) {
+            __syncthreads();
+            state.store(of_warps + own * SOFTMAX_FLOATS);
+            __syncthreads();
+            state.merge<MAX_COMBINE_WARPS - 1>(of_warps + SOFTMAX_FLOATS, own == 0 ? n_warp - 1 : 0);
+        }
+        if (own == 0) {
+            state.finish(p, output);
+        }
     }
-    state.finish(p, output);
 }
 
 template <int TYPE, int DIM, class Cache> void launch(const Job & p, Cache cache, void * stream) {
@@ -156,14 +161,14 @@ template <int TYPE, int DIM, class Cache> void launch(const Job & p, Cache cache
                         : plan.operand_rows == 2 * TILE ? attend_kernel<TYPE, DIM, 2, Cache>
                         : plan.operand_rows == 4 * TILE ? attend_kernel<TYPE, DIM, 4, Cache>
                                                         : attend_kernel<TYPE, DIM, widest_tile(DIM) / TILE, Cache>;
-    chained({plan.ring.dependent_launch, 0, 0}, plan.n_unit * plan.n_split, RING_THREADS, plan.ring.shared_bytes,
-            stream)
+    chained(plan.attending, plan.n_unit * plan.n_split, RING_THREADS, plan.ring.shared_bytes, stream)
         .run(kernel, p, cache);
-    if (plan.n_split > 1) {
-        const int n_warp = lesser(ceil_div(plan.n_split, COMBINE_BATCH), MAX_COMBINE_WARPS);
-        chained(plan.combining, p.output_rows() * count_parts(DIM), n_warp * WARP, plan.combine_bytes, stream)
-            .run(combine_kernel, p);
-    }
+}
+
+void combine(const Job & p, void * stream) {
+    const int n_warp = lesser(ceil_div(p.plan.n_split, COMBINE_BATCH), MAX_COMBINE_WARPS);
+    chained(p.plan.combining, p.output_rows() * count_parts(p.dim), n_warp * WARP, p.plan.combine_bytes, stream)
+        .run(combine_kernel, p);
 }
 
 template <int DIM> void launch_in_f16(const Job & p, std::optional<CacheTypes> quantized, void * stream) {
@@ -186,12 +191,18 @@ void attend(const AttentionProblem & problem, const ssd::attention::Plan & plan,
         job.q = prepare(problem, *preparation, align_scratch(scratch) + plan.prepared_q, plan.ring.dependent_launch,
                         ordinal, stream);
     }
-    if (problem.k.type == GGML_SSD_BF16) {
-        return launch<GGML_SSD_BF16, ring::DIM>(job, PlainCache{}, stream);
+    if (plan.is_resident) {
+        attend_resident(job, stream);
+    } else if (problem.k.type == GGML_SSD_BF16) {
+        launch<GGML_SSD_BF16, ring::DIM>(job, PlainCache{}, stream);
+    } else {
+        (job.dim == 64    ? launch_in_f16<64>
+         : job.dim == 128 ? launch_in_f16<128>
+                          : launch_in_f16<256>)(job, quantized, stream);
     }
-    (job.dim == 64    ? launch_in_f16<64>
-     : job.dim == 128 ? launch_in_f16<128>
-                      : launch_in_f16<256>)(job, quantized, stream);
+    if (plan.n_split > 1) {
+        combine(job, stream);
+    }
 }
 
 } // namespace ssd::cuda

@@ -44,17 +44,20 @@ struct Place {
     }
 };
 
+template <int DIM> SSD_DEVICE void prefetch_head(const char * head) {
+    SSD_UNROLL
+    for (int line = 0; line < 2 * DIM; line += 128) {
+        ptx::prefetch(head + line);
+    }
+}
+
 // Has L2 fetch the block's first tile while the previous launch ends. That launch may still be writing the lengths, the
 // table or the cache, which can only waste the effort.
 template <int DIM> SSD_DEVICE void prefetch_keys(const Job & p, const Work & work) {
     constexpr int LINE_KEYS = 64; // of the mask
     const int key = work.start + threadIdx.x % ring::SLOT_ROWS;
     if (const Place place(p, work, key); place.exists(p)) {
-        const char * row = threadIdx.x < ring::SLOT_ROWS ? place.in(p.k, work) : place.in(p.v, work);
-        SSD_UNROLL
-        for (int line = 0; line < 2 * DIM; line += 128) {
-            ptx::prefetch(row + line);
-        }
+        prefetch_head<DIM>(threadIdx.x < ring::SLOT_ROWS ? place.in(p.k, work) : place.in(p.v, work));
         if (const int query = work.first_query + threadIdx.x % LINE_KEYS; p.mask.data && query <= work.last_query) {
             ptx::prefetch(work.mask_row(p, query, 0) + key);
         }

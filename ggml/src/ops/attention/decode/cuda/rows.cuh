@@ -18,7 +18,6 @@ template <int TYPE, int DIM, int KEY_TILES> class Rows {
     using Keys = Slot<TYPE, part_channels(DIM)>;
     using Dots = Tile[KEY_TILES][1];
     static constexpr int STEPS = Keys::STEPS, PARTS = count_parts(DIM);
-    static constexpr float WEIGHT_RANGE = 0x1p15f; // keeps small weights from vanishing in F16
 
     // Where a part of a packed row lies in the operand.
     SSD_DEVICE static int operand_row(int row, int part) {
@@ -37,7 +36,7 @@ template <int TYPE, int DIM, int KEY_TILES> class Rows {
             seen[r] = row < work.n_row ? work.seen_by(p, query) : Span{};
             mask[r] = work.mask_row(p, query, head) + tile_column(0);
             slope[r] = fmaxf(alibi_slope(p, head) * LOG2_E, FLT_MIN); // so that -inf stays -inf
-            factor[r] = notes.q_unit[row] * (p.soft_cap != 0 ? p.scale / p.soft_cap : p.scale * LOG2_E);
+            factor[r] = notes.q_unit[row] * logit_scale(p);
         }
     }
 
@@ -138,7 +137,7 @@ template <int TYPE, int DIM, int KEY_TILES> class Rows {
         const auto is_seen = [&](int r, int j) { return bits[r] >> column_step(j) & 1; };
         Tile logits = scale_rows(dots, factor);
         if (p.soft_cap != 0) {
-            logits = make_tile([&](int r, int j) { return tanhf(logits(r, j)) * (p.soft_cap * LOG2_E); });
+            logits = make_tile([&](int r, int j) { return capped(p, logits(r, j)); });
         }
         if (keys.is_biased) {
             logits = make_tile([&](int r, int j) {

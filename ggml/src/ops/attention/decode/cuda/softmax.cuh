@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arch/activations.cuh"
+#include "arch/ptx/copy.cuh"
 #include "arch/rows.cuh"
 #include "ops/attention/decode/plan.h"
 
@@ -12,6 +13,13 @@ using namespace ssd::attention;
 
 constexpr float LOG2_E = float(M_LOG2E); // logits are kept in log2
 constexpr uint16_t HIDDEN = 0xfc00;      // -inf in F16
+constexpr float WEIGHT_RANGE = 0x1p15f;  // keeps small weights from vanishing in F16
+
+// From a dot product to a logit, or to the argument of capped().
+SSD_DEVICE float logit_scale(const AttentionProblem & p) {
+    return p.soft_cap != 0 ? p.scale / p.soft_cap : p.scale * LOG2_E;
+}
+SSD_DEVICE float capped(const AttentionProblem & p, float x) { return tanhf(x) * (p.soft_cap * LOG2_E); }
 
 SSD_DEVICE float alibi_slope(const AttentionProblem & p, int head) {
     if (p.max_bias <= 0) {
@@ -114,6 +122,14 @@ struct SoftmaxState {
 
     SSD_DEVICE void finish(const AttentionProblem & p, const Output & output) {
         const Quad values = result(p, output);
+        if (p.out.type == GGML_SSD_F32) { // with no branch, so that a rehearsal gets here
+            SSD_UNROLL
+            for (int j = 0; j < 4; ++j) {
+                ptx::store_word(static_cast<float *>(p.out.data) + output.start + j, __float_as_uint(values[j]),
+                                output.exists);
+            }
+            return;
+        }
         SSD_UNROLL
         for (int j = 0; output.exists && j < 4; ++j) {
             store_value({p.out.data, 0, 0, p.out.type}, output.start + j, values[j]);

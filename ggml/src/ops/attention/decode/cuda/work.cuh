@@ -47,6 +47,9 @@ struct Job : AttentionProblem {
           table_pitch(p.page_table ? ceil_div(p.n_key, p.page_size) : 0) {}
 };
 
+// The attending launch of a plan that `is_resident`.
+void attend_resident(const Job & job, void * stream);
+
 struct Span {
     int begin, end;
 };
@@ -56,8 +59,8 @@ struct Work {
     int first_row, n_row; // of the packed rows
     int first_query, last_query;
     int length;
-    int start, end; // the block takes the keys from `start` to `end`, and then those before `start`
-    int extent;     // of all of them, in whole tiles
+    int begin, start, end; // the block takes the keys from `start` to `end`, and then those from `begin`
+    int extent;            // of all of them, in whole tiles
 
     SSD_DEVICE explicit Work(const Job & p) {
         // Under a causal mask a later tile of queries has more keys.
@@ -79,7 +82,7 @@ struct Work {
         length = p.lengths ? lesser(greater(__ldcg(p.lengths + seq), 0), p.n_key) : p.n_key;
         const Span all{seen_by(p, first_query).begin, seen_by(p, last_query).end};
         const int each = round_up((all.end - all.begin + p.plan.n_split - 1) / p.splits, TILE);
-        const int begin = lesser(all.begin + split * each, all.end);
+        begin = lesser(all.begin + split * each, all.end);
         end = lesser(begin + each, all.end);
         extent = round_up(unsigned(end - begin), ring::SLOT_ROWS);
         start = begin + first_tile(each, unsigned(end - begin) / ring::SLOT_ROWS) * ring::SLOT_ROWS;
@@ -101,6 +104,12 @@ struct Work {
     SSD_DEVICE int query(const Job & p, int row) const { return (first_row + row) / p.group_heads; }
     SSD_DEVICE int head(const Job & p, int row) const {
         return kv_head * (p.n_head / p.kv_heads) + (first_row + row) % p.group_heads;
+    }
+
+    // Where the split's state of a part of that row goes.
+    SSD_DEVICE float * state(const Job & p, int row, int n_part, int part) const {
+        const int64_t number = ((seq * p.n_query + query(p, row)) * p.n_head + head(p, row)) * n_part + part;
+        return p.of_splits + (number * p.plan.n_split + split) * SOFTMAX_FLOATS;
     }
 
     SSD_DEVICE Span seen_by(const Job & p, int query) const {

@@ -1,11 +1,14 @@
-// Attention for a prompt, on Hopper. A block takes 128 packed rows: one warpgroup fetches, and two have 64 rows each.
+// Attention for a prompt, on Hopper. A block takes a tile of packed rows: one warpgroup fetches, and two multiply.
 
 #include "ops/attention/kernels.h"
 #include "ops/attention/prefill/cuda/consumer.cuh"
+#include "ops/attention/prefill/cuda/latent_consumer.cuh"
 #include "ops/attention/prefill/cuda/producer.cuh"
 #include "ops/attention/prefill/kernels.h"
 #include "runtime/cuda/launching.h"
 #include "runtime/cuda/tensor_map.h"
+
+#include <type_traits>
 
 namespace ssd::prefill_attention {
 namespace {
@@ -22,21 +25,22 @@ __global__ void __launch_bounds__(THREADS, 1)
                    [[maybe_unused]] float * states) {
     if constexpr (ptx::HAS_WGMMA && DIM > 0) {
         if (threadIdx.x == 0) {
-            Stages<DIM>::ring(false).init(PRODUCER_WARPS, CONSUMER_WARPS * WARP);
-            Stages<DIM>::ring(true).init(PRODUCER_WARPS, CONSUMER_WARPS);
+            constexpr int RELEASING_WARPS = is_latent(DIM) ? GROUP_WARPS : CONSUMER_WARPS;
+            Stages<DIM>::template ring<0>().init(PRODUCER_WARPS, RELEASING_WARPS * WARP);
+            Stages<DIM>::template ring<1>().init(PRODUCER_WARPS, RELEASING_WARPS);
             ptx::proxy_fence_shared();
         }
         __syncthreads();
         if (const int role = warp(); role >= CONSUMER_WARPS) {
             ptx::lower_registers<56>();
             if (role < CONSUMER_WARPS + PRODUCER_WARPS) {
-                Producer<DIM, false>(p, &maps.k, role % PRODUCER_WARPS).run();
+                Producer<DIM, 0>(p, &maps.k, role % PRODUCER_WARPS).run();
             } else {
-                Producer<DIM, true>(p, &maps.v, role % PRODUCER_WARPS).run();
+                Producer<DIM, 1>(p, is_latent(DIM) ? &maps.k : &maps.v, role % PRODUCER_WARPS).run();
             }
         } else {
             ptx::raise_registers<224>();
-            Consumer<DIM>(p, role).run(states);
+            std::conditional_t<is_latent(DIM), LatentConsumer<DIM>, Consumer<DIM>>(p, role).run(states);
         }
     }
 }
@@ -62,7 +66,7 @@ __global__ void __launch_bounds__(MERGE_WARPS * WARP)
 
 // A cache that is not F16 has none, unless it is expanded.
 CUtensorMap map_of(const Job & p, bool is_v, char * scratch) {
-    if (p.needs_decoding(is_v) && !p.plan.expands) {
+    if (int(is_v) >= p.n_cache() || (p.needs_decoding(is_v) && !p.plan.expands)) {
         return {};
     }
     const bool is_own = p.is_expanded(is_v);
@@ -102,12 +106,16 @@ void attend(const Problem & problem, const Plan & plan, const ssd::attention::Pr
     }
     const Maps maps{map_of(job, false, base), map_of(job, true, base)};
     for (; job.first_kv_head < job.n_kv_head; job.first_kv_head += plan.slab_heads) {
-        for (const bool is_v : {false, true}) {
+        for (int is_v = 0; is_v < job.n_cache(); ++is_v) {
             if (job.is_expanded(is_v)) {
                 expand(job, is_v, base + plan.expanded[is_v], stream);
             }
         }
-        (job.dim == 64 ? launch<64> : job.dim == 128 ? launch<128> : launch<256>)(job, maps, states, own);
+        (job.dim == 64    ? launch<64>
+         : job.dim == 128 ? launch<128>
+         : job.dim == 256 ? launch<256>
+         : job.dim == 512 ? launch<512>
+                          : launch<576>)(job, maps, states, own);
         if (plan.n_split > 1) {
             const int n_part = job.n_seq * job.n_query * job.slab_query_heads() * count_parts(job.dim);
             Grid{dim3(ceil_div(n_part, MERGE_WARPS)), MERGE_WARPS * WARP, 0, own}.run(merge_kernel, job, states);

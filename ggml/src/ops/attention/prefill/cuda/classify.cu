@@ -15,8 +15,8 @@ constexpr int LANE_KEYS = MOST_TILE_KEYS / WARP; // a warp apart
 
 // Sets bit i of `seen` if one of the tile's queries sees the lane's key i.
 SSD_DEVICE MaskTile classify_tile(const Job & p, int seq, int row_tile, int first_key, unsigned & seen) {
-    const int first_row = row_tile * TILE_ROWS, n_key = lesser(p.n_key - first_key, tile_keys(p.dim));
-    const int last_query = (lesser(first_row + TILE_ROWS, p.packed_rows()) - 1) / p.group();
+    const int first_row = row_tile * tile_rows(p.dim), n_key = lesser(p.n_key - first_key, tile_keys(p.dim));
+    const int last_query = (lesser(first_row + tile_rows(p.dim), p.packed_rows()) - 1) / p.group();
     unsigned biases = n_key < tile_keys(p.dim), own = 0;
 #pragma unroll 4
     for (int query = first_row / p.group(); query <= last_query; ++query) {

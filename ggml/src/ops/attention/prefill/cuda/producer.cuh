@@ -1,4 +1,4 @@
-// The warps that bring K or V to shared memory, but for the tiles that the mask hides whole.
+// The warps that fill a ring with tiles of K or V, but for the tiles that the mask hides whole.
 //
 // A tile of consecutive rows comes by TMA. Any other is gathered, with zeros for the keys that no query sees, as their
 // rows may hold NaN. A tile of another type than F16 is gathered too, unless it was expanded: each line gets its own 64
@@ -16,14 +16,16 @@ namespace ssd::prefill_attention {
 // Of 64 channels in the cache.
 template <WeightType TYPE> constexpr int RAW_LINE_BYTES = int(weight_format(int(TYPE))->row_bytes(PANEL_CHANNELS));
 
-template <int DIM, bool IS_V> class Producer {
+template <int DIM, int RING> class Producer {
     using Memory = Stages<DIM>;
+    static constexpr bool IS_V = RING == 1 && !is_latent(DIM);
+    static constexpr int PANELS = Memory::template PANELS<RING>;
     static constexpr int WARP_KEYS = Memory::KEYS / PRODUCER_WARPS, LANE_KEYS = WARP_KEYS / WARP;
 
   public:
-    // `member` is the warp's number among those with the same cache.
+    // `member` is the warp's number among those with the same ring.
     SSD_DEVICE Producer(const Job & p, const void * map, int member)
-        : p(p), work(p), map(map), member(member), ring(Memory::ring(IS_V)) {}
+        : p(p), work(p), map(map), member(member), ring(Memory::template ring<RING>()) {}
 
     SSD_DEVICE void run() {
         const int n_tile = p.plan.n_key_tile, n_split = p.plan.n_split;
@@ -39,9 +41,11 @@ template <int DIM, bool IS_V> class Producer {
                 fetch({first + i * n_split, int(mixed >> i & 1)}, __shfl_sync(ALL_LANES, run, i));
             }
         }
-        if (!IS_V) {
-            claim_stage({KeyTile::END, 0});
-            ptx::barrier_arrive(ring.full(), lane() == 0);
+        if (RING == 0) {
+            mark_end(KeyTile::END);
+            if (is_latent(DIM)) {
+                mark_end(KeyTile::PAST_END);
+            }
         }
     }
 
@@ -50,12 +54,19 @@ template <int DIM, bool IS_V> class Producer {
     SSD_DEVICE bool needs_decoding() const { return p.needs_decoding(IS_V); }
     SSD_DEVICE int cache_seq() const { return p.page_table && !p.is_expanded(IS_V) ? 0 : work.seq; }
     SSD_DEVICE int map_head() const { return work.kv_head - (p.is_expanded(IS_V) ? p.first_kv_head : 0); }
+    SSD_DEVICE int head_panel(int panel) const { return Memory::template head_panel<RING>(ring.number(), panel); }
 
     SSD_DEVICE void claim_stage(KeyTile tile) const {
         ring.await_empty();
-        if (!IS_V && member == 0 && lane() == 0) {
-            Memory::key_tile(ring) = tile;
+        if (RING == 0 && member == 0 && lane() == 0) {
+            Memory::key_tile(ring.number()) = tile;
         }
+    }
+
+    SSD_DEVICE void mark_end(int number) {
+        claim_stage({number, 0});
+        ptx::barrier_arrive(ring.full(), lane() == 0);
+        ring.advance();
     }
 
     SSD_DEVICE void fetch(KeyTile tile, int first_row) {
@@ -67,11 +78,11 @@ template <int DIM, bool IS_V> class Producer {
         if (first_row == NO_ROW || member > 0) {
             ptx::barrier_arrive(ring.full(), lane() == 0);
         } else if (lane() == 0) {
-            ptx::arrive_and_expect(ring.full(), Memory::STAGE_BYTES);
+            ptx::arrive_and_expect(ring.full(), PANELS * Memory::PANEL_BYTES);
             SSD_UNROLL
-            for (int panel = 0; panel < Memory::PANELS; ++panel) {
+            for (int panel = 0; panel < PANELS; ++panel) {
                 ptx::load_tile(ptx::shared_address(ring.stage()) + panel * Memory::PANEL_BYTES, map,
-                               {panel * PANEL_CHANNELS, first_row, map_head()}, cache_seq(), ring.full());
+                               {head_panel(panel) * PANEL_CHANNELS, first_row, map_head()}, cache_seq(), ring.full());
             }
         }
         __syncwarp();
@@ -87,7 +98,7 @@ template <int DIM, bool IS_V> class Producer {
     SSD_DEVICE const char * raw_line(int row, int panel) const {
         const ggml_ssd_heads & cache = IS_V ? p.v : p.k;
         return static_cast<const char *>(cache.data) +
-               2 * offset_of(cache, cache_seq(), greater(row, 0), work.kv_head) + panel * raw_line_bytes();
+               2 * offset_of(cache, cache_seq(), greater(row, 0), work.kv_head) + head_panel(panel) * raw_line_bytes();
     }
 
     SSD_DEVICE void gather(KeyTile tile) const {
@@ -106,7 +117,7 @@ template <int DIM, bool IS_V> class Producer {
         ptx::copy_wait<0>();
         __syncwarp();
 #pragma unroll 1
-        for (int i = 0; needs_decoding() && i < LANE_KEYS * Memory::PANELS; ++i) {
+        for (int i = 0; needs_decoding() && i < LANE_KEYS * PANELS; ++i) {
             const int key = i % LANE_KEYS, panel = i / LANE_KEYS;
             char * const first = lines + key * WARP * LINE_BYTES + panel * Memory::PANEL_BYTES;
             const int within = uintptr_t(raw_line(key ? rows[LANE_KEYS - 1] : rows[0], panel)) % 16;
@@ -120,11 +131,12 @@ template <int DIM, bool IS_V> class Producer {
 
     // Of 32 keys, a lane has one's row. Eight lanes copy a line, as the aligned pieces that cover it.
     SSD_DEVICE void copy(char * lines, int own_row) const {
-#pragma unroll 2
+        [[maybe_unused]] constexpr int BATCH = is_latent(DIM) ? 1 : 2; // more would spill
+#pragma unroll BATCH
         for (int key = lane() / LINE_PIECES; key < WARP; key += WARP / LINE_PIECES) {
             const int row = __shfl_sync(ALL_LANES, own_row, key), piece = lane() % LINE_PIECES;
             SSD_UNROLL
-            for (int panel = 0; panel < Memory::PANELS; ++panel) {
+            for (int panel = 0; panel < PANELS; ++panel) {
                 const char * const from = raw_line(row, panel);
                 const int start = piece * 16 - int(uintptr_t(from) % 16);
                 ptx::copy_async(ptx::shared_address(lines) + panel * Memory::PANEL_BYTES + piece_offset(key, piece),
@@ -177,7 +189,7 @@ template <int DIM, bool IS_V> class Producer {
     const Work work;
     const void * const map;
     const int member;
-    typename Memory::Ring ring;
+    typename Memory::template Ring<RING> ring;
 };
 
 } // namespace ssd::prefill_attention
