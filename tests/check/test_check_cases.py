@@ -117,6 +117,15 @@ def test_the_host_in_emulation(host, op):
     assert {(result.problem, *faults(result.cases)) for result in results} == {("",)}
 
 
+def test_experts_of_few_tokens_on_an_emulated_consumer_card(host):
+    (job,) = (job for job in jobs_of("skinny-experts", in_host=True) if job.name.endswith("few"))
+    cases = [
+        case for case in job.cases if case.name.startswith(("q6_K", "mxfp4", "rows", "a down", "merged gate with"))
+    ]
+    result = on_cpu(host, replace(job, cases=cases), EMULATE_CONSUMER_CARD="1", **EMULATED.settings)
+    assert (result.problem, faults(result.cases)) == ("", [])
+
+
 def test_products_of_few_tokens_on_an_emulated_consumer_card(host):
     (job,) = jobs_of("skinny", in_host=True)
     result = on_cpu(host, job, EMULATE_CONSUMER_CARD="1", **EMULATED.settings)

@@ -7,7 +7,7 @@ import pytest
 from host_process import CPU, EMULATED, GPU, Child
 
 from ggml_ssd.check.worker import PASSED
-from ggml_ssd.ops.moe.block import BLOCKS, PARTED_BLOCKS, Block, SkinnyBlock
+from ggml_ssd.ops.moe.block import BLOCKS, PARTED_BLOCKS, WIDE_BLOCKS, Block, SkinnyBlock
 from ggml_ssd.ops.registry import specs
 from ggml_ssd.spec.jobs import HOPPER, Card
 
@@ -52,6 +52,12 @@ def folded(request, host):
 @pytest.mark.parametrize("name", DESIGNS)
 def test_few_tokens(folded, name, path, n_token):
     assert folded("skinny-experts", path, SkinnyBlock(DESIGNS[name], n_token)) == foldable(name, path == "matvec")
+
+
+@pytest.mark.parametrize(("n_token", "name"), list(enumerate(WIDE_BLOCKS, 9)))
+def test_long_rows_take_the_path_few(folded, name, n_token):
+    design = WIDE_BLOCKS[name]
+    assert folded("skinny-experts", "few", SkinnyBlock(design, n_token)) == {RESIDUAL, *[SHARED] * bool(design.shared)}
 
 
 @pytest.mark.parametrize("name", DESIGNS)

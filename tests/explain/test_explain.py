@@ -251,7 +251,7 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
     found = verdicts(preset, card, ("-p", n_token, "-n", 0))
     matrices = [tensor.role for tensor in tensors_of(spec) if len(tensor.shape) > 1]
     assert found["short_mixer"] == {"recurrent": spec.layers.count(MAMBA)}
-    path = "matvec" if n_token <= 8 else "mma"
+    path = "matvec" if n_token <= 8 else "few"
     assert found.get("skinny_experts", {path: 0}) == {path: sum("_exps" in role for role in matrices)}
     assert found.get("router", {"top-k": 0}) == {"top-k": matrices.count("ffn_gate_inp.weight")}
     assert set(found["skinny"]) <= {"matvec", "few", "mma"}
@@ -338,7 +338,7 @@ def test_products_that_save_nothing_stay_between_the_mixers_that_do(verdicts):
 
 def test_experts_with_more_than_two_tokens_each_go_to_the_rule_for_prompts(verdicts):
     few, more = (verdicts("nano-30b", "h100", ("-p", n_token, "-n", 0)) for n_token in (42, 43))
-    assert (few["skinny_experts"], "experts" in few) == ({"mma": 46}, False)
+    assert (few["skinny_experts"], "experts" in few) == ({"few": 46}, False)
     assert (more["experts"], set(more["router"])) == ({"wgmma": 46}, {"its experts have more than two tokens each"})
 
 

@@ -1,5 +1,6 @@
 #include "matmul/few.h"
 
+#include "matmul/few_room.h"
 #include "runtime/chain.h"
 #include "runtime/error.h"
 
@@ -8,18 +9,7 @@ namespace {
 
 constexpr int MOST_TOTAL_BYTES = 16 << 10;        // past which a product takes several waves of blocks
 constexpr int LEAST_PANEL_BYTES = 30 + SUM_BYTES; // that hold a warp's sums, wherever the row and the panel begin
-constexpr int MARGIN_BYTES = 256;                 // a whole unit of allocation
 constexpr int SCHEDULERS = 4;                     // of an SM
-
-// Of an SM's shared memory, less what it reserves for each block.
-int half_of(const Card & card) { return (int(card.shared_bytes) - 1024) / 2; }
-
-// With 200 KB, a block takes just under half, so that the next launch's can fetch its weights beside it. Half of less
-// would hold too few stages.
-int room_of(const Card & card) {
-    const bool shares = card.has_dependent_launch() && card.shared_bytes >= 200 << 10;
-    return shares ? half_of(card) - MARGIN_BYTES : int(card.shared_bytes);
-}
 
 int panels_of(const Problem & p) { return ceil_div(p.weights.n_column, panel_columns(p.weights.format())); }
 int tile_outputs(const Problem & p) { return p.is_paired() ? TILE_ROWS / 2 : TILE_ROWS; }
@@ -104,7 +94,7 @@ std::vector<Layout> lay_out(const std::vector<Problem> & problems, Cut cut, cons
     Layout common{};
     common.is_exact = !problems[0].weights.format().is_quantized();
     common.n_panel = n_panel;
-    common.lone_bytes = half_of(card) + MARGIN_BYTES;
+    common.lone_bytes = lone_bytes_of(card);
     common.n_split = cut.n_split;
     common.n_warp = ceil_div(most_panels, cut.n_pass);
     common.n_pass = ceil_div(most_panels, common.n_warp);

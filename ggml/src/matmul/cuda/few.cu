@@ -13,8 +13,6 @@
 namespace ssd::matmul::few {
 namespace {
 
-template <class T> SSD_DEVICE T * shared_at(int offset) { return reinterpret_cast<T *>(dynamic_shared() + offset); }
-
 SSD_DEVICE void add(float4 & a, const float4 & b) { a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
 // A stage goes from the producer (full) to the consumers (done), to the reducer (empty), and back.
@@ -190,23 +188,14 @@ template <bool IS_EXACT> class Consumer : Block {
                 Operand x;
                 encode(a, first + warp, wants_interleaved(job.weights.type),
                        shared_at<char>(l.buffers + warp * BUFFER_BYTES), squares(warp), x);
-                with_device_format<&WeightFormat::is_quantized>(
-                    job.weights.type, [&](auto format) { pass<Engine<decltype(format)>>(ring, first, x); });
+                with_device_format<&WeightFormat::is_quantized>(job.weights.type, [&](auto format) {
+                    multiply_tiles(ring, first, Multiplier<decltype(format)>(x, job.weights, first + warp));
+                });
             }
         }
     }
 
   private:
-    template <class Engine> SSD_DEVICE void pass(Ring & ring, int first, const Operand & x) const {
-        const Engine engine(x, job.weights.n_column - (first + warp) * PANEL, job.weights.codebook);
-        const float units[2] = {x.units[0] * Engine::UNIT, x.units[1] * Engine::UNIT};
-        multiply_tiles(ring, first, [&](const char * row, const char * second_row) {
-            float sums[4];
-            engine.multiply(sums, row, second_row, x);
-            return float4{sums[0] * units[0], sums[1] * units[1], sums[2] * units[0], sums[3] * units[1]};
-        });
-    }
-
     template <WeightType TYPE> SSD_DEVICE void exact_pass(Ring & ring, int first) const {
         const ExactEngine<TYPE> engine(job.activations, first + warp, squares(warp));
         multiply_tiles(ring, first,

@@ -201,6 +201,25 @@ template <> class Engine<Q6KBlocks> {
     }
 };
 
+// A format's engine for one panel of the weights, whose sums it gives in their own units.
+template <class Format> class Multiplier {
+  public:
+    SSD_DEVICE Multiplier(const Operand & x, const Weights & weights, int panel)
+        : x(x), engine(x, weights.n_column - panel * PANEL, weights.codebook),
+          units{x.units[0] * Engine<Format>::UNIT, x.units[1] * Engine<Format>::UNIT} {}
+
+    SSD_DEVICE float4 operator()(const char * first, const char * second) const {
+        float sums[4];
+        engine.multiply(sums, first, second, x);
+        return {sums[0] * units[0], sums[1] * units[1], sums[2] * units[0], sums[3] * units[1]};
+    }
+
+  private:
+    const Operand & x;
+    Engine<Format> engine;
+    float units[2];
+};
+
 SSD_DEVICE bool wants_interleaved(WeightType type) { return type == WeightType::Q6_K; }
 
 } // namespace ssd::matmul::few

@@ -9,6 +9,8 @@
 
 namespace ssd::matmul::few {
 
+template <class T> SSD_DEVICE T * shared_at(int offset) { return reinterpret_cast<T *>(dynamic_shared() + offset); }
+
 // Lane 4t + q has token t, and eight runs of 8 columns: runs 8q + i of the panel, or if it is *interleaved*, 4i + q.
 // Word 4i + 2u + j has columns 4u + j and 4u + j + 2 of run i.
 struct Operand {
@@ -17,9 +19,11 @@ struct Operand {
 };
 
 // A lane reads two quads of each token, a pair of tokens at a time, and the warp transposes them through its buffer.
-template <int PAIRS> class Encoder {
+// Token t is the activations' row row_of(t).
+template <int PAIRS, class RowOf> class Encoder {
   public:
-    SSD_DEVICE Encoder(const Activations & a, int panel) : a(a), column(panel * PANEL + 4 * lane()) {}
+    SSD_DEVICE Encoder(const Activations & a, int n_token, RowOf row_of, int panel)
+        : a(a), n_token(n_token), row_of(row_of), column(panel * PANEL + 4 * lane()) {}
 
     // A norm adds each token's squares to `squares`. Lanes whose token does not exist get one that does, or zeros.
     template <class Function>
@@ -30,7 +34,7 @@ template <int PAIRS> class Encoder {
             SSD_UNROLL
             for (int i = 0; i < 4; ++i) {
                 const int token = 2 * pair + i / 2;
-                values[token % 4][i % 2] = load(a.data + token * a.stride, i % 2, token < a.n_token);
+                values[token % 4][i % 2] = load(a.data + row_of(token) * a.stride, i % 2, token < n_token);
             }
         };
         load_pair(0);
@@ -51,7 +55,7 @@ template <int PAIRS> class Encoder {
                 SSD_UNROLL
                 for (int h = 0; h < 2; ++h) {
                     if (Function::HAS_FACTOR && !Function::IS_NORM) {
-                        weights[h] = load(a.factor + token * a.factor_stride, h, token < a.n_token);
+                        weights[h] = load(a.factor + row_of(token) * a.factor_stride, h, token < n_token);
                     }
                     own_squares[k] = add_squares(own_squares[k], values[token % 4][h]);
                     results[h] = function(values[token % 4][h], weights[h]);
@@ -129,17 +133,26 @@ template <int PAIRS> class Encoder {
     }
 
     const Activations & a;
+    int n_token;
+    RowOf row_of;
     int column;
 };
 
-// Each prologue has code for 2, 4 and 8 tokens. With branches between the pairs, ptxas spills them.
+// Each function has code for 2, 4 and 8 tokens. With branches between the pairs, ptxas spills them.
+template <class Function, class RowOf>
+SSD_DEVICE void encode(Function function, const Activations & a, int n_token, RowOf row_of, int panel,
+                       bool is_interleaved, char * buffer, float * squares, Operand & x) {
+    const auto run = [&](auto encoder) { encoder.run(function, is_interleaved, buffer, squares, x); };
+    n_token <= 2   ? run(Encoder<1, RowOf>(a, n_token, row_of, panel))
+    : n_token <= 4 ? run(Encoder<2, RowOf>(a, n_token, row_of, panel))
+                   : run(Encoder<4, RowOf>(a, n_token, row_of, panel));
+}
+
+// All the tokens, with their prologue.
 SSD_DEVICE void encode(const Activations & a, int panel, bool is_interleaved, char * buffer, float * squares,
                        Operand & x) {
     with_prologue(a, [&](auto function) {
-        const auto run = [&](auto encoder) { encoder.run(function, is_interleaved, buffer, squares, x); };
-        a.n_token <= 2   ? run(Encoder<1>(a, panel))
-        : a.n_token <= 4 ? run(Encoder<2>(a, panel))
-                         : run(Encoder<4>(a, panel));
+        encode(function, a, a.n_token, [](int token) { return token; }, panel, is_interleaved, buffer, squares, x);
     });
 }
 

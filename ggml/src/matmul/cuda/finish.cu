@@ -225,7 +225,7 @@ template <bool BF16> SSD_DEVICE Quad load_quad(const void * rows, int64_t index)
 template <bool BF16, bool WEIGHS = true>
 __global__ void __launch_bounds__(WIDE_THREADS)
     sum_kernel(const Epilogue e, const float * router_weights, int n_column, int n_used, int blocks_per_token) {
-    constexpr int SLOTS = 8; // whose rows are loaded at once
+    constexpr int SLOTS = WEIGHS ? 8 : 12; // whose rows are loaded at once
     ptx::release_next_launch();
     ptx::await_previous_launch();
     const int64_t token = blockIdx.x / blocks_per_token;

@@ -5,6 +5,7 @@
 // the products, and a row of each output, to itself.
 
 #include "arch/ptx/barrier.cuh"
+#include "arch/running_sum.cuh"
 #include "matmul/cuda/operands.cuh"
 
 namespace ssd::matmul::grouped {
@@ -41,16 +42,6 @@ __global__ void __launch_bounds__(THREADS) count_kernel(const Sort sort) {
     for (int e = threadIdx.x; e < n_count; e += THREADS) {
         sort.at<int>(sort.layout.counts)[blockIdx.x * n_count + e] = counts[e];
     }
-}
-
-// The sum of the values of the lanes up to this one.
-SSD_DEVICE int running_sum(int own) {
-    SSD_UNROLL
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int earlier = __shfl_up_sync(ALL_LANES, own, distance);
-        own += lane() >= distance ? earlier : 0;
-    }
-    return own;
 }
 
 // Adds the threads' values to `total`, and returns what that was before this thread's.

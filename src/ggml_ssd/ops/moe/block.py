@@ -181,9 +181,19 @@ PARTED_BLOCKS = {
     "600 experts": replace(_QWEN, shape=Shape(600, 2, 256, 64, 0)),
 }
 
+# The rows of these are long enough for the path `few`, as are those of the large ones.
+_WIDE = Shape(3, 2, 256, 256, 0)
+WIDE_BLOCKS = {
+    "Qwen's, wide": Design(_WIDE, _Q4_K, shared=Shared(256, _Q8_0, _Q6_K, has_token_gate=True), interleaved=True),
+    "Nemotron's, wide": replace(BLOCKS["Nemotron's"], shape=_WIDE, shared=Shared(4160, _Q5_0, _Q8_0)),
+    "Granite's, wide": replace(BLOCKS["Granite's"], shape=_WIDE, shared=Shared(320, _Q8_0, _Q8_0)),
+    "gpt-oss's, wide": replace(BLOCKS["gpt-oss's"], shape=Shape(3, 2, 320, 320, 0)),
+}
+
 LARGE_BLOCKS = {
     "the 35B's": Design(
         Shape(64, 8, 2048, 512, 0), _Q4_K, shared=Shared(512, _Q4_K, _Q6_K, has_token_gate=True), interleaved=True
     ),
+    "the 30B's": replace(BLOCKS["Nemotron's"], shape=Shape(16, 6, 2688, 1856, 0), shared=Shared(3712, _Q5_0, _Q8_0)),
     "gpt-oss-20b's": Design(Shape(8, 4, 2880, 2880, 0), _MXFP4, Form(CLAMPED_GATE, biases=True), _GPT_OSS),
 }

@@ -194,7 +194,7 @@ GROUPS = {
 _FEW = Shape(8, 3, 96, 32, 9)  # on the tensor cores of skinny_experts
 _FEW_ROUTED = {
     "one token": (_FEW._replace(n_token=1), skewed),
-    "17 tokens on each of three": (_FEW._replace(n_token=17), one),
+    "17 tokens on each of two": (_FEW._replace(n_token=17), one),
     "one token with ids out of range": (_FEW._replace(n_token=1), out_of_range),
     "one token of 40 wide experts": (Shape(40, 40, 32, 800, 1), skewed),
     "repeated ids": (Shape(2, 2, 96, 32, 12), with_replacement),
@@ -208,10 +208,10 @@ _FEW_ROUTED = {
 SKINNY = {
     **{
         f"{kind.name} among garbage, {n_token} tokens": Sample(
-            fitted(Shape(5, 2, 288, 48, n_token), kind), kind=kind, routing=odd_experts, layout=_GARBAGE
+            fitted(Shape(5, 2, n_embd, 48, n_token), kind), kind=kind, routing=odd_experts, layout=_GARBAGE
         )
         for kind in SKINNY_TYPES
-        for n_token in (2, 9)
+        for n_token, n_embd in ((1, 288), (9, 288 if kind.column_unit == 32 else 4352))
     },
     **{
         f"{name}, {n_token} tokens": replace(sample, shape=sample.shape._replace(n_token=n_token))
@@ -223,6 +223,43 @@ SKINNY = {
     "1e-14 to 1e14": Sample(_FEW._replace(n_used=1, n_token=29), _GATE, most_exponent=14),
     "several row tiles in a block": Sample(Shape(16, 8, 64, 588, 64), routing=with_replacement),
     "the 30B's experts": Sample(Shape(16, 6, 2688, 1856, 1), _RELU, beside_stock=True, large=True),
+}
+
+_PANELS = Shape(6, 2, 256, 320, 9)  # its rows are long enough for the path `few`, and the down's end within a panel
+_Q6_K = find_weight_type("q6_K")
+_ROUTED_ON_FEW = {
+    "17 tokens on each of three": (_PANELS._replace(n_token=17), one),
+    "every slot on the last": (_PANELS, _all_the_last),
+    "repeated ids": (_PANELS._replace(n_expert=3, n_token=12), with_replacement),
+    "some ids of -1": (_PANELS, some_skipped),
+    "only ids of -1": (_PANELS, _all_skipped),
+    "ids out of range": (_PANELS, out_of_range),
+}
+
+ON_FEW = {
+    **{
+        f"{kind.name} among garbage": Sample(
+            fitted(Shape(5, 2, 320, 40, 9), kind), kind=kind, routing=odd_experts, layout=_GARBAGE
+        )
+        for kind in SKINNY_TYPES
+    },
+    **{
+        name: replace(sample, shape=_PANELS._replace(n_used=min(sample.shape.n_used, 2)))
+        for name, sample in FORMS.items()
+        if sample.kind.name == "q5_0" and not sample.layout.spare_rows and not name.endswith(("scales", "ReLU", GATE))
+    },
+    **{
+        name: Sample(shape, _RELU, routing=routing, layout=_GARBAGE)
+        for name, (shape, routing) in _ROUTED_ON_FEW.items()
+    },
+    "ids out of range, alone": Sample(_PANELS, routing=out_of_range, layout=_GARBAGE),
+    "1e-14 to 1e14": Sample(_PANELS._replace(n_used=1, n_token=29), _GATE, most_exponent=14),
+    "1000 small experts, top 8": Sample(Shape(1000, 8, 256, 2, 127)),
+    "rows with a copy each": Sample(Shape(3, 1, 1024, 512, 9, n_out=40), _GATE, _Q8_0),
+    "rows of 16 panels": Sample(Shape(3, 2, 4096, 40, 9), kind=_Q4_K),
+    "a down that is split": Sample(
+        Shape(2, 2, 256, 4352, 9, n_out=40), Form(SQUARED_RELU, biases=True), _Q6_K, some_skipped
+    ),
     "the 30B's experts, 127 tokens": Sample(Shape(16, 6, 2688, 1856, 127), _RELU, beside_stock=True, large=True),
-    "Granite's experts": Sample(Shape(18, 10, 4096, 768, 4), _GATE, _Q4_K, beside_stock=True, large=True),
+    "Granite's experts": Sample(Shape(18, 10, 4096, 768, 9), _GATE, _Q4_K, beside_stock=True, large=True),
 }

@@ -9,10 +9,10 @@ from ggml_ssd.console import positive_int
 from ggml_ssd.ggml.glu import GATE
 from ggml_ssd.interop.device import SHARED_KIB
 from ggml_ssd.ops.moe import problems, router
-from ggml_ssd.ops.moe.block import BLOCKS, LARGE_BLOCKS, PARTED_BLOCKS, Block, SkinnyBlock
+from ggml_ssd.ops.moe.block import BLOCKS, LARGE_BLOCKS, PARTED_BLOCKS, WIDE_BLOCKS, Block, SkinnyBlock
 from ggml_ssd.ops.moe.graph import Layout
 from ggml_ssd.ops.moe.router import PATH, Routing
-from ggml_ssd.ops.moe.samples import EXPERT_TYPES, FORMS, GROUPS, RAGGED, ROUTINGS, SIZES, SKINNY, Sample
+from ggml_ssd.ops.moe.samples import EXPERT_TYPES, FORMS, GROUPS, ON_FEW, RAGGED, ROUTINGS, SIZES, SKINNY, Sample
 from ggml_ssd.ops.moe.shapes import SQUARED_RELU, Form, Shape
 from ggml_ssd.ops.moe.workload import Experts, SkinnyExperts, grouped_products
 from ggml_ssd.spec import Card, Case, Column, Job, Option, Row, Spec, Trial, require
@@ -170,16 +170,26 @@ class SkinnyExpertsSpec(_LayerSpec):
             self.case("matvec" if each.shape.n_token <= 8 else "mma", name, SkinnyExperts(each), each.large, n_run)
             for name, each in SKINNY.items()
         ]
+        on_few = [self.case("few", name, SkinnyExperts(each), each.large, n_run) for name, each in ON_FEW.items()]
+        steps = (
+            (BLOCKS | PARTED_BLOCKS, (("matvec", 1), ("matvec", 3), ("mma", 9))),
+            (WIDE_BLOCKS | LARGE_BLOCKS, (("matvec", 1), ("few", 11))),
+        )
         blocks = [
             self.case(
                 path, f"{name} block, {n_token} tokens", SkinnyBlock(design, n_token), name in LARGE_BLOCKS, n_run
             )
-            for name, design in (BLOCKS | PARTED_BLOCKS | LARGE_BLOCKS).items()
-            for path, n_token in (("matvec", 1), ("matvec", 3), ("mma", 9))
+            for designs, paths in steps
+            for name, design in designs.items()
+            for path, n_token in paths
         ]
         # The host's own router and shared expert would be less precise than the bound.
         settings = self.forced | {"GGML_SSD_ROUTER": "on", "GGML_SSD_SKINNY": "on"}
-        return [self.job(cases), Job(f"{self.name} blocks", blocks, settings, in_host=True)]
+        return [
+            self.job(cases),
+            Job(f"{self.name} few", on_few, self.forced, in_host=True),
+            Job(f"{self.name} blocks", blocks, settings, in_host=True),
+        ]
 
     def trials(self, card: Card) -> list[Trial]:
         """Their size is the tokens. The last gives each expert two, which is the most that the rule takes."""

@@ -20,6 +20,19 @@ Path choose_path(const Problem & problem, const Card & card) {
     return Path::MATVEC;
 }
 
+// Empty where the path `few` cannot run the block, with a router of its own.
+std::optional<Plan> plan_few(Problem problem, const Card & card) {
+    problem.input.prologue = matmul::Prologue::NONE;
+    const Launches launches(problem, moe::PLANNED_MEMORY);
+    Plan p{Path::FEW, {}, lay_out(launches.products, card), 0, launches.bytes + SCRATCH_ALIGNMENT};
+    if (p.launches.empty()) {
+        return std::nullopt;
+    }
+    const int64_t n_term = problem.is_block() * p.launches.back().parts[0].n_slot * problem.routing.n_token;
+    p.scratch_bytes += 4 * n_term * problem.stages.back().weights.n_row;
+    return p;
+}
+
 } // namespace
 
 Rounds::Rounds(const Problem & problem, Path path, char * memory) {
@@ -72,7 +85,7 @@ Rounds::Rounds(const Problem & problem, Path path, char * memory) {
     products.erase(products.begin(), products.begin() + first.empty());
 }
 
-Plan plan(const Problem & problem, const Card & card) {
+Plan plan(const Problem & problem, const Card & card, std::optional<Path> path) {
     const matmul::Routing & r = problem.routing;
     require(r.n_assignment() <= matmul::split_k::MOST_ASSIGNMENTS,
             "its tokens use more than 1024 experts between them");
@@ -80,9 +93,15 @@ Plan plan(const Problem & problem, const Card & card) {
         require(is_aligned(stage.weights.data, 16) && stage.weights.expert_bytes % 16 == 0,
                 "its experts are not aligned to 16 bytes");
     }
-    Plan p{choose_path(problem, card), {}, 0, 0};
+    const bool tries_few = path ? path == Path::FEW : r.n_token > matmul::matvec::MOST_TOKENS;
+    const std::optional<Plan> on_few = tries_few ? plan_few(problem, card) : std::nullopt;
+    require(on_few || path != Path::FEW, "the path few has no kernel for it");
+    Plan p = on_few ? *on_few : Plan{choose_path(problem, card), {}, {}, 0, 0};
     require(!problem.logits || (p.path == Path::MATVEC && matmul::matvec::can_choose(r.choice, r.n_expert, r.n_used)),
             "its products cannot choose their experts");
+    if (on_few) {
+        return p;
+    }
 
     const Rounds rounds(problem, p.path, moe::PLANNED_MEMORY);
     for (const std::vector<matmul::Problem> & round : rounds.products) {
@@ -102,11 +121,13 @@ std::string describe(const Problem & problem, const Plan & plan, size_t stage) {
                                : problem.stages.size() == 2 ? "up, then a squared ReLU"
                                : stage == 0                 ? "the gate"
                                                             : "up";
-    const matmul::Plan & own =
-        is_down ? plan.rounds.back().back() : plan.rounds[plan.rounds.size() - 1 - problem.is_block()][stage];
+    const std::string blocks = plan.path == Path::FEW ? describe(plan.launches[is_down])
+                               : is_down
+                                   ? describe_blocks(plan.rounds.back().back())
+                                   : describe_blocks(plan.rounds[plan.rounds.size() - 1 - problem.is_block()][stage]);
     return format("%s: %d of %d experts of %d x %d %s, %d tokens, %s%s; %s", path_name(plan.path), r.n_used, r.n_expert,
                   w.n_row, w.n_column, w.format().name, r.n_token, place,
-                  describe_sums(problem.stages[stage].epilogue).c_str(), describe_blocks(own).c_str());
+                  describe_sums(problem.stages[stage].epilogue).c_str(), blocks.c_str());
 }
 
 } // namespace ssd::skinny_experts

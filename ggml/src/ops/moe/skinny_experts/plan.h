@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "matmul/few_grouped.h"
 #include "ops/moe/shared.h"
 
 namespace ssd::skinny_experts {
@@ -36,15 +37,27 @@ struct Rounds {
     int64_t bytes;
 };
 
+// On the path `few` the first launch has all gates and ups, with their function and any token gate. The second has both
+// downs. There are none where a gate and its up cannot be paired.
+struct Launches {
+    // Their results lie in the `bytes` from `memory` on.
+    Launches(const Problem & problem, char * memory);
+
+    std::vector<std::vector<matmul::few_grouped::Product>> products;
+    int64_t bytes; // but for the downs' terms, which come last
+};
+
 struct Plan {
     matmul::Path path;
     std::vector<std::vector<matmul::Plan>> rounds;
-    int64_t results; // their offset in scratch, after all that the products use
+    std::vector<matmul::few_grouped::Layout> launches; // in their place, on the path `few`
+    int64_t results;                                   // their offset in scratch, after all that the products use
     int64_t scratch_bytes;
 };
 
-// Throws an Error that is UNSUPPORTED where it cannot run the problem.
-Plan plan(const Problem & problem, const Card & card);
+// `path` is that of a problem of the same form, or by default the fastest is chosen. Throws an Error that is
+// UNSUPPORTED where it cannot run the problem.
+Plan plan(const Problem & problem, const Card & card, std::optional<matmul::Path> path = {});
 
 std::string describe(const Problem & problem, const Plan & plan, size_t stage);
 

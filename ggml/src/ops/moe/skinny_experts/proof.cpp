@@ -16,7 +16,7 @@ void prove(graph::Target & target, const Problem & real, const Plan & chosen) {
         const int n_token = chosen.path == matmul::Path::MATVEC ? 2 : 9;
         const moe::SampleBlock block(rig, real.stages, real.shared, n_token, real.is_block(), router);
         const Problem p{block.routing, block.tokens, block.stages, block.shared, block.logits};
-        const Plan small = plan(p, target.card());
+        const Plan small = plan(p, target.card(), chosen.path);
         const graph::Resources r = rig.resources(small.scratch_bytes);
         run(p, small, {r.scratch, r.ticket, r.ordinal, r.stream});
         rig.compare(p.stages.back().epilogue.out, block.exact);
