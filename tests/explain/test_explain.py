@@ -298,8 +298,8 @@ def test_only_large_products_of_few_tokens_run_in_one_launch(verdicts, preset, p
     assert {"mma", "few"} & set(verdicts(preset, "h100", ("-p", 4, "-n", 0))["skinny"]) == {path}
 
 
-@pytest.mark.parametrize(("preset", "is_joined"), [("nano-30b", False), ("qwen3.5-35b", True)])
-def test_a_router_joins_its_experts_unless_the_shared_one_is_large(host, hollow, verdicts, preset, is_joined):
+@pytest.mark.parametrize("preset", ["nano-30b", "qwen3.5-35b"])
+def test_one_tokens_router_joins_its_experts_and_the_shared_one(host, hollow, verdicts, preset):
     settings = {"GGML_SSD_EXPLAIN": str(CARDS["h100"]), "GGML_SSD_LOG": "1"}
     settings["GGML_BACKEND_PATH"] = str(library.library_path())
     flags = ("-m", hollow(preset), "-p", "1", "-n", "0", "-r", "1", "--repack", "0")
@@ -310,7 +310,7 @@ def test_a_router_joins_its_experts_unless_the_shared_one_is_large(host, hollow,
         text=True,
         check=True,
     ).stderr
-    assert ("with its experts" in log, "with a shared expert" in log) == (is_joined, True)
+    assert ("with its experts" in log, "with a shared expert" in log) == (True, True)
 
 
 @pytest.mark.parametrize("preset", ["qwen3.5-35b", "qwen3.5-27b", "qwen3-next-small", "gpt-oss-20b"])

@@ -158,8 +158,27 @@ def run(device, build, kind, arguments, bound, *, with_stock=False, by_token=Fal
         return result
 
 
+def matvec_plans(device, kinds, n_row, widths):
+    """For each product of one token, the bytes of a block, its stages, and those that it fetches early."""
+    with Graph(device.stock) as graph, device.ours() as backend:
+        for kind in kinds:
+            b = Builder(device.stock.api, graph, kind)
+            for n_column in widths:
+                graph.output(add_product(graph, b.weights(n_row, n_column), b.normal(1, n_column).tensor))
+        graph.allocate()
+        with captured_stderr() as log:
+            graph.compute(backend)
+    found = (re.search(r"matvec: .* (\d+) bytes, with (\d+) stages of \d+ rows, (\d+) early", line) for line in log)
+    return [tuple(map(int, match.groups())) for match in found if match]
+
+
 def one_product(b, n_row, n_column, n_token):
     b.output(b.product(n_row, b.normal(n_token, n_column), scaled=True))
+
+
+def gate_and_up(b, n_row, n_column):
+    x = b.normal(1, n_column)
+    b.output(b.swiglu(b.product(n_row, x), b.product(n_row, x)))
 
 
 def products_of_one_input(b, n_column, n_token, *heights):

@@ -114,6 +114,26 @@ def test_a_matvec_goes_round_its_ring(run):
     assert run(graphs.one_product, Q5_0, 2200, 4096, 1).counts.paths == {"matvec": 1}
 
 
+@pytest.mark.parametrize(
+    ("card", "blocks_on_sm"), [("a100", 1), ("rtx-3090", 1), ("rtx-4090", 1), ("h100", 2), ("rtx-5090", 2)]
+)
+def test_a_matvecs_ring_is_sized_from_the_card(host, card, blocks_on_sm):
+    """Two blocks share an SM only where launches overlap. One must then fit beside attention's, which takes half."""
+    described = Child(host, CPU, GGML_SSD_EXPLAIN=str(CARDS[card]), GGML_SSD_SKINNY="on", GGML_SSD_LOG="1")
+    plans = described(graphs.matvec_plans, [Q4_K, Q6_K, find_weight_type("q8_0")], 6144, [4096, 5120])
+    share = CARDS[card].shared_bytes // blocks_on_sm - 1024 * (blocks_on_sm - 1)
+    assert len(plans) == 6
+    for n_byte, n_stage, n_early in plans:
+        assert 0.7 * share < n_byte <= share
+        assert n_stage >= 2
+        assert n_early >= 1
+
+
+def test_a_paired_matvec_goes_round_its_ring(run):
+    found = run(graphs.gate_and_up, Q5_0, 1100, 4128, bound=5 * projection_bound(Q5_0, "matvec"))
+    assert (found.counts.paths, found.folds) == ({"matvec": 2}, ["with up and the gate"])
+
+
 def test_few_tokens_go_round_their_ring_with_several_waves_of_blocks(run):
     assert run(graphs.one_product, Q4_K, 4200, 512, 8).counts.paths == {"few": 1}
 

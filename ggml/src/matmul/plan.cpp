@@ -251,12 +251,14 @@ Plan plan(const Problem & p, const Card & card) {
 namespace matvec {
 namespace {
 
-// A block takes half an SM's threads and shared memory, so that the next launch's can fetch its weights beside it.
-constexpr int WANTED_THREADS = 480;
+// Four consumer warps for each of an SM's schedulers. With 480, a token of Qwen 35B took 2% longer on an H100.
+constexpr int WANTED_THREADS = 512;
 constexpr int STAGE_BYTES = 25 << 10, SEGMENTED_STAGE_BYTES = 37 << 10; // unless one pass needs more
+constexpr int WANTED_STAGES = 3;                                        // for which stages may be smaller
 constexpr int MOST_PARTIAL_BYTES = 24 << 10;
 constexpr int SLACK_BYTES = 32; // a stage starts up to 15 bytes into a unit, and decoding may read a word too many
-constexpr int BARRIER_BYTES = 16 * (MOST_STAGES + 2); // and the expert that the block has chosen
+constexpr int BARRIER_BYTES = 16 * MOST_STAGES + NOTE_BYTES;
+constexpr int RESERVED_BYTES = 1024; // of an SM's shared memory, for each block
 
 // Exact rows are so long that all threads share one, four columns at a time.
 int exact_row_threads(int n_column) {
@@ -264,12 +266,47 @@ int exact_row_threads(int n_column) {
     return round_up(ceil_div(n_quad, ceil_div(n_quad, WANTED_THREADS)), 32);
 }
 
+// Completes a layout that has its outputs and its threads for a row. It takes at most `most_bytes`, unless two stages
+// or the token need more.
+Layout with_ring(Layout l, const Problem & p, int parallel_rows, int unit, int most_bytes) {
+    const Weights & w = p.weights;
+    const int n_matrix = 1 + p.is_paired(), row_bytes = int(w.row_bytes), pass_rows = PASS_ROWS * parallel_rows;
+    l.parallel_rows = parallel_rows;
+    l.n_warp = ceil_div(parallel_rows * l.n_segment * l.row_threads, 32);
+    l.partial_pitch = 4 * (ceil_div(l.row_teams(), 4) | 1);
+
+    const int most_rows = lesser(MOST_PARTIAL_BYTES / 4 / l.partial_pitch, 32 * l.n_warp) / n_matrix;
+    l.n_block = lesser(round_up(ceil_div(w.n_row, most_rows), unit), ceil_div(w.n_row, PASS_ROWS));
+    const int block_rows = n_matrix * ceil_div(w.n_row, l.n_block);
+    const int partial_bytes = 4 * block_rows * l.partial_pitch, addend_bytes = round_up(4 * block_rows, 16);
+    const int room = (most_bytes - partial_bytes - addend_bytes - BARRIER_BYTES) / 16 * 16;
+
+    const int wanted_bytes = lesser(l.n_segment > 1 ? SEGMENTED_STAGE_BYTES : STAGE_BYTES, room / WANTED_STAGES);
+    l.stage_rows = pass_rows * greater(1, wanted_bytes / (pass_rows * l.n_segment * row_bytes));
+    l.segment_bytes = n_matrix * round_up(l.stage_rows / n_matrix * row_bytes + SLACK_BYTES, 16);
+    const int stage_bytes = l.n_segment * l.segment_bytes;
+    const int slice_bytes = l.is_exact ? 4 * w.n_column : l.n_segment * w.n_column / THREAD_COLUMNS * SLICE_BYTES;
+    const int token_bytes = slice_bytes + round_up(4 * ceil_div(w.n_column, NORM_SEGMENT), 16);
+    const int kept_bytes = l.is_exact ? token_bytes : 0; // such a token is read with every row
+    l.n_stage =
+        lesser(greater(2, (room - kept_bytes) / stage_bytes), lesser(ceil_div(block_rows, l.stage_rows), MOST_STAGES));
+
+    const int ring_bytes = l.n_stage * stage_bytes;
+    l.partials = greater(greater(ring_bytes + kept_bytes, token_bytes), lesser(ring_bytes + token_bytes, room));
+    l.slices = l.partials - token_bytes;
+    l.squares = l.slices + slice_bytes;
+    l.n_early = lesser(l.slices / stage_bytes, l.n_stage);
+    l.addends = l.partials + partial_bytes;
+    l.barriers = l.addends + addend_bytes;
+    l.shared_bytes = l.barriers + BARRIER_BYTES;
+    return l;
+}
+
 // A block adds up a token's experts itself, where its threads can cover a row of each.
 std::optional<Plan> plan(const Problem & p, const Card & card) {
     const int n_token = p.n_token();
     const auto with_segments = [&](int n_segment) {
-        const int n_free = wave(n_token, card) - (p.routing.logits ? n_token : 0);
-        return lay_out(p, n_segment, greater(1, n_free / (p.n_output() / n_segment)), card);
+        return lay_out(p, n_segment, greater(1, wave(n_token, card) / (p.n_output() / n_segment)), card);
     };
     std::optional<Layout> l = p.epilogue.is_summed ? with_segments(p.routing.n_used) : std::nullopt;
     l = l ? l : with_segments(1);
@@ -283,49 +320,33 @@ std::optional<Plan> plan(const Problem & p, const Card & card) {
 
 } // namespace
 
+// A block takes half an SM where another would run beside it, such as the next launch's, which fetches its weights. It
+// gets fewer rows in parallel until two stages fit. Failing that, or with no such company, it has the SM to itself.
 std::optional<Layout> lay_out(const Problem & p, int n_segment, int unit, const Card & card) {
     const Weights & w = p.weights;
     Layout l{};
     l.n_output = p.n_output() / n_segment;
     l.n_segment = n_segment;
-    l.n_chooser = p.routing.logits ? p.routing.n_token : 0;
+    l.has_tma = card.has_tma();
     l.is_exact = !w.format().is_quantized();
     l.row_threads = l.is_exact ? exact_row_threads(w.n_column) : round_up(w.n_column / THREAD_COLUMNS, TEAM_LANES);
     if (!card.has_async_copies() || w.n_column % THREAD_COLUMNS != 0 || w.n_column > MAX_COLUMNS || n_segment > 32 ||
         int64_t(n_segment) * l.row_threads > 32 * (MOST_WARPS - 1)) {
         return std::nullopt;
     }
-    const int width = n_segment * l.row_threads, row_bytes = int(w.row_bytes);
-    l.parallel_rows = l.is_exact ? 1 : greater(1, WANTED_THREADS / width);
-    l.n_warp = ceil_div(l.parallel_rows * width, 32);
-    l.partial_pitch = 4 * (ceil_div(l.row_teams(), 4) | 1);
-
-    const int most_rows = lesser(MOST_PARTIAL_BYTES / 4 / l.partial_pitch, 32 * l.n_warp);
-    l.n_block = lesser(round_up(ceil_div(w.n_row, most_rows), unit), ceil_div(w.n_row, PASS_ROWS));
-    const int block_rows = ceil_div(w.n_row, l.n_block), pass_rows = PASS_ROWS * l.parallel_rows;
-    const int wanted_bytes = n_segment > 1 ? SEGMENTED_STAGE_BYTES : STAGE_BYTES;
-    l.stage_rows = pass_rows * greater(1, wanted_bytes / (pass_rows * n_segment * row_bytes));
-    l.segment_bytes = round_up(l.stage_rows * row_bytes + SLACK_BYTES, 16);
-
-    const int stage_bytes = n_segment * l.segment_bytes, partial_bytes = 4 * block_rows * l.partial_pitch;
-    const int bias_bytes = p.epilogue.biases ? round_up(4 * block_rows, 16) : 0;
-    const int slice_bytes = l.is_exact ? 4 * w.n_column : n_segment * w.n_column / THREAD_COLUMNS * SLICE_BYTES;
-    const int token_bytes = slice_bytes + round_up(4 * ceil_div(w.n_column, NORM_SEGMENT), 16);
-    const int room = (int(card.shared_bytes / 2) - 1024 - partial_bytes - bias_bytes - BARRIER_BYTES) / 16 * 16;
-    const int kept_bytes = l.is_exact ? token_bytes : 0; // such a token is read with every row
-    l.n_stage =
-        lesser(greater(2, (room - kept_bytes) / stage_bytes), lesser(ceil_div(block_rows, l.stage_rows), MOST_STAGES));
-
-    const int ring_bytes = l.n_stage * stage_bytes;
-    l.partials = greater(greater(ring_bytes + kept_bytes, token_bytes), lesser(ring_bytes + token_bytes, room));
-    l.slices = l.partials - token_bytes;
-    l.squares = l.slices + slice_bytes;
-    l.n_early = lesser(l.slices / stage_bytes, l.n_stage);
-    l.biases = l.partials + partial_bytes;
-    l.barriers = l.biases + bias_bytes;
-    l.shared_bytes = l.barriers + BARRIER_BYTES;
-    l.has_tma = card.has_tma();
-    return l.shared_bytes <= card.shared_bytes ? std::optional(l) : std::nullopt;
+    const int wanted_rows = l.is_exact ? 1 : greater(1, WANTED_THREADS / (n_segment * l.row_threads));
+    const Layout alone = with_ring(l, p, wanted_rows, unit, int(card.shared_bytes));
+    if (card.has_dependent_launch() || p.n_token() > 1 || alone.all_blocks() > card.n_processor) {
+        // It must fit beside attention's last launch, which asks for a whole half. Otherwise its blocks double up, and
+        // so do all later ones: Qwen 27B lost a tenth on an H100.
+        const int half = int(card.shared_bytes / 2) - RESERVED_BYTES;
+        for (int parallel_rows = wanted_rows; parallel_rows > 0; --parallel_rows) {
+            if (const Layout sharing = with_ring(l, p, parallel_rows, unit, half); sharing.shared_bytes <= half) {
+                return sharing;
+            }
+        }
+    }
+    return alone.shared_bytes <= card.shared_bytes ? std::optional(alone) : std::nullopt;
 }
 
 } // namespace matvec
@@ -386,8 +407,8 @@ std::string describe_sums(const Epilogue & e) {
 std::string describe_blocks(const Plan & plan) {
     const char * const company = plan.joins ? ", together with the one before" : "";
     if (const auto * l = std::get_if<matvec::Layout>(&plan.layout)) {
-        return format("%d blocks of %d warps, with %d stages of %d rows%s", l->all_blocks(), l->n_warp + 1, l->n_stage,
-                      l->stage_rows, company);
+        return format("%d blocks of %d warps and %d bytes, with %d stages of %d rows, %d early%s", l->all_blocks(),
+                      l->n_warp + 1, l->shared_bytes, l->n_stage, l->stage_rows, l->n_early, company);
     }
     if (const auto * l = std::get_if<few::Layout>(&plan.layout)) {
         return format("%d x %d blocks of %d warps, with %d passes and %d stages%s", l->n_group, l->n_split,

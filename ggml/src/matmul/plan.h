@@ -179,6 +179,7 @@ constexpr int THREAD_COLUMNS = 32, TEAM_LANES = 8;
 constexpr int PASS_ROWS = 2; // that a thread takes at once
 constexpr int MOST_WARPS = 32, MOST_STAGES = 16;
 constexpr int SLICE_BYTES = 80; // of a thread's columns of the token, in shared memory
+constexpr int NOTE_BYTES = 272; // of what the producer finds out for the consumers
 constexpr int MOST_TOKENS = 8;  // so few seldom share an expert, and the host too would read it for each
 
 // For a choice from logits, a lane has up to LANE_EXPERTS of them, and one of the chosen.
@@ -191,7 +192,8 @@ inline bool can_choose(const Choice & choice, int n_expert, int n_used) {
 }
 
 // A block works on one *output*: a token's row of the result, or an assignment's. A *segment* is one of the matrices
-// whose products it adds up for that, each with its own row of activations.
+// whose products it adds up for that, each with its own row of activations. Of a paired product, rows count both the
+// gate's and up's, and each has half of a stage.
 struct Layout {
     int n_output, n_segment;
     int n_block;       // for each output. They share its rows evenly.
@@ -206,16 +208,15 @@ struct Layout {
     int slices, squares; // of the token, and a float for each NORM_SEGMENT of it
     int partials;        // float [row][partial_pitch], with a sum for each of its teams
     int partial_pitch;
-    int biases; // a float for each row, if it has any
-    int barriers;
+    int addends;  // a float for each row: its biases and residuals
+    int barriers; // and after MOST_STAGES pairs of them, the producer's notes
     int shared_bytes;
 
     bool has_tma;
     bool is_exact; // the weights are F32, F16 or BF16, and the token stays F32
-    int n_chooser; // further blocks, each of which writes a token's routing snapshot from its logits
 
     SSD_ANYWHERE int row_teams() const { return n_segment * row_threads / TEAM_LANES; }
-    SSD_ANYWHERE int all_blocks() const { return n_block * n_output + n_chooser; }
+    SSD_ANYWHERE int all_blocks() const { return n_block * n_output; }
 };
 
 // Each output gets the fewest multiples of `unit` blocks that will do. Empty where a block would be too large.
@@ -274,7 +275,7 @@ enum class Regime { PROMPT, GENERATION };
 
 // `choice` is a path's name, or "auto", "on" or "fp8" as in GGML_SSD_PROJECTION. Throws an Error that is UNSUPPORTED
 // where it cannot run the product. A dense product's plan does not depend on its prologue or its epilogue,
-// except that a matvec sets room aside for biases, and with exact weights has no grouped norm.
+// except that a matvec with exact weights has no grouped norm.
 Plan plan(const Problem & problem, Regime regime, std::string_view choice, const Card & card);
 
 // For products of generation on one path, none of which reads or writes what another writes. As many as gain by it

@@ -121,7 +121,7 @@ struct Epilogue {
     float * out; // the same memory, or apart from it
 
     const float * scales = nullptr; // [n_expert]
-    const float * biases = nullptr; // [n_expert][n_row]. A matvec reads them as it does its weights.
+    const float * biases = nullptr; // [n_expert][n_row]
     int64_t bias_stride = 0;
 
     // Each is `out` itself or apart from it, and always apart from `raw`. A grouped product has them only if it is
@@ -138,7 +138,7 @@ struct Epilogue {
 
 // A copy of the routing, which experts in generation must have. The launch before the block may be its router, so the
 // block's first launch waits for that to end. Later ones read the copy: the host may put their result over the
-// original.
+// original. With logits there is no copy, and later launches choose again.
 struct RoutingSnapshot {
     int32_t * ids; // [n_assignment], as is the next
     float * weights;

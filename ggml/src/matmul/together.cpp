@@ -14,7 +14,11 @@ struct Share {
     const Problem * problem;
     matvec::Layout layout;
 
-    int64_t row_bytes() const { return layout.n_segment * problem->weights.row_bytes; }
+    // Bytes stand for time. Exact weights need no decoding, and experts that a block chooses are not fetched early.
+    int64_t row_bytes() const {
+        const int64_t bytes = layout.n_segment * problem->weights.row_bytes * (1 + problem->is_paired());
+        return layout.is_exact ? bytes / 2 : problem->routing.logits ? bytes * 3 / 2 : bytes;
+    }
     int64_t bytes() const { return row_bytes() * problem->weights.n_row * layout.n_output; }
     int64_t block_bytes() const { return row_bytes() * ceil_div(problem->weights.n_row, layout.n_block); }
     bool can_grow(int n_free) const {
@@ -32,7 +36,7 @@ struct Share {
 // faster.
 std::vector<Share> share_a_wave(std::vector<Share> shares, const Card & card) {
     const int wave = matvec::wave(shares[0].problem->n_token(), card);
-    int n_free = wave - shares[0].layout.n_chooser;
+    int n_free = wave;
     int64_t bytes = 0;
     for (Share & share : shares) {
         if (!share.resize(1, card) || (share.problem->epilogue.is_summed && share.layout.n_segment == 1)) {
@@ -60,7 +64,6 @@ std::vector<Share> share_a_wave(std::vector<Share> shares, const Card & card) {
         if (!share.resize(share.layout.n_block, card)) {
             return {};
         }
-        share.layout.n_chooser *= &share == &shares[0];
     }
     return shares;
 }

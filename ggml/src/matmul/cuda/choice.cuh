@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "arch/activations.cuh"
+#include "arch/ptx/copy.cuh"
 #include "arch/ptx/math.cuh"
 #include "arch/reductions.cuh"
 #include "matmul/plan.h"
@@ -41,6 +43,7 @@ SSD_DEVICE float weight_of(const Choice & c, float score, const float * chosen, 
         score = softmax(score, chosen, n_used);
     } else if (c.divides) {
         sum = 0;
+#pragma unroll 1
         for (int i = lane(); i < n_used; i += WARP) {
             sum += chosen[i];
         }
@@ -49,53 +52,81 @@ SSD_DEVICE float weight_of(const Choice & c, float score, const float * chosen, 
     return (c.divides ? score / fmaxf(sum + c.sum_offset, c.least_sum) : score) * c.scale;
 }
 
-// Gives lane i < count the i-th best expert, and the others 0. A lane has N adjacent experts, and each round takes the
-// best of all that are left.
-template <int N> SSD_DEVICE int best_experts(const Choice & c, const float * logits, int n_expert, int count) {
+// One of a token's experts, with its score.
+struct Ranked {
+    int id;
+    float score;
+};
+
+// Gives lane i < count the i-th best expert, and the others 0, with its score if `scores`. A lane has N experts, and
+// each round takes the best of all that are left. The token's logits begin at `first`. They are read past L1, as this
+// launch may not have waited for the one that wrote them.
+template <int N>
+SSD_DEVICE Ranked best_experts(const Choice & c, const float * logits, int first, int n_expert, int count,
+                               bool scores) {
     float own[N], biases[N];
+    const int n_own = n_expert - lane();
     SSD_UNROLL
     for (int i = 0; i < N; ++i) {
-        const int expert = lesser(lane() * N + i, n_expert - 1);
-        own[i] = logits[expert];
-        biases[i] = c.choice_bias ? c.choice_bias[expert] : 0;
+        own[i] = __ldcg(logits + unsigned(first + lesser(i * WARP + lane(), n_expert - 1)));
+        biases[i] =
+            __uint_as_float(ptx::load_word(c.choice_bias + lane() + i * WARP, c.choice_bias && i * WARP < n_own));
     }
     uint32_t keys[N]; // in the order of the floats. An expert that is taken or missing has 0.
+    if (c.gating == Gating::SIGMOID) {
+        SSD_UNROLL
+        for (float & each : own) {
+            each = sigmoid(each);
+        }
+    }
     SSD_UNROLL
     for (int i = 0; i < N; ++i) {
-        const uint32_t bits = __float_as_uint(key_of(score_unless_softmax(c, own[i]), biases[i]));
-        keys[i] = lane() * N + i >= n_expert ? 0 : bits >> 31 ? ~bits : bits | 1u << 31;
+        const uint32_t bits = __float_as_uint(key_of(own[i], biases[i]));
+        keys[i] = i * WARP >= n_own ? 0 : bits ^ (int(bits) >> 31 | 1u << 31);
     }
     int found = 0;
 #pragma unroll 1
     for (int rank = 0; rank < count; ++rank) {
-        uint32_t best = 0;
+        uint32_t best = 0, lowest = 0; // the second has the bits of an expert inverted
         SSD_UNROLL
         for (int i = 0; i < N; ++i) {
             best = greater(best, keys[i]);
         }
-        const int winner = __ffs(__ballot_sync(ALL_LANES, best == ptx::max_over_warp(best))) - 1;
-        int place = 0;
+        const uint32_t most = ptx::max_over_warp(best);
         SSD_UNROLL
         for (int i = N - 1; i >= 0; --i) {
-            place = keys[i] == best ? i : place;
+            lowest = keys[i] == best ? ~(i * WARP + lane()) : lowest;
         }
-        const int expert = __shfl_sync(ALL_LANES, lane() * N + place, winner);
+        const int expert = ~ptx::max_over_warp(best == most ? lowest : 0);
         found = lane() == rank ? expert : found;
-        place = lane() == winner ? place : N;
         SSD_UNROLL
         for (int i = 0; i < N; ++i) {
-            keys[i] = i == place ? 0 : keys[i];
+            keys[i] = expert - lane() == i * WARP ? 0 : keys[i];
         }
     }
-    return found;
+    if (!scores) {
+        return {found, 0};
+    }
+    const float logit = __ldcg(logits + first + found);
+    if (c.gating != Gating::SOFTMAX) {
+        return {found, c.gating == Gating::SIGMOID ? sigmoid(logit) : logit};
+    }
+    const float most = __shfl_sync(ALL_LANES, logit, 0);
+    float sum = 0;
+    SSD_UNROLL
+    for (int i = 0; i < N; ++i) {
+        sum += i * WARP < n_own ? ptx::exp2((own[i] - most) * float(M_LOG2E)) : 0;
+    }
+    return {found, ptx::exp2((logit - most) * float(M_LOG2E)) * ptx::reciprocal(warp_sum(sum))};
 }
 
-SSD_DEVICE int best_experts(const Routing & r, int token, int count) {
+SSD_DEVICE Ranked best_experts(const Routing & r, int token, int count, bool scores) {
     constexpr int MOST = matvec::LANE_EXPERTS;
-    const float * const logits = r.logits + token * r.n_expert;
-    return r.n_expert <= WARP              ? best_experts<1>(r.choice, logits, r.n_expert, count)
-           : r.n_expert <= WARP * MOST / 2 ? best_experts<MOST / 2>(r.choice, logits, r.n_expert, count)
-                                           : best_experts<MOST>(r.choice, logits, r.n_expert, count);
+    return r.n_expert <= WARP * MOST / 4
+               ? best_experts<MOST / 4>(r.choice, r.logits, token * r.n_expert, r.n_expert, count, scores)
+           : r.n_expert <= WARP * MOST / 2
+               ? best_experts<MOST / 2>(r.choice, r.logits, token * r.n_expert, r.n_expert, count, scores)
+               : best_experts<MOST>(r.choice, r.logits, token * r.n_expert, r.n_expert, count, scores);
 }
 
 } // namespace ssd::matmul

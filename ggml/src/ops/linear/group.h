@@ -212,7 +212,8 @@ template <class Kind> class Group {
 
     // A gate and up that are alike become one product, which writes only their GLU.
     bool join_paired(Take & take, const Source & source) const {
-        if (first_plan().path != matmul::Path::FEW || members.size() != 2) {
+        if ((first_plan().path != matmul::Path::FEW && first_plan().path != matmul::Path::MATVEC) ||
+            members.size() != 2) {
             return false;
         }
         const std::optional<GluAfter> after = glu_after(nodes, members[0].position, members[1].position);
@@ -241,10 +242,12 @@ template <class Kind> class Group {
         survey.target.require_scratch(plan.scratch_bytes);
         Kind::prove(survey.target, {problem}, {plan});
         prepare(take);
-        for (int i = 0; i < 2; ++i) { // the second shares the launch, and the GLU needs none
+        // The second shares the launch. The GLU needs none, nor does the host's for one token.
+        for (int i = 0; i < 2; ++i) {
             take.counts.push_back(
                 {Kind::NAME, path_name(plan.path), settings().log && i == 0 ? describe(problem, plan) : ""});
-            take.saving += Kind::saving(survey.target, nodes[members[i].position], problem, i == 0) + LAUNCH_SAVING;
+            take.saving += Kind::saving(survey.target, nodes[members[i].position], problem, i == 0) +
+                           (i > 0 || plain.n_token > 1 ? LAUNCH_SAVING : 0);
         }
         take.steps.emplace_back(span.first, ProductStep{problem, plan});
         take.claim = std::move(claim);

@@ -185,20 +185,21 @@ class SkinnySpec(_ProductSpec):
         return self.case(path, name, work, sizes in _LARGE)
 
     def _gated(self, work: GatedProducts, large: bool = False) -> Case:
+        path = _skinny_path(*work.sizes[1:]) if work.kind.is_quantized else "few"
         return self.case(
-            "few", "a {} of {}, {}x{}, {} tokens".format(work.glu, work.kind.name, *work.sizes), work, large
+            path, "a {} of {}, {}x{}, {} tokens".format(work.glu, work.kind.name, *work.sizes), work, large
         )
 
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
         cases = [self._case(kind, sizes) for sizes in _EACH_TYPE for kind in SKINNY_TYPES]
         cases += [self._case(_Q5_0, sizes) for sizes in _ONE_TYPE]
         cases += [self._case(kind, sizes) for sizes in _FEW for kind in (_Q4_K, _Q6_K, _Q5_0)]
-        cases += [self._gated(GatedProducts(_Q6_K, Sizes(44, 3072, 3), glu=glu)) for glu in GLUS]
+        cases += [self._gated(GatedProducts(_Q6_K, Sizes(44, 3072, n), glu=glu)) for glu in GLUS for n in (1, 3)]
         cases += [self._case(kind, sizes) for sizes in _EXACT for kind in EXACT_TYPES]
         cases += [self._case(kind, Sizes(48, 1344, 3), fold) for kind, fold in zip(cycle(EXACT_TYPES), FOLDS)]
         cases += [self._gated(GatedProducts(BF16, Sizes(44, 1344, 1)))]
-        cases += [self._gated(GatedProducts(_Q5_0, Sizes(1204, 320, 8)))]
-        cases += [self._gated(GatedProducts(_Q4_K, Sizes(14336, 4096, 4)), large=True)]
+        cases += [self._gated(GatedProducts(_Q5_0, Sizes(1204, 320, n))) for n in (1, 8)]
+        cases += [self._gated(GatedProducts(_Q4_K, Sizes(14336, 4096, n)), large=True) for n in (1, 4)]
         cases += [self._case(_Q5_0, sizes, fold) for sizes in _FEW_FOLDED for fold in FOLDS]
         cases += [self._siblings(name, each) for name, works in _SIBLINGS.items() for each in works]
         cases += [self._siblings("a mixer's inputs", each, large=True) for each in _LARGE_SIBLINGS]

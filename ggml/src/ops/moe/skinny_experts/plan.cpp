@@ -33,6 +33,21 @@ std::optional<Plan> plan_few(Problem problem, const Card & card) {
     return p;
 }
 
+// On matvecs, a gate and up that are alike and have no constants become one product, which writes only their GLU.
+void pair_up(std::vector<matmul::Problem> & ups, matmul::Activations & hidden) {
+    const auto is_bare = [](const matmul::Problem & p) { return !p.epilogue.scales && !p.epilogue.biases; };
+    if (ups.size() != 2 || !is_bare(ups[0]) || !is_bare(ups[1])) {
+        return;
+    }
+    const matmul::Weights &gate = ups[0].weights, &up = ups[1].weights;
+    if (gate.type == up.type && gate.expert_bytes == up.expert_bytes && (up.data - gate.data) % 16 == 0) {
+        ups[0].up_weights = up.data;
+        ups.pop_back();
+        hidden.prologue = matmul::Prologue::NONE;
+        hidden.factor = nullptr;
+    }
+}
+
 } // namespace
 
 Rounds::Rounds(const Problem & problem, Path path, char * memory) {
@@ -65,7 +80,9 @@ Rounds::Rounds(const Problem & problem, Path path, char * memory) {
     matmul::Problem down = ups.back();
     ups.pop_back();
     down.activations = moe::hidden_rows(problem.stages, r.n_assignment(), ups[0].epilogue.out, ups.back().epilogue.out);
-    down.routing.logits = nullptr;
+    if (path == Path::MATVEC) {
+        pair_up(ups, down.activations);
+    }
     down.snapshot.is_due = false;
     down.epilogue.is_summed = true;
 
@@ -73,6 +90,9 @@ Rounds::Rounds(const Problem & problem, Path path, char * memory) {
     if (problem.shared) {
         bytes += shared.emplace(problem.shared, problem.input, memory + bytes).bytes;
         down.epilogue.residual = shared->down.epilogue.out;
+        if (path == Path::MATVEC) {
+            pair_up(shared->ups, shared->down.activations);
+        }
         std::vector<matmul::Problem> & round = path == Path::MATVEC ? first : ups;
         round.insert(round.end(), shared->ups.begin(), shared->ups.end());
         if (problem.shared.token_gate && path == Path::MATVEC) {
@@ -121,10 +141,12 @@ std::string describe(const Problem & problem, const Plan & plan, size_t stage) {
                                : problem.stages.size() == 2 ? "up, then a squared ReLU"
                                : stage == 0                 ? "the gate"
                                                             : "up";
-    const std::string blocks = plan.path == Path::FEW ? describe(plan.launches[is_down])
-                               : is_down
-                                   ? describe_blocks(plan.rounds.back().back())
-                                   : describe_blocks(plan.rounds[plan.rounds.size() - 1 - problem.is_block()][stage]);
+    const auto own_plan = [&]() -> const matmul::Plan & {
+        const size_t round = plan.rounds.size() - 1 - problem.is_block();
+        const bool is_paired = Rounds(problem, plan.path, moe::PLANNED_MEMORY).products[round][0].is_paired();
+        return is_down ? plan.rounds.back().back() : plan.rounds[round][is_paired ? 0 : stage];
+    };
+    const std::string blocks = plan.path == Path::FEW ? describe(plan.launches[is_down]) : describe_blocks(own_plan());
     return format("%s: %d of %d experts of %d x %d %s, %d tokens, %s%s; %s", path_name(plan.path), r.n_used, r.n_expert,
                   w.n_row, w.n_column, w.format().name, r.n_token, place,
                   describe_sums(problem.stages[stage].epilogue).c_str(), blocks.c_str());

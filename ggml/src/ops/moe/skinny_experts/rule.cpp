@@ -196,7 +196,8 @@ Take take_of(const Survey & survey, const Match & match, Claim claim) {
 }
 
 // A matvec reads a router's and a shared expert's weights again for each token. With more, their own launches should
-// cost less. And a router's logits wait for the shared expert beside them: with nano-30b's, generation was 6% slower.
+// cost less. And their logits would wait for a large shared expert beside them, whose weights are not all fetched
+// early.
 bool is_better_apart(const Match & match) {
     constexpr int64_t MOST_REREAD_BYTES = 32'000'000, MOST_BYTES_BESIDE_ROUTER = 13'000'000;
     const int64_t n_token = match.first().ne[2];
@@ -206,7 +207,7 @@ bool is_better_apart(const Match & match) {
         of_shared += stage.weights.bytes();
     }
     const int64_t reread = (n_token - 1) * (of_shared + (r ? int64_t(4) * r->n_expert * r->activations.n_column : 0));
-    return (r && of_shared > MOST_BYTES_BESIDE_ROUTER) ||
+    return (r && n_token > 1 && of_shared > MOST_BYTES_BESIDE_ROUTER) ||
            (n_token <= matmul::matvec::MOST_TOKENS && reread > MOST_REREAD_BYTES);
 }
 
