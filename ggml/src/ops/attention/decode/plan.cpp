@@ -16,7 +16,7 @@ constexpr int MAX_SPLIT = 1024;
 constexpr int FEWEST_KEYS = 64; // for a block, where any split is weighed
 constexpr int MAX_OUTPUT_ROWS = 1 << 20;
 constexpr int NATURAL_ORDER_ROWS = 512;
-constexpr int MOST_RESIDENT_TILES = 2; // of a block. On an H100 the gain is 7 microseconds with one, and 2 with two.
+constexpr int MOST_RESIDENT_TILES = 2; // of a block. On an H200 one gains 7 microseconds, and two gain 4 or 5.
 constexpr int FEW_KEYS = 256;          // a block takes little longer for these than for none
 
 void check(const AttentionProblem & p, const ggml_ssd_attention_options & options) {
