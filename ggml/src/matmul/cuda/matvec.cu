@@ -7,7 +7,7 @@
 // A paired product's rows are the gate's and up's in turn.
 //
 // A launch lasts a few microseconds and runs most of its code once. While weights stream, an instruction that is not in
-// the SM's caches takes about a microsecond to come. So there is one kernel for all forms, and its loops stay rolled:
+// the SM's caches is slow to come. So there is one kernel for all forms, and its loops stay rolled:
 // with a second kernel for launches of one part, a token of Qwen 35B took 11% longer on an H100.
 
 #include "arch/stage_ring.cuh"
@@ -41,7 +41,7 @@ SSD_DEVICE Quad quad_or_zeros(const float * from, bool wanted) {
     return {{v.x, v.y, v.z, v.w}};
 }
 
-// It asks for the FIRST types before all others, as each question takes a warp some 25 cycles.
+// It asks for the FIRST types before all others, as each question is a branch that delays the first row.
 template <WeightType... FIRST, class Use> SSD_DEVICE void with_quantized_format(WeightType type, Use use) {
     if (!((type == FIRST && (use(FormatOf<FIRST>()), true)) || ...)) {
         with_device_format<&WeightFormat::is_quantized>(type, use);
