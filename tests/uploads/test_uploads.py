@@ -76,6 +76,12 @@ def test_a_full_ubatch_starts_on_the_next_unless_the_weights_are_writable(posed,
     assert writable["prefetched_bytes"] == writable["prefetch_hit_bytes"] == writable["staged_bytes"] == 3 * PASS_BYTES
 
 
+@pytest.mark.parametrize(("maps", "n_early"), [(True, 2), (False, 0)])
+def test_later_prompts_fetch_while_the_host_fills_its_inputs(machine, model_of, maps, n_early):
+    counts, _ = machine.compare(prompts(model_of("moe"), 100, 100, 90, maps=maps))
+    assert (counts["early_starts"], counts["prefetch_hit_bytes"]) == (n_early, 3 * PASS_BYTES)
+
+
 def test_a_short_prompt_gets_only_the_experts_that_it_uses(machine, model_of):
     counts, _ = machine.compare(prompts(model_of("sparse"), 32))
     assert 0 < counts["staged_bytes"] <= 9 * 32 * (128 * 32 * 4 + 512)
@@ -133,7 +139,10 @@ def test_weights_are_unpinned_when_memory_runs_short(posed, model_of):
         time.sleep(1)  # for which a reading lasts
         assert session.run(384) == expected
         counts = session.counts()
-        assert (counts["unregistered_bytes"], counts["pinned_bytes"]) == (pinned, 0)
+        assert counts["unregistered_bytes"] == pinned
+        assert session.run(384) == expected
+        counts = session.counts()
+        assert counts["pinned_bytes"] == 0
         assert pinned >= PASS_BYTES
 
 

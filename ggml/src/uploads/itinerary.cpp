@@ -95,7 +95,8 @@ int64_t Itinerary::bytes_worth_fetching() const {
 
 std::optional<Piece> Itinerary::next_piece(Place from, int64_t most_bytes, bool are_constant) const {
     const int64_t last_pass = at.pass + (are_constant && n_token == most_announced);
-    for (from = std::max(from, at); is_in_pass && from.pass <= last_pass; from = {from.pass + 1, 0, 0}) {
+    for (from = std::max(from, at); (is_in_pass || are_constant) && from.pass <= last_pass;
+         from = {from.pass + 1, 0, 0}) {
         for (; from.index < int(list.size()); from = {from.pass, from.index + 1, 0}) {
             const Weights & weights = list[from.index];
             if (from.offset < weights.bytes && is_wanted(weights)) {

@@ -60,8 +60,8 @@ class Itinerary {
     // Whether the host has run a whole pass with as many tokens as this one.
     bool is_rehearsed() const { return n_token <= most_rehearsed; }
 
-    // The first piece from `from` on that is worth fetching. One of the next pass is, if the weights cannot change and
-    // this batch is as large as any, so that the prompt probably goes on.
+    // The first piece from `from` on that is worth fetching. Before its pass has begun, it is so only if the weights
+    // cannot change. One of the next pass also needs this batch to be as large as any, so that the prompt may go on.
     std::optional<Piece> next_piece(Place from, int64_t most_bytes, bool are_constant) const;
 
   private:

@@ -77,8 +77,30 @@ void Uploader::announce(const std::vector<Weights> & graph) noexcept {
         } else if (window && !do_pieces_hold) {
             window->clear();
         }
+        fetch_early();
     } catch (const std::exception & error) {
         give_up(error);
+    }
+}
+
+bool Uploader::has_only_files() const {
+    return std::all_of(itinerary.all().begin(), itinerary.all().end(), [&](const Weights & weights) {
+        const Source * source = process().sources.holding(weights.data, weights.bytes);
+        return source && source->file;
+    });
+}
+
+// The host has yet to allocate the graph and to fill its inputs. A first pass decides how weights are moved, and shows
+// what the host needs of the card.
+void Uploader::fetch_early() {
+    are_constant = has_only_files();
+    if (are_constant && stream && !is_left_to_host && !has_given_up && itinerary.is_rehearsed() &&
+        itinerary.bytes_worth_fetching() > 0 && options().takes(itinerary.bytes())) {
+        fit_window();
+        if (window) {
+            window->advance(itinerary, are_constant);
+            counters::uploads("early_starts", 1);
+        }
     }
 }
 
@@ -174,10 +196,7 @@ void Uploader::begin_pass() {
         sources.review(ordinal, allowance, window ? window->size() : 0);
         is_left_to_host = sources.method() == Method::HOST;
     }
-    are_constant = std::all_of(itinerary.all().begin(), itinerary.all().end(), [&](const Weights & weights) {
-        const Source * source = sources.holding(weights.data, weights.bytes);
-        return source && source->file;
-    });
+    are_constant = has_only_files();
     is_left_to_host ? close_window() : fit_window();
 }
 

@@ -59,6 +59,8 @@ class Uploader {
 
     static Process & process();
 
+    bool has_only_files() const;
+    void fetch_early();
     bool visit(int index, const Request & request);
     bool pass_on(const Request & request);
     void begin_pass();
@@ -78,7 +80,7 @@ class Uploader {
     std::unique_ptr<Mover> feeder, stagers;
     std::unique_ptr<Window> window;
     bool is_tight = false;     // the card has little free beside the window
-    bool are_constant = false; // all the weights of this pass
+    bool are_constant = false; // all the weights of this graph
     bool is_left_to_host = false, has_given_up = false;
 
     // Since the last graph.
