@@ -8,21 +8,24 @@
 #include <pthread.h>
 #include <string.h>
 
-enum { PROBE_LENGTH = 5, PROBE_BYTES = PROBE_LENGTH * sizeof(float) };
+enum { MOST_PROBE_LENGTH = 1 << 20 };
 
 struct probe {
     struct ggml_tensor * copy;
-    float seen[PROBE_LENGTH];
+    float * seen;
 };
 
 static void fill(struct ggml_tensor * tensor, float value) {
-    const float values[PROBE_LENGTH] = {value, value, value, value, value};
-    ggml_backend_tensor_set(tensor, values, 0, PROBE_BYTES);
+    static float values[MOST_PROBE_LENGTH];
+    for (int i = 0; i < tensor->ne[0]; ++i) {
+        values[i] = value;
+    }
+    ggml_backend_tensor_set(tensor, values, 0, ggml_nbytes(tensor));
 }
 
 static void * read_copy(void * own) {
     struct probe * probe = own;
-    ggml_backend_tensor_get(probe->copy, probe->seen, 0, PROBE_BYTES);
+    ggml_backend_tensor_get(probe->copy, probe->seen, 0, ggml_nbytes(probe->copy));
     return NULL;
 }
 
@@ -34,12 +37,12 @@ static bool read_when_asked(struct ggml_tensor * node, bool is_asked, void * pro
 }
 
 // Prints what is seen. The inputs are 1 and 10 at first, and the first is 2 from then on.
-static void probe_inputs(const char * way) {
+static void probe_inputs(const char * way, int length) {
 #define IS(name) (strcmp(way, name) == 0)
     ggml_backend_t card = ggml_backend_init_by_name("CUDA0", NULL), second = ggml_backend_init_by_name("CUDA0", NULL);
     ggml_backend_t backends[] = {card, ggml_backend_init_by_name("CPU", NULL)};
     struct ggml_context * context = ggml_init((struct ggml_init_params){1 << 20, NULL, true});
-    struct ggml_tensor * apart = ggml_new_tensor_1d(context, GGML_TYPE_F32, PROBE_LENGTH);
+    struct ggml_tensor * apart = ggml_new_tensor_1d(context, GGML_TYPE_F32, length);
     ggml_backend_buffer_t other_buffer = ggml_backend_alloc_ctx_tensors(context, card);
     struct ggml_tensor *a = ggml_dup_tensor(context, apart), *b = ggml_dup_tensor(context, apart);
     struct ggml_tensor * sum = ggml_cpy(context, ggml_add(context, a, b), apart);
@@ -51,7 +54,8 @@ static void probe_inputs(const char * way) {
     ggml_backend_sched_t scheduler = ggml_backend_sched_new(backends, NULL, 2, 64, false, false);
     ggml_backend_sched_set_tensor_backend(scheduler, sum->src[0], card);
     require(ggml_backend_sched_alloc_graph(scheduler, graph), "allocate the graph");
-    struct probe probe = {sum->src[0]->src[0], {0}};
+    static float seen[MOST_PROBE_LENGTH];
+    struct probe probe = {sum->src[0]->src[0], seen};
     fill(a, 1);
     fill(b, 10);
     ggml_backend_sched_graph_compute(scheduler, graph);
@@ -66,8 +70,8 @@ static void probe_inputs(const char * way) {
         ggml_backend_sched_graph_compute(scheduler, graph);
     } else {
         if (IS("busy")) { // its write is the last
-            static const float sevens[PROBE_LENGTH] = {7, 7, 7, 7, 7};
-            ggml_backend_tensor_set_async(card, apart, sevens, 0, PROBE_BYTES);
+            static const float sevens[] = {7, 7, 7, 7, 7};
+            ggml_backend_tensor_set_async(card, apart, sevens, 0, sizeof sevens);
         }
         ggml_backend_tensor_copy(a, probe.copy);
     }
@@ -79,7 +83,7 @@ static void probe_inputs(const char * way) {
     } else if (IS("other-backend")) {
         ggml_backend_graph_compute(second, graph);
     } else if (IS("async-read")) {
-        ggml_backend_tensor_get_async(card, probe.copy, probe.seen, 0, PROBE_BYTES);
+        ggml_backend_tensor_get_async(card, probe.copy, probe.seen, 0, ggml_nbytes(probe.copy));
         ggml_backend_synchronize(card);
     } else if (IS("thread")) {
         pthread_t thread;
@@ -117,7 +121,7 @@ static void probe_inputs(const char * way) {
     if (!IS("callback") && !IS("async-read") && !IS("thread")) {
         read_copy(&probe);
     }
-    printf("[%g, %g, %g]", probe.seen[0], probe.seen[1], probe.seen[PROBE_LENGTH - 1]);
+    printf("[%g, %g, %g]", probe.seen[0], probe.seen[1], probe.seen[length - 1]);
 #undef IS
     ggml_backend_sched_free(scheduler);
     ggml_backend_buffer_free(other_buffer);

@@ -12,7 +12,7 @@
 //   run N (CONTEXT N_PROMPT N_GENERATED)...    each in a thread of its own: a hash of the logits, and the seconds
 //   leave MIB                                  allocates all but that much of the first card
 //   take MIB                                   whether that much more could be allocated
-//   probe WAY                                  see input_probe.h
+//   probe WAY LENGTH                           see input_probe.h
 //   stats                                      the backend's counters, and the first card's free MiB
 
 #include "input_probe.h"
@@ -154,7 +154,8 @@ static void obey(const char * command) {
         printf("[%s, %zu]", counters, free_bytes() >> 20);
     } else if (strcmp(command, "probe") == 0) {
         char way[MAX_WORD];
-        probe_inputs(next_word(way));
+        next_word(way);
+        probe_inputs(way, (int)next_number(stdin));
     } else if (strcmp(command, "take") == 0) {
         ggml_backend_buffer_t buffer = allocate((size_t)next_number(stdin) << 20);
         printf(buffer ? "true" : "false");

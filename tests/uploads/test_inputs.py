@@ -36,11 +36,18 @@ LAZY = "lazy-copies,lazy-graphs"
 
 def probe_each_way(machine, fault=LAZY, **settings):
     with machine.start(fault=fault, **settings) as session:
-        return {way: (session.ask("probe", way), session.counts("inputs")) for way in WAYS}, session.warnings()
+        return {way: (session.ask("probe", way, 5), session.counts("inputs")) for way in WAYS}, session.warnings()
 
 
 def test_each_way_to_a_staged_input(machine):
     assert probe_each_way(machine) == (WAYS, [])
+
+
+@pytest.mark.parametrize("way", ["graph", "two-graphs", "callback", "read", "copy", "write", "clear", "free-buffer"])
+def test_each_way_to_a_large_input(machine, way):
+    with machine.start(fault=LAZY) as session:
+        assert session.ask("probe", way, 1 << 20) == WAYS[way][0]
+        assert session.counts("inputs")["queued_copies"] == WAYS[way][1]["staged"]
 
 
 def test_each_way_in_older_hosts(posed_in, conda_host):
@@ -92,9 +99,9 @@ def test_generation_in_older_hosts(posed_in, conda_host, model_of):
 
 
 def test_large_inputs_among_small_ones(machine, model_of):
-    """The mask and the embeddings of 256 tokens stay with the host."""
+    """The mask and the embeddings of 256 tokens are queued from the host's memory, which it writes again at once."""
     counts = compare(machine, generation(model_of("dense"), 3 * 256))
-    assert counts["queued_copies"] >= 2 + 10
+    assert counts["staged"] == 6 + 7 + 7 * 10  # none for the first graph, and the second has no outputs to choose
     assert counts["settled_copies"] == 0
 
 

@@ -7,6 +7,7 @@
 namespace ssd::host {
 
 #define SSD_INPUT_FUNCTIONS(X)                                                                                         \
+    X(backend_event_synchronize, void, Event *)                                                                        \
     X(backend_name, const char *, Backend)                                                                             \
     X(backend_buffer_get_alignment, size_t, Buffer)                                                                    \
     X(backend_tensor_copy, void, const Tensor *, Tensor *)

@@ -1,5 +1,6 @@
 // For each input, the scheduler waits for the backend and then makes a blocking copy into its compute buffer. We keep
-// those bytes instead, and queue them on the backend's stream when it gets its graph.
+// those bytes instead, and queue them on the backend's stream when it gets its graph. A large input is queued at
+// once, and we wait for it only when the graph has been queued too.
 //
 // Nothing else can tell, because every other way to them is *guarded*: each function of each hooked backend, and while
 // bytes are staged, each function of their buffer. A guard knows nothing of the function that it stands for. It first
@@ -8,6 +9,7 @@
 
 #include "host/input_hooks.h"
 
+#include "host/events.h"
 #include "host/input_abi.h"
 #include "host/small_tensors.h"
 #include "host/staged_inputs.h"
@@ -33,6 +35,8 @@ using Functions = std::array<AnyFunction *, MAX_SLOTS>;
 AnyFunction ** functions_of(void * object) { return static_cast<AnyFunction **>(object); }
 
 struct Stager {
+    Backend backend;
+    OwnedEvent has_copied; // the large inputs; NULL if the host has no events
     BufferType buffer_type;
     std::string prefix; // of the names of the scheduler's copies
     std::unique_ptr<char[]> memory{new char[StagedInputs::CAPACITY]};
@@ -98,6 +102,9 @@ void settle() {
     if (Hooks & all = hooks(); all.holder) {
         send(*all.holder, all.buffer,
              [&](Tensor * to, const void * from, size_t bytes) { all.set(all.buffer, to, from, 0, bytes); });
+        if (all.holder->inputs.has_queued()) {
+            behind_guard(all.more.backend_finish)(all.holder->backend);
+        }
         all.holder->counts.settled_copies += all.holder->inputs.ranges().size();
         release_buffer();
     }
@@ -136,7 +143,7 @@ template <int... SLOT> constexpr std::pair<Functions, Functions> guards(std::int
 constexpr auto GUARDS = guards(std::make_integer_sequence<int, MAX_SLOTS>());
 
 // This needs the mutex too.
-bool stage(Buffer buffer, const Tensor & to, const void * from, size_t offset, size_t bytes) {
+bool stage(Buffer buffer, Tensor & to, const void * from, size_t offset, size_t bytes) {
     Hooks & all = hooks();
     Stager * const stager = all.idle;
     if (!all.is_on || !stager || all.waiter != std::this_thread::get_id() || to.view_src || offset != 0 ||
@@ -149,7 +156,11 @@ bool stage(Buffer buffer, const Tensor & to, const void * from, size_t offset, s
         stager->inputs.clear();
     }
     if (!stager->inputs.add(to.data, from, bytes, all.more.backend_buffer_get_alignment(buffer))) {
-        return false;
+        if (!stager->has_copied || !stager->inputs.add_queued(to.data, bytes)) {
+            return false;
+        }
+        behind_guard(all.more.backend_set)(stager->backend, &to, from, 0, bytes);
+        ++stager->counts.queued_copies;
     }
     for (int slot = 0; !all.holder && slot < all.more.n_buffer_slot; ++slot) {
         AnyFunction *& function = functions_of(buffer)[slot];
@@ -212,15 +223,15 @@ void watch(Buffer buffer) {
     }
 }
 
-// Our memory is next written after a wait for the backend.
-Stager & deliver(Backend backend) {
+// Our memory is next written after a wait for the backend. Returns whether large inputs are on their way.
+bool deliver(Backend backend) {
     Hooks & all = hooks();
     std::unique_lock lock(all.mutex);
     Stager & stager = all.stagers.find(backend)->second;
     all.idle = nullptr;
     if (all.holder != &stager) {
         settle();
-        return stager;
+        return false;
     }
     stager.counts.queued_copies += stager.inputs.ranges().size();
     const Buffer buffer = all.buffer;
@@ -229,15 +240,19 @@ Stager & deliver(Backend backend) {
     send(stager, buffer, [&](Tensor * to, const void * from, size_t bytes) {
         behind_guard(all.more.backend_set)(backend, to, from, 0, bytes);
     });
-    return stager;
+    if (stager.inputs.has_queued()) {
+        all.abi->ggml.backend_event_record(stager.has_copied.get(), backend);
+    }
+    return stager.inputs.has_queued();
 }
 
 int compute(Backend backend, Graph * graph) {
     Hooks & all = hooks();
-    Stager & stager = deliver(backend);
+    const bool is_copying = deliver(backend);
     const int status = behind_guard(all.abi->backend_compute)(backend, graph);
 
-    const std::lock_guard lock(all.mutex);
+    std::unique_lock lock(all.mutex);
+    Stager & stager = all.stagers.find(backend)->second;
     all.idle = nullptr;
     stager.report();
     Tensor ** const end = graph->nodes + graph->n_node;
@@ -247,6 +262,10 @@ int compute(Backend backend, Graph * graph) {
     });
     if (result != end) {
         watch((*result)->buffer);
+    }
+    lock.unlock();
+    if (is_copying) { // the host may now write its next inputs
+        all.more.backend_event_synchronize(stager.has_copied.get());
     }
     return status;
 }
@@ -276,8 +295,10 @@ void install(const Abi & abi, Device device, Backend backend) {
         std::copy(functions + first, functions + end, &all.of_backends[first]);
     }
     require(std::equal(functions + first, functions + end, &all.of_backends[first]), "its backends are not alike");
-    all.stagers.emplace(
-        backend, Stager{abi.ggml.backend_dev_buffer_type(device), std::string(all.more.backend_name(backend)) + "#"});
+    all.stagers.emplace(backend, Stager{backend,
+                                        {abi.ggml.backend_event_new(device), abi.ggml.backend_event_free},
+                                        abi.ggml.backend_dev_buffer_type(device),
+                                        std::string(all.more.backend_name(backend)) + "#"});
     for (int slot = first; slot < end; ++slot) {
         functions[slot] = functions[slot] ? GUARDS.second[slot] : nullptr;
     }

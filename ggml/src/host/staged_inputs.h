@@ -21,10 +21,18 @@ class StagedInputs {
     };
 
     // `memory` has CAPACITY bytes.
-    explicit StagedInputs(char * memory) : memory(memory) { all.reserve(MOST_RANGES); }
+    explicit StagedInputs(char * memory) : memory(memory) {
+        all.reserve(MOST_RANGES);
+        queued.reserve(MOST_RANGES);
+    }
 
     const std::vector<Range> & ranges() const { return all; }
-    void clear() { all.clear(); }
+    bool has_queued() const { return !queued.empty(); }
+
+    void clear() {
+        all.clear();
+        queued.clear();
+    }
 
     // False if it does not fit. The allocator pads each tensor to `alignment`, so one that follows the last joins its
     // range, together with the padding.
@@ -46,14 +54,19 @@ class StagedInputs {
         return true;
     }
 
+    // Notes a larger one, which the caller queues at once. False if there are too many.
+    bool add_queued(char * to, size_t bytes) {
+        return queued.size() < MOST_RANGES && (queued.push_back({to, nullptr, bytes}), true);
+    }
+
     bool overlaps(const char * to, size_t bytes) const {
-        return std::any_of(all.begin(), all.end(),
-                           [&](const Range & range) { return to < range.to + range.bytes && range.to < to + bytes; });
+        const auto meets = [&](const Range & range) { return to < range.to + range.bytes && range.to < to + bytes; };
+        return std::any_of(all.begin(), all.end(), meets) || std::any_of(queued.begin(), queued.end(), meets);
     }
 
   private:
     char * const memory;
-    std::vector<Range> all;
+    std::vector<Range> all, queued;
 };
 
 } // namespace ssd::host
