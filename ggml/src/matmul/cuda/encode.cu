@@ -88,6 +88,9 @@ template <int N> __global__ void __launch_bounds__(MOST_THREADS) encode_prompt_k
     for (int i = 0; i < N; ++i) {
         values[i] = values_at(a, token, quad_column(i));
     }
+    if (a.factor_stride > 0 && threadIdx.x == 0) { // a GLU's `up`, for which the registers have no room yet
+        ptx::prefetch_bulk(a.factor + token * a.factor_stride, 4 * a.n_column);
+    }
     with_prologue(a, [&](auto function) {
         if constexpr (function.IS_NORM) {
             divide_by_rms(values, a);
