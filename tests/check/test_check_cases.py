@@ -109,7 +109,7 @@ def test_the_c_api_in_emulation(emulated_target, op):
 
 
 @pytest.mark.parametrize(
-    "op", ["attention", "prefill-attention", "indexer", "short-mixer", "router", "skinny", "skinny-experts"]
+    "op", ["attention", "prefill-attention", "indexer", "short-mixer", "router", "skinny", "skinny-experts", "sampler"]
 )
 def test_the_host_in_emulation(host, op):
     jobs = [job for job in jobs_of(op, in_host=True) if not job.name.endswith("blocks")]  # those have their own tests
@@ -142,6 +142,7 @@ def test_products_of_few_tokens_on_an_emulated_consumer_card(host):
         ("delta-net", "--shapes 1x2 --tokens 65", "1x2, 65 tokens"),
         ("short-delta-net", "--shapes 1x2 --tokens 1 --batch 2", "1x2, batch 2, 1 tokens"),
         ("router", "--shapes 8x2x64 --tokens 2", "8x2x64, 2 tokens"),
+        ("sampler", "--shapes 300x8 --tokens 2", "300x8, 2 sequences"),
         ("skinny", "--types q4_K --shapes 32x256 --tokens 2", "32x256, type q4_K, 2 tokens"),
         ("skinny-experts", "--shapes 4x2x64x32 --tokens 2", "4x2x64x32, type q5_0, routing even, 2 tokens"),
         ("projection", "--types q4_K --shapes 64x256 --tokens 16", "64x256, type q4_K, 16 tokens"),

@@ -63,7 +63,7 @@ def test_it_shows_the_versions_and_the_kernels_self_checks(cli, host):
 def test_it_shows_a_cards_record_and_rules(cli, host, tmp_path):
     settings = {"GGML_SSD_EXPLAIN": CARDS["rtx-4090"], "XDG_CACHE_HOME": tmp_path}
     lines = _lines(cli("doctor", "--host", host.bin_dir, **settings))
-    assert lines["rules"] == "NVIDIA GeForce RTX 4090: mixer, short_mixer, scan, indexer"
+    assert lines["rules"] == "NVIDIA GeForce RTX 4090: mixer, short_mixer, scan, indexer, sampler"
     assert re.fullmatch("no record; `ggml-ssd tune` may add: .*projection.*", lines["tuning"])
 
     file = tmp_path / "ggml-ssd" / "tune" / "NVIDIA-GeForce-RTX-4090.txt"

@@ -92,7 +92,7 @@ def test_version_2_serves_until_this_build_has_tuned(machine, owner):
     machine.path(**owner).write_bytes((RECORDS / "version-2.txt").read_bytes())
     found = machine.read()
     assert (found["outdated_by"], found["knows_this_build"], found["messages"]) == ("ggml-ssd", False, [])
-    assert found["rules"] == ["mixer", "short_mixer", "scan", "skinny", "projection", "experts", "decode_attention"]
+    assert " ".join(found["rules"]) == "mixer short_mixer scan skinny projection experts decode_attention sampler"
     assert found["wrong"] == ["indexer"]
 
 
@@ -130,4 +130,4 @@ def test_each_bad_line_is_named_and_the_rest_is_read(machine):
     machine.path().write_text("\n".join([record.HEADER, *bad, "router 1 2,8"]), "utf-8-sig", newline="\r\n")
     found = machine.read()
     assert [each.split(" of ")[0] for each in found["messages"]] == [f"line {2 + index}" for index in range(len(bad))]
-    assert found["rules"] == ["mixer", "short_mixer", "scan", "router", "indexer"]
+    assert found["rules"] == ["mixer", "short_mixer", "scan", "router", "indexer", "sampler"]

@@ -9,7 +9,7 @@ from ggml_ssd.spec.jobs import Card
 from ggml_ssd.tune import record
 from ggml_ssd.tune.cards import HostCard
 
-# Between them they have work for every rule.
+# Between them they have work for every rule but the sampler, as llama-bench does not sample.
 WORK = {
     "super-small": ("-p", "2048,4", "-ub", 2048, "-n", 1, "-d", 8192),
     "qwen3-next-small": ("-p", 512, "-n", 1),
@@ -36,7 +36,7 @@ def test_it_names_just_the_rules_that_take_work(host, named, hollow, unread, mon
     (said,) = named(card)["host"]["cards"]
     monkeypatch.setenv("LD_PRELOAD", str(unread))
     runs = [explain(host, hollow(preset), CARDS[card], flags)["taken"] for preset, flags in WORK.items()]
-    assert set(said["rules"]) == {rule for taken in runs for rule, count in taken.items() if count}
+    assert set(said["rules"]) == {"sampler"} | {rule for taken in runs for rule, count in taken.items() if count}
     assert bool(said["untuned"]) == (not is_forced and card != "h200")
 
 
@@ -46,5 +46,5 @@ def test_a_record_adds_and_removes_rules(named):
     file.parent.mkdir(parents=True)
     file.write_text(f"{record.HEADER}\nprojection:q4_K 128\nexperts:q4_K 0\nindexer wrong\nshort_mixer 0\n")
     (old,), (new,) = before["host"]["cards"], named("rtx-4090")["host"]["cards"]
-    assert new["rules"] == ["mixer", "scan", "projection"]
+    assert new["rules"] == ["mixer", "scan", "projection", "sampler"]
     assert set(old["untuned"]) - set(new["untuned"]) == {"projection", "experts"}

@@ -25,7 +25,7 @@ def start_lines(outcome):
         (
             {"GGML_SSD_EXPLAIN": CARDS["h100"], "GGML_SSD_INDEXER": 0, "GGML_SSD_EXPERTS": "off"},
             "mixer, short_mixer, scan, short_delta_net, delta_net, skinny, projection, decode_attention, "
-            "prefill_attention",
+            "prefill_attention, sampler",
         ),
     ],
 )

@@ -21,7 +21,8 @@
     X(experts)           \
     X(attention)         \
     X(prefill_attention) \
-    X(indexer)
+    X(indexer)           \
+    X(sampler)
 // clang-format on
 
 #define SSD_DECLARE(op)                                                                                                \
@@ -31,7 +32,8 @@
 SSD_RULES(SSD_DECLARE)
 
 // The ops' passes, which amend the steps that remain after pruning.
-#define SSD_PASSES(X) X(linear, share_operands) X(linear, spread_blocks) X(prefill_attention, share_mask_tiles)
+#define SSD_PASSES(X)                                                                                                  \
+    X(linear, share_operands) X(linear, spread_blocks) X(prefill_attention, share_mask_tiles) X(sampler, gather_rows)
 
 #define SSD_DECLARE_PASS(op, pass)                                                                                     \
     namespace ssd::op {                                                                                                \

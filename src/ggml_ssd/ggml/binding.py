@@ -81,6 +81,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ggml_swiglu_oai": (_P, _P, _P, _P, c_float, c_float),
     **{f"ggml_{name}": (_P, _P, _P, _P, _P) for name in ("mul_mat_id", "add_id")},
     "ggml_repeat_4d": (_P, _P, _P, *[c_int64] * 4),
+    **{f"ggml_{name}": (_P, _P, _P) for name in ("argmax", "step", "log", "sum")},
+    "ggml_sub": (_P, _P, _P, _P),
     "ggml_argsort": (_P, _P, _P, c_int),
     "ggml_cast": (_P, _P, _P, c_int),
     "ggml_concat": (_P, _P, _P, _P, c_int),
@@ -103,6 +105,8 @@ _OPTIONAL: dict[str, tuple[Any, ...]] = {
     "ggml_softplus": (_P, _P, _P),
     "ggml_gated_delta_net": (_P, *[_P] * 7, c_int64),
     "ggml_top_k": (_P, _P, _P, c_int),
+    "ggml_fill": (_P, _P, _P, c_float),
+    "ggml_cumsum": (_P, _P, _P),
 }
 
 

@@ -19,6 +19,7 @@ SPECS = {
     "attention": "attention.spec:DecodeSpec",
     "prefill-attention": "attention.spec:PrefillSpec",
     "indexer": "indexer.spec:IndexerSpec",
+    "sampler": "sampler.spec:SamplerSpec",
 }
 
 

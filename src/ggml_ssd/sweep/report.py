@@ -19,6 +19,7 @@ DEFAULT_SETTINGS = {
     "decode_attention": "auto",
     "prefill_attention": "auto",
     "indexer": "auto",
+    "sampler": "auto",
     "short_mixer": "auto",
     "delta_net": "auto",
     "short_delta_net": "auto",

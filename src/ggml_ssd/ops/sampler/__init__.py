@@ -1,0 +1,1 @@
+"""Sampling on the card: the rule sampler. It runs only in a host."""
