@@ -60,7 +60,6 @@ void SharedProducts::launch_token_gate(const Link & link, const Context & contex
     p.weights = token_gate;
     p.n_expert = 1;
     router::Plan plan{};
-    plan.tile = 1;
     plan.first = link;
     router::find_logits(p, plan, logits, context.ordinal, context.stream);
 }

@@ -9,14 +9,16 @@
 
 namespace ssd::router {
 
-constexpr int WIDE_TILE = 4;
+// A block of the first launch has these, if the product is *sliced*. Otherwise it has a whole row, and one token.
+constexpr int SLICE_COLUMNS = 128, SLICE_EXPERTS = 32, SLICE_TOKENS = 16;
 
 struct Plan {
-    int tile; // a block of the first launch has this many experts, and as many tokens: 1 or WIDE_TILE
+    bool is_sliced;
+    int n_slice;
     int choice_threads;
     int norm_blocks; // of the second launch, for each token
     Link first, second;
-    int64_t scratch_bytes; // float [n_token][n_expert + 1]: the logits, and what the norm multiplies by
+    int64_t scratch_bytes; // float [n_token][n_slice][n_expert + 1]: the products, and the squares for a norm
 };
 
 // Throws an Error that is UNSUPPORTED where it cannot run the problem.

@@ -62,7 +62,7 @@ void check(Rig & rig, Problem p, const Card & card) {
 
 void prove(Target & target, const Problem & p, const Plan & plan) {
     const int form = bits_of(p.normed, p.logit_bias, p.choice_bias, p.has_softmax_of_chosen, p.divides);
-    target.prove({"router", "top-k", "", {plan.tile, p.n_expert, int(p.gating), form}},
+    target.prove({"router", "top-k", "", {plan.is_sliced, p.n_expert, int(p.gating), form}},
                  [&](Rig & rig) { check(rig, p, target.card()); });
 }
 
