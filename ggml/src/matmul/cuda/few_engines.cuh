@@ -201,6 +201,63 @@ template <> class Engine<Q6KBlocks> {
     }
 };
 
+// MXFP4. Spread over an F16 value, a nibble is its level times 2^-14. Its scale is taken relative to the largest of the
+// row's panel, so the product is exact unless that is over 2^24 times as large.
+template <> class Engine<Mxfp4Blocks> {
+  public:
+    static constexpr float UNIT = 0.5f;
+
+    SSD_DEVICE Engine(const Operand &, int n_column, const void *)
+        : exponent_mask(lane() % 4 * 2 * QUARTER < n_column ? 0xff : 0) {}
+
+    SSD_DEVICE void multiply(float (&sums)[4], const char * first, const char * second, const Operand & x) const {
+        constexpr int BYTES = 17, TOP = 30; // of a block; and the largest exponent of an F16 value, with its bias
+        const int own = lane() % 4 * 2 * BYTES, shift = (ptx::shared_address(first) + own) & 2;
+        uint32_t nibbles[2][8];
+        int exponents[2][2], most[2];
+        SSD_UNROLL
+        for (int r = 0; r < 2; ++r) {
+            const uint32_t * const words = reinterpret_cast<const uint32_t *>((r ? second : first) + own - shift);
+            SSD_UNROLL
+            for (int w = 0; w < 8; ++w) {
+                nibbles[r][w] = __funnelshift_rc(words[w], words[w + 1], 8 * (shift + 1 + w / 4));
+            }
+            exponents[r][0] = words[0] >> 8 * shift & exponent_mask;
+            exponents[r][1] = words[4] >> 8 * (shift + 1) & exponent_mask;
+            most[r] = greater(exponents[r][0], exponents[r][1]);
+            most[r] = greater(most[r], __shfl_xor_sync(ALL_LANES, most[r], 1));
+            most[r] = greater(most[r], __shfl_xor_sync(ALL_LANES, most[r], 2));
+        }
+        float chains[2][4] = {};
+        SSD_UNROLL
+        for (int i = 0; i < 2; ++i) {
+            uint32_t scales[2];
+            SSD_UNROLL
+            for (int r = 0; r < 2; ++r) {
+                scales[r] = greater(exponents[r][i] - most[r] + TOP, 0) * (exponent_mask ? 0x04000400 : 0);
+            }
+            SSD_UNROLL
+            for (int w = 0; w < 8; ++w) {
+                const auto weights = [&](int r, int odd) {
+                    const uint32_t word = nibbles[r][4 * i + w % 4];
+                    const uint32_t bytes = w < 4 ? ptx::select_bits(0x80808080, word * 16, word * 2)
+                                                 : ptx::select_bits(0x80808080, word, word >> 3);
+                    return multiply_pairs((odd ? bytes : bytes * 256) & 0x8e008e00, scales[r]);
+                };
+                mma(chains[w % 2], weights(0, 0), weights(1, 0), weights(0, 1), weights(1, 1),
+                    x.words + 16 * i + 2 * w);
+            }
+        }
+        SSD_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            sums[i] = (chains[0][i] + chains[1][i]) * __uint_as_float(most[i / 2] << 23);
+        }
+    }
+
+  private:
+    uint32_t exponent_mask; // 0 past the row
+};
+
 // A format's engine for one panel of the weights, whose sums it gives in their own units.
 template <class Format> class Multiplier {
   public:
