@@ -54,7 +54,7 @@ def test_few_tokens(folded, name, path, n_token):
     assert folded("skinny-experts", path, SkinnyBlock(DESIGNS[name], n_token)) == foldable(name, path == "matvec")
 
 
-@pytest.mark.parametrize(("n_token", "name"), list(enumerate(WIDE_BLOCKS, 9)))
+@pytest.mark.parametrize(("n_token", "name"), [*enumerate(WIDE_BLOCKS, 9), (4, "Qwen's, wide"), (2, "gpt-oss's, wide")])
 def test_long_rows_take_the_path_few(folded, name, n_token):
     design = WIDE_BLOCKS[name]
     assert folded("skinny-experts", "few", SkinnyBlock(design, n_token)) == {RESIDUAL, *[SHARED] * bool(design.shared)}

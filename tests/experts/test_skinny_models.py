@@ -29,6 +29,7 @@ MODELS = {
     "nemotron": replace(SPECS["nemotron-h-moe"], experts=_EXPERTS),
     "latent": replace(SPECS["nemotron-h-moe"], experts=replace(_EXPERTS, n_latent=96)),
     "granite": replace(SPECS["granite"], experts=_EXPERTS),
+    "wide": replace(SPECS["nemotron-h-moe"], layers="EEM*", n_embd=256, experts=Experts(2, 2, 256, 256)),
 } | {name: OTHER_SPECS[name] for name in ("qwen35moe", "qwen3next", "kimi-linear", "gpt-oss")}
 EXPERT_ROLES = ("ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight")
 N_UBATCH = 5
@@ -186,6 +187,18 @@ def test_a_callback_sees_the_operands_of_its_nodes(play, op):
 def test_a_model_split_over_two_devices(play):
     log = play("nemotron", settings={"GGML_CUDA_DEVICES": "2"}).log
     assert set(re.findall(r"(CUDA\d) model buffer size", log)) == {"CUDA0", "CUDA1"}
+
+
+@pytest.mark.parametrize("situation", ["plain", "LoRA", "callback"])
+def test_wide_experts_on_the_path_few(play, tmp_path, situation):
+    options = {
+        "plain": {},
+        "LoRA": {"lora": write_lora(MODELS["wide"], tmp_path / "lora.gguf", roles=EXPERT_ROLES)},
+        "callback": {"cut_after": "MUL_MAT_ID"},
+    }[situation]
+    playback = play("wide", 3, script=Script(saves_states=False).decode(3, 3, 3), **options)
+    assert playback.paths("skinny_experts")["few"] == 4
+    assert (places_of_experts(playback) == {"alone"}) == (situation != "plain")
 
 
 def test_a_full_card_gives_stocks_logits_and_says_what_to_do(player, files_of):

@@ -13,6 +13,10 @@ constexpr int WANTED_STAGES = 3; // with 4, and so fewer warps, nano-30b's down 
 constexpr int COST_BYTES = 16;   // of a row, for each unit of a tile's cost
 constexpr int PADDED_BYTES = 512, SLACK_BYTES = 16; // decoding may read a word too many
 
+// An SM's other loads queue behind its copies. On an H200, two stages on their way were as fast as more, and up to 6%
+// faster than a whole ring. One was too few.
+constexpr int WINDOW_BYTES = 36 << 10;
+
 int panels_of(const Product & p) { return ceil_div(p.weights.n_column, PANEL); }
 int stage_bytes_of(const Part & part) { return part.n_team * TILE_ROWS * part.pitch + SLACK_BYTES; }
 
@@ -94,6 +98,7 @@ std::optional<Layout> lay_out(const std::vector<Product> & products, int most_wa
     const int buffer_bytes = greater(l.n_warp * BUFFER_BYTES, id_bytes + 4 * round_up(r.n_expert, 32));
     const int run_bytes = l.most_runs * int(sizeof(Run));
     l.n_stage = lesser((room - buffer_bytes - run_bytes - BARRIER_BYTES) / l.stage_bytes, MOST_STAGES);
+    l.window = lesser(greater(WINDOW_BYTES / l.stage_bytes, 2), l.n_stage);
     l.buffers = l.n_stage * l.stage_bytes;
     l.counts = l.buffers + id_bytes;
     l.runs = l.buffers + buffer_bytes;
@@ -123,6 +128,7 @@ std::vector<Layout> lay_out(const std::vector<std::vector<Product>> & launches, 
         if (!l) {
             return {};
         }
+        l->releases_late = halves;
         l->follows = !layouts.empty();
         l->link.least_shared_bytes =
             halves && l->follows ? int(card.shared_bytes / 3) + 1024 : few::lone_bytes_of(card);

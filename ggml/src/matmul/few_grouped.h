@@ -56,9 +56,11 @@ struct Layout {
     int n_block;
     int n_warp; // of consumers. Two more are the finisher and the producer.
     int n_stage, stage_bytes;
+    int window;    // stages that are on their way at once
     int most_runs; // of a block
     bool has_tma;
-    bool follows; // the launch before is of the same block of experts, so the ids are there already
+    bool follows;       // the launch before is of the same block of experts, so the ids are there already
+    bool releases_late; // the next launch, whose copies would hold up this one's first loads
     Link link;
 
     // Offsets in shared memory, after the stages. Until the runs are found, the ids and counts lie over the buffers.

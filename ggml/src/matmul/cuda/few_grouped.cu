@@ -32,12 +32,20 @@ struct Block {
         return lesser(ceil_div(p.weights.n_column, PANEL) - run.split * part.n_panel, part.n_panel);
     }
 
+    // The first of the result's rows for an assignment, or a dense product's token.
+    SSD_DEVICE static float * rows_of(const Product & p, const Part & part, unsigned member) {
+        const unsigned n_used = greater(p.routing.n_used, 1), token = member / n_used;
+        const int row = token * part.n_slot + part.first_slot + (member - token * n_used) * part.n_split;
+        return p.epilogue.raw + int64_t(row) * p.weights.n_row;
+    }
+
     const Launch & launch;
     const Layout & l;
     StageRing<0> weights;
     StageRing<SLOT_BYTES> sums; // of the first warp
 };
 
+// While the ring drains, it writes what needs no weights.
 class Producer : Block {
   public:
     using Block::Block;
@@ -46,6 +54,9 @@ class Producer : Block {
         for (Runs runs(launch); runs.advance();) {
             copy(runs.run(), runs.product(), runs.part());
         }
+        ptx::await_previous_launch();
+        find_gate_logits();
+        clear_void_rows();
         if (!l.has_tma) {
             finish_copies();
         }
@@ -73,6 +84,10 @@ class Producer : Block {
                     }
                 }
             };
+            if (++n_issued > l.window) {
+                landing.await_full();
+                landing.advance();
+            }
             weights.await_empty();
             ptx::proxy_fence_shared();
             l.has_tma ? copy_by_tma(for_pieces) : copy_by_lanes(for_pieces);
@@ -102,6 +117,50 @@ class Producer : Block {
         });
         ptx::arrive_after_copies(weights.full());
     }
+
+    // An id that names no expert is in no group.
+    SSD_DEVICE void clear_void_rows() const {
+        const Product & p = launch.products[0];
+        for (int first = blockIdx.x; first < p.routing.n_assignment(); first += WARP * l.n_block) {
+            const int own = first + lane() * l.n_block;
+            const bool is_void =
+                own < p.routing.n_assignment() && unsigned(id_of(p.routing, own)) >= unsigned(p.routing.n_expert);
+            for (unsigned voids = __ballot_sync(ALL_LANES, is_void); voids; voids &= voids - 1) {
+                float * const rows = rows_of(p, l.parts[0], first + (__ffs(voids) - 1) * l.n_block);
+#pragma unroll 1
+                for (int i = lane(); i < l.parts[0].n_split * p.weights.n_row; i += WARP) {
+                    rows[i] = 0;
+                }
+            }
+        }
+    }
+
+    // Of a shared expert's gate for each token.
+    SSD_DEVICE void find_gate_logits() const {
+        constexpr int BATCH = 8;
+        const Activations & a = launch.products[1].activations;
+        for (int token = blockIdx.x; l.n_part > 1 && a.gate_weights && token < a.n_token; token += l.n_block) {
+            float sum = 0;
+#pragma unroll 1
+            for (int first = 4 * lane(); first < a.n_column; first += BATCH * 4 * WARP) {
+                float4 x[BATCH], w[BATCH];
+                SSD_UNROLL
+                for (int i = 0; i < BATCH; ++i) {
+                    const int column = first + i * 4 * WARP;
+                    x[i] = ptx::load_quad(a.data + token * a.stride + column, column < a.n_column);
+                    w[i] = ptx::load_quad(a.gate_weights + column, column < a.n_column);
+                }
+                SSD_UNROLL
+                for (int i = 0; i < BATCH; ++i) {
+                    sum += fmaf(x[i].x, w[i].x, x[i].y * w[i].y) + fmaf(x[i].z, w[i].z, x[i].w * w[i].w);
+                }
+            }
+            a.gate_logits[token] = warp_sum(sum);
+        }
+    }
+
+    StageRing<0> landing = weights; // the oldest stage that may be on its way
+    int n_issued = 0;
 };
 
 // Rows past a run's last are stale bytes, and their sums are dropped.
@@ -177,8 +236,6 @@ class Finisher : Block {
 
     SSD_DEVICE void run() {
         ptx::await_previous_launch();
-        clear_void_rows();
-        find_gate_logits();
         for (Runs runs(launch); runs.advance();) {
             const Product & p = runs.product();
             p.is_paired() ? finish<true>(runs.run(), p, runs.part()) : finish<false>(runs.run(), p, runs.part());
@@ -186,54 +243,6 @@ class Finisher : Block {
     }
 
   private:
-    // The first of the result's rows for an assignment, or a dense product's token.
-    SSD_DEVICE static float * rows_of(const Product & p, const Part & part, unsigned member) {
-        const unsigned n_used = greater(p.routing.n_used, 1), token = member / n_used;
-        const int row = token * part.n_slot + part.first_slot + (member - token * n_used) * part.n_split;
-        return p.epilogue.raw + int64_t(row) * p.weights.n_row;
-    }
-
-    // An id that names no expert is in no group.
-    SSD_DEVICE void clear_void_rows() const {
-        const Product & p = launch.products[0];
-        for (int first = blockIdx.x; first < p.routing.n_assignment(); first += WARP * l.n_block) {
-            const int own = first + lane() * l.n_block;
-            const bool is_void =
-                own < p.routing.n_assignment() && unsigned(id_of(p.routing, own)) >= unsigned(p.routing.n_expert);
-            for (unsigned voids = __ballot_sync(ALL_LANES, is_void); voids; voids &= voids - 1) {
-                float * const rows = rows_of(p, l.parts[0], first + (__ffs(voids) - 1) * l.n_block);
-#pragma unroll 1
-                for (int i = lane(); i < l.parts[0].n_split * p.weights.n_row; i += WARP) {
-                    rows[i] = 0;
-                }
-            }
-        }
-    }
-
-    // Of a shared expert's gate for each token.
-    SSD_DEVICE void find_gate_logits() const {
-        constexpr int BATCH = 8;
-        const Activations & a = launch.products[1].activations;
-        for (int token = blockIdx.x; l.n_part > 1 && a.gate_weights && token < a.n_token; token += l.n_block) {
-            float sum = 0;
-#pragma unroll 1
-            for (int first = 4 * lane(); first < a.n_column; first += BATCH * 4 * WARP) {
-                float4 x[BATCH], w[BATCH];
-                SSD_UNROLL
-                for (int i = 0; i < BATCH; ++i) {
-                    const int column = first + i * 4 * WARP;
-                    x[i] = ptx::load_quad(a.data + token * a.stride + column, column < a.n_column);
-                    w[i] = ptx::load_quad(a.gate_weights + column, column < a.n_column);
-                }
-                SSD_UNROLL
-                for (int i = 0; i < BATCH; ++i) {
-                    sum += fmaf(x[i].x, w[i].x, x[i].y * w[i].y) + fmaf(x[i].z, w[i].z, x[i].w * w[i].w);
-                }
-            }
-            a.gate_logits[token] = warp_sum(sum);
-        }
-    }
-
     template <bool IS_PAIRED> SSD_DEVICE void finish(const Run & run, const Product & p, const Part & part) {
         constexpr int ROWS = IS_PAIRED ? TILE_ROWS / 2 : TILE_ROWS, APART = IS_PAIRED ? 0 : TILE_ROWS / 2;
         const int shift = (run.n_member > 2) + (run.n_member > 4), at_once = 4 >> shift;
@@ -265,6 +274,9 @@ class Finisher : Block {
 #pragma unroll 1
         for (int first = run.first_row, end = run.end_row; first < end; first += n_team * ROWS) {
             sums.await_full();
+            if (l.releases_late) {
+                ptx::release_next_launch();
+            }
 #pragma unroll 1
             for (int team = own_team; team < n_team; team += at_once) {
                 const int row = first + team * ROWS + lane_row();
@@ -338,7 +350,9 @@ __global__ void __launch_bounds__((MOST_WARPS + 4) * WARP, 1)
     if (!l.follows) {
         ptx::await_previous_launch();
     }
-    ptx::release_next_launch();
+    if (!l.releases_late) {
+        ptx::release_next_launch();
+    }
     finder.count();
     __syncthreads();
     finder.find();

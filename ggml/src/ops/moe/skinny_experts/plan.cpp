@@ -105,6 +105,19 @@ Rounds::Rounds(const Problem & problem, Path path, char * memory) {
     products.erase(products.begin(), products.begin() + first.empty());
 }
 
+// By whole blocks on an H200, with even routing. A matvec decodes most types faster, but reads an expert, and a shared
+// one, again for each token.
+int least_few_tokens(const std::vector<matmul::Problem> & stages, bool has_shared) {
+    const WeightType up = stages[0].weights.type, down = stages.back().weights.type;
+    const bool is_k_quant = up == WeightType::Q4_K && (down == up || down == WeightType::Q6_K);
+    const bool is_block = stages.size() > 1;
+    return is_block && up == WeightType::MXFP4 && down == up ? 2
+           : is_block && is_k_quant                          ? (has_shared ? 4 : 8)
+                                                             : matmul::matvec::MOST_TOKENS + 1;
+}
+
+bool runs_on_few(const Problem & problem, const Card & card) { return plan_few(problem, card).has_value(); }
+
 Plan plan(const Problem & problem, const Card & card, std::optional<Path> path) {
     const matmul::Routing & r = problem.routing;
     require(r.n_assignment() <= matmul::split_k::MOST_ASSIGNMENTS,
@@ -113,7 +126,8 @@ Plan plan(const Problem & problem, const Card & card, std::optional<Path> path) 
         require(is_aligned(stage.weights.data, 16) && stage.weights.expert_bytes % 16 == 0,
                 "its experts are not aligned to 16 bytes");
     }
-    const bool tries_few = path ? path == Path::FEW : r.n_token > matmul::matvec::MOST_TOKENS;
+    const bool tries_few =
+        path ? path == Path::FEW : r.n_token >= least_few_tokens(problem.stages, bool(problem.shared));
     const std::optional<Plan> on_few = tries_few ? plan_few(problem, card) : std::nullopt;
     require(on_few || path != Path::FEW, "the path few has no kernel for it");
     Plan p = on_few ? *on_few : Plan{choose_path(problem, card), {}, {}, 0, 0};

@@ -55,6 +55,10 @@ struct Plan {
     int64_t scratch_bytes;
 };
 
+// From this many tokens on, the path `few` is chosen for a problem that it runs.
+int least_few_tokens(const std::vector<matmul::Problem> & stages, bool has_shared);
+bool runs_on_few(const Problem & problem, const Card & card);
+
 // `path` is that of a problem of the same form, or by default the fastest is chosen. Throws an Error that is
 // UNSUPPORTED where it cannot run the problem.
 Plan plan(const Problem & problem, const Card & card, std::optional<matmul::Path> path = {});

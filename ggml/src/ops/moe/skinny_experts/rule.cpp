@@ -216,11 +216,25 @@ std::optional<Take> try_to_take(const Survey & survey, const Match & match) {
     return survey.obstacle(claim) ? std::nullopt : attempt([&] { return take_of(survey, match, std::move(claim)); });
 }
 
+// Of a block that could be on matvecs. The path `few` reads a shared expert once, and leaves a router its own launches.
+bool prefers_few(const Survey & survey, Match match) {
+    const int64_t n_token = match.first().ne[2];
+    match.router = nullptr;
+    return n_token <= matmul::matvec::MOST_TOKENS &&
+           n_token >= least_few_tokens(match.products, bool(match.ending.shared)) &&
+           attempt([&] { return runs_on_few(problem_of(survey, match), survey.target.card()); }).value_or(false);
+}
+
 // With the best of its endings.
 std::optional<Take> take_block(const Survey & survey, Match match) {
     for (Ending & ending : endings_after(survey.nodes, match.first(), match.ending.last)) {
         match.ending = std::move(ending);
-        if (std::optional<Take> take = is_better_apart(match) ? std::nullopt : try_to_take(survey, match)) {
+        const bool is_on_few = prefers_few(survey, match);
+        if (is_on_few && match.router) {
+            break;
+        }
+        if (std::optional<Take> take =
+                !is_on_few && is_better_apart(match) ? std::nullopt : try_to_take(survey, match)) {
             return take;
         }
     }
