@@ -39,7 +39,7 @@ class PlainLayer:
     def transform(self):
         self.weight = self.gain * self.loaded.float().T
 
-    def __call__(self, x):
+    def __call__(self, x, tuning_config):
         return (x.float() @ self.weight).to(x.dtype)
 
 
@@ -47,6 +47,7 @@ def measure(_device, host, shape, kind, gain=1):
     work = specs()["skinny"].workload(Row(shape, {"type": kind}, 3)).at(Place("cpu", host, n_thread=1))
     with (
         mock.patch.object(humming, "_layer_class", return_value=PlainLayer),
+        mock.patch.object(humming, "_tuning"),
         mock.patch.object(PlainLayer, "gain", gain),
     ):
         return humming._prepare(work)[1]

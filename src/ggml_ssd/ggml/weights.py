@@ -21,7 +21,7 @@ class _Pool:
     values: NDArray[np.float64]  # [run, column], as the host decodes them
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weights:
     type: WeightType
     pool: _Pool

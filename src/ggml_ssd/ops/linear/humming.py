@@ -4,16 +4,19 @@ It rounds the row's Q4_0 weights again, to its own 4 bits in groups of 32, and i
 in F16, so its time includes PyTorch's conversions from F32 and back.
 """
 
+import functools
 import importlib
 import importlib.util
 from argparse import Namespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ggml_ssd.bench import replay
 from ggml_ssd.errors import UserError, require
-from ggml_ssd.interop.frameworks import Array
+from ggml_ssd.ggml.weights import Weights
+from ggml_ssd.interop.frameworks import Array, Torch
 from ggml_ssd.ops.linear.workload import Product, draw_activations
 from ggml_ssd.spec.benchmark import GPU, Column, Prepare, Prepared, needing
 from ggml_ssd.spec.place import Place
@@ -29,26 +32,39 @@ def _layer_class() -> Any:
         raise UserError(f"Humming does not load: {error}") from None
 
 
-def _multiply(layer: Any, x: Array) -> list[Array]:
-    return [layer(x.half()).float()]
+def _tuning(layer: Any, n_token: int) -> Any:
+    """Its own choice for so many tokens. Without one, it compiles its kernels for every count."""
+    choices = importlib.import_module("humming.tune").get_heuristics_config(layer.humming_config)
+    return next(config for fewer, most, config in choices if fewer < n_token <= most)
+
+
+def _multiply(layer: Any, x: Array, tuning: Any) -> list[Array]:
+    return [layer(x.half(), tuning_config=tuning).float()]
+
+
+@functools.lru_cache(maxsize=1)  # the rows of one shape share them
+def _load(framework: Torch, weights: Weights, n_layer: int, row_step: int) -> tuple[list[Any], NDArray[np.float64]]:
+    """Copies of the layer, and the exact values of the rows that are checked."""
+    half, config = framework.module.float16, {"dtype": "int4", "group_size": 32}
+    layers = [_layer_class()(*weights.shape, config, torch_dtype=half).to(framework.device) for _ in range(n_layer)]
+    schema = layers[0].weight_schema
+    values = framework.upload(weights.pool.values.astype(np.float32))[framework.upload(weights.runs)]
+    tensors = schema.quant_tensor(values.reshape(weights.shape), schema, half)
+    matrix = framework.download(schema.dequant_tensors(tensors)[::row_step].contiguous()).astype(np.float64)
+    for layer in layers:
+        layer.load_from_tensors(tensors)
+        layer.transform()
+    return layers, matrix
 
 
 def _prepare(work: Product) -> Prepared:
     require(work.kind.name == "q4_0", "Humming is compared only for q4_0")
-    framework, (n_row, n_column, n_token) = work.place.torch, work.sizes
-    half, x = framework.module.float16, draw_activations(n_token, n_column)
+    framework, (_, n_column, n_token) = work.place.torch, work.sizes
+    x = draw_activations(n_token, n_column)
     try:
-        layers = [
-            _layer_class()(n_row, n_column, {"dtype": "int4", "group_size": 32}, torch_dtype=half).to(framework.device)
-            for _ in range(work.place.count_sets(work.moved_bytes()))
-        ]
-        schema = layers[0].weight_schema
-        tensors = schema.quant_tensor(framework.upload(work.weights.values().astype(np.float32)), schema, half)
-        matrix = framework.download(schema.dequant_tensors(tensors)[:: work.row_step]).astype(np.float64)
-        for layer in layers:
-            layer.load_from_tensors(tensors)
-            layer.transform()
-        sets = [{"layer": layer, "x": framework.upload(x)} for layer in layers]
+        layers, matrix = _load(framework, work.weights, work.place.count_sets(work.moved_bytes()), work.row_step)
+        tuning = _tuning(layers[0], n_token)
+        sets = [{"layer": layer, "x": framework.upload(x), "tuning": tuning} for layer in layers]
         runnable, (out,) = replay.replayed(framework, _multiply, sets)
     except (AssertionError, RuntimeError, ValueError) as error:  # the first is how it refuses a shape
         raise UserError(f"Humming failed: {error!r}") from None
