@@ -127,7 +127,7 @@ def test_experts_of_few_tokens_on_an_emulated_consumer_card(host):
 
 
 def test_products_of_few_tokens_on_an_emulated_consumer_card(host):
-    (job,) = jobs_of("skinny", in_host=True)
+    (job,) = specs()["skinny"].jobs_on(Card("RTX 4090", 89))
     result = on_cpu(host, job, EMULATE_CONSUMER_CARD="1", **EMULATED.settings)
     assert (result.problem, faults(result.cases)) == ("", [])
 

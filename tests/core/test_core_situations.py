@@ -27,8 +27,9 @@ TAKEOVERS = {
     "projection": ("projection", "{engine}", ""),
     "few": ("skinny", "few", ""),
     "few together": ("skinny", "few", "few: .*together with"),
+    "batch": ("skinny", "batch", ""),
     "matvecs together": ("skinny", "matvec", "matvec: .*together with"),
-    "pair": ("skinny", "few", "with up and the gate"),
+    "pair": ("skinny", "few", "few: .*with up and the gate"),
     "experts": ("experts", "{engine}", ""),
     "block": ("experts", "{engine}", "a last sum.* a shared expert"),
     "short experts": ("skinny_experts", "matvec", ""),
@@ -38,7 +39,7 @@ TAKEOVERS = {
     "uploads": ("uploads", "staged_bytes", ""),
 }
 TOGETHER, BLOCKS = {"few together", "matvecs together"}, {"block", "short block", "router in a block"}
-SHARED = {"mixer", "short mixer", "prefill", "decode", "projection", "few", *TOGETHER}
+SHARED = {"mixer", "short mixer", "prefill", "decode", "projection", "few", "batch", *TOGETHER}
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,11 @@ def model(model_of, scene, variant):
 
 @pytest.fixture
 def play(player, model, scene, variant, measured):
-    """A prompt, a draft, and tokens of which the last is replayed. All of the scene must run but what is `lost`."""
+    """A prompt, two drafts, and tokens of which the last is replayed. All of the scene must run but what is `lost`."""
     engines = paths_of(find_card("cuda")) if variant.on_gpu else ENGINES
     engine = next((each for each in engines if scene.engine in ("", each)), None) or pytest.skip("the card lacks it")
     beyond_the_engine = {"block"} if engine == "mma" or "wgmma" not in engines else set()  # by its shared expert
-    script = functools.reduce(Script.decode, (128, 4, 1, 1, 1), Script(saves_states=False))
+    script = functools.reduce(Script.decode, (128, 12, 4, 1, 1, 1), Script(saves_states=False))
     on = {"GGML_SSD_RULES": "on", "GGML_SSD_PROJECTION": engine, "GGML_SSD_EXPERTS": engine, "GGML_SSD_UPLOADS": "on"}
     place = {"n_gpu_layer": 99 * variant.on_gpu, "cpu_experts": int(scene.has_uploads), "repack": 0}
 

@@ -1,8 +1,8 @@
 // The emulated card, as the library sees it.
 
-#include "runtime/chain.h"
 #include "runtime/cuda/launching.h"
 #include "runtime/gpu.h"
+#include "runtime/tickets.h"
 
 #include <cstring>
 
@@ -18,7 +18,7 @@ class EmulatedQueue : public Queue {
     void * stream() const override { return nullptr; }
     void * scratch() const override { return memory.get(); }
     unsigned * ticket() const override { return tickets; }
-    mutable unsigned tickets[N_TICKET] = {};
+    mutable unsigned tickets[ALL_TICKETS] = {};
     void wait_for(void *) override {}
     void record(void *) override {}
 

@@ -254,20 +254,18 @@ def test_the_rules_for_few_tokens_take_every_layer(verdicts, monkeypatch, preset
     path = "matvec" if n_token <= 8 else "few"
     assert found.get("skinny_experts", {path: 0}) == {path: sum("_exps" in role for role in matrices)}
     assert found.get("router", {"top-k": 0}) == {"top-k": matrices.count("ffn_gate_inp.weight")}
-    assert set(found["skinny"]) <= {"matvec", "few", "mma"}
-    assert max(found["skinny"], key=found["skinny"].get) == {1: "matvec", 4: "few", 32: "mma"}[n_token]
+    assert set(found["skinny"]) <= {"matvec", "few", "batch", "mma"}
+    assert max(found["skinny"], key=found["skinny"].get) == {1: "matvec", 4: "few", 32: "batch"}[n_token]
 
 
-def test_a_model_with_no_mixers_keeps_what_the_host_does_as_fast(verdicts):
-    """From 9 to 24 tokens the host is faster with the MLP's K-quants. The last layer's MLP has one token."""
+def test_a_model_with_no_mixers_has_its_products_taken(verdicts):
+    """The last layer's MLP has one token."""
     counts = (1, 2, 8, 9, 24, 25)
-    one, two, eight, *few, more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in counts)
+    one, two, eight, *more = (verdicts("llama-8b", "h100", ("-p", n_token, "-n", 0)) for n_token in counts)
     assert one["skinny"] == {"matvec": 225}
     assert two["skinny"] == eight["skinny"] == {"few": 221, "matvec": 4}
-    assert more["skinny"] == {"mma": 221, "matvec": 4}
-    for found in few:
-        assert found["skinny"][UNPAID] >= 3 * 31
-        assert not {"wgmma", "cublas"} & set(found.get("projection", ()))
+    for found in more:  # one product may be alone between the host's nodes
+        assert (found["skinny"]["batch"] >= 220, set(found["skinny"]) - {UNPAID}) == (True, {"batch", "matvec"})
 
 
 @pytest.mark.parametrize(("n_token", "n_taken"), [(1, 96), (4, 1)])
@@ -293,9 +291,12 @@ def test_an_output_matrix_of_short_rows_pays_for_its_waypoint_with_enough_tokens
     assert playback.paths("skinny").get("few", 0) == n_on_few
 
 
-@pytest.mark.parametrize(("preset", "path"), [("mamba2-130m", "mma"), ("mamba2-2.7b", "few")])
-def test_only_large_products_of_few_tokens_run_in_one_launch(verdicts, preset, path):
-    assert {"mma", "few"} & set(verdicts(preset, "h100", ("-p", 4, "-n", 0))["skinny"]) == {path}
+@pytest.mark.parametrize(
+    ("preset", "n_token", "path"),
+    [("mamba2-130m", 4, "mma"), ("mamba2-130m", 16, "mma"), ("mamba2-2.7b", 4, "few"), ("mamba2-2.7b", 16, "batch")],
+)
+def test_only_large_products_of_few_tokens_run_in_one_launch(verdicts, preset, n_token, path):
+    assert {"mma", "few", "batch"} & set(verdicts(preset, "h100", ("-p", n_token, "-n", 0))["skinny"]) == {path}
 
 
 @pytest.mark.parametrize("preset", ["nano-30b", "qwen3.5-35b"])

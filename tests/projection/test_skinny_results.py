@@ -4,10 +4,13 @@ import projection_graphs as graphs
 import pytest
 from host_process import CPU, EMULATED, GPU, Child
 from projection_harness import refuse
-from projection_neighbours import GATE, NORM, RESIDUAL, SCENES, beside_nan, gated_mlp, several_types, two_sums
+from projection_neighbours import GATE, NORM, RESIDUAL, SCENES, WIDTH, beside_nan, gated_mlp, several_types, two_sums
 
+from ggml_ssd.check.command import find_card
 from ggml_ssd.explain import CARDS
+from ggml_ssd.ops.linear.spec import skinny_path
 from ggml_ssd.precision.products import PEER_PROJECTION, projection_bound
+from ggml_ssd.spec.jobs import HOPPER, Card
 from ggml_ssd.weight_types import EXACT_TYPES, NVFP4, SKINNY_TYPES, find_weight_type
 
 Q5_0, Q4_K, Q6_K, F16 = map(find_weight_type, ("q5_0", "q4_K", "q6_K", "f16"))
@@ -24,6 +27,7 @@ def run(request, host):
         refuse(found.fault)
         return found
 
+    run.card = find_card("cuda") if request.param.on_gpu else Card("H100", HOPPER)
     return run
 
 
@@ -31,7 +35,8 @@ def run(request, host):
 def test_neighbours(run, n_token, name):
     scene = SCENES[name]
     found = run(scene.build, Q5_0, n_token, bound=scene.gain * projection_bound(Q5_0, "mma"))
-    assert (found.counts.paths, found.counts.declined, found.folds) == ({"mma": len(scene.folds)}, {}, scene.folds)
+    path = skinny_path(run.card, 6432 if name == "norm_of_long_rows" else WIDTH, n_token)
+    assert (found.counts.paths, found.counts.declined, found.folds) == ({path: len(scene.folds)}, {}, scene.folds)
 
 
 @pytest.mark.parametrize("n_token", [1, 5])
@@ -51,14 +56,16 @@ def test_neighbours_of_one_launch(run, name, n_token):
         (6, "two types", [NORM, NORM, f"{GATE}, {RESIDUAL}"]),
     ],
 )
-def test_a_gate_and_up_are_paired(run, n_token, twist, folds):
-    found = run(gated_mlp, Q5_0, n_token, twist, bound=5 * projection_bound(Q5_0, "few"))
-    assert (found.counts.paths, found.folds) == ({"few": 3}, folds)
+@pytest.mark.parametrize(("more_tokens", "path"), [(0, "few"), (8, "batch")])
+def test_a_gate_and_up_are_paired(run, n_token, twist, folds, more_tokens, path):
+    found = run(gated_mlp, Q5_0, n_token + more_tokens, twist, bound=5 * projection_bound(Q5_0, path))
+    assert (found.counts.paths, found.folds) == ({path: 3}, folds)
 
 
 def test_a_token_of_nan_spoils_no_other(run):
     for kind in (Q5_0, Q4_K, Q6_K):
         assert run(beside_nan, kind, 3).counts.paths == {"few": 1}
+        assert run(beside_nan, kind, 10).counts.paths == {"batch": 1}
 
 
 @pytest.mark.parametrize("kind", [Q5_0, NVFP4], ids=lambda kind: kind.name)
@@ -70,6 +77,8 @@ def test_a_token_of_nan_spoils_no_other(run):
         (3, "apart", 0.25, ", times a factor, with a last sum"),
         (4, "output", None, ""),
         (5, "output", 0.25, ""),
+        (9, "first", None, ", with a last sum"),
+        (17, "second", 0.25, ", times a factor, with a last sum"),
     ],
 )
 def test_a_scale_a_factor_and_two_sums(run, kind, n_token, place, factor, folds):
@@ -77,7 +86,7 @@ def test_a_scale_a_factor_and_two_sums(run, kind, n_token, place, factor, folds)
 
 
 @pytest.mark.parametrize("kind", SKINNY_TYPES, ids=lambda kind: kind.name)
-@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (2, "few"), (9, "mma")])
+@pytest.mark.parametrize(("n_token", "path"), [(1, "matvec"), (2, "few"), (9, "batch")])
 def test_it_is_more_precise_than_stock_and_repeats_under_replay(run, kind, n_token, path):
     found = run(graphs.one_product, kind, 40, 2048, n_token, with_stock=True, n_repeat=3)
     assert (found.counts.paths, len(set(found.digests))) == ({path: 1}, 1)
@@ -86,7 +95,7 @@ def test_it_is_more_precise_than_stock_and_repeats_under_replay(run, kind, n_tok
 
 @pytest.mark.parametrize("kind", [Q5_0, Q4_K, Q6_K, NVFP4], ids=lambda kind: kind.name)
 def test_tokens_of_any_magnitude(run, kind):
-    for step, path in ((10, "few"), (6, "mma")):
+    for step, path in ((10, "few"), (6, "batch")):
         assert run(graphs.magnitudes, kind, list(range(-30, 31, step)), by_token=True).counts.paths == {path: 1}
     for exponent in (-30, 30):
         assert run(graphs.magnitudes, kind, [exponent]).counts.paths == {"matvec": 1}
@@ -136,6 +145,20 @@ def test_a_paired_matvec_goes_round_its_ring(run):
 
 def test_few_tokens_go_round_their_ring_with_several_waves_of_blocks(run):
     assert run(graphs.one_product, Q4_K, 4200, 512, 8).counts.paths == {"few": 1}
+
+
+def test_a_batch_goes_round_its_rings_with_several_tiles_in_a_block(run):
+    assert run(graphs.one_product, Q4_K, 4200, 1024, 9).counts.paths == {"batch": 1}
+
+
+def test_tokens_of_zeros(run):
+    assert run(graphs.zero_tokens, Q5_0).counts.paths == {skinny_path(run.card, 2048, 40): 1}
+
+
+@pytest.mark.parametrize("n_more", [0, 4])
+def test_a_batch_is_encoded_in_both_orders_for_each_launch_that_needs_them(run, n_more):
+    kinds = [Q5_0] * n_more + [Q4_K, Q5_0, Q6_K]
+    assert run(several_types, Q4_K, 12, kinds).counts.paths == {"batch": len(kinds)}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 #include "graph/proof.h"
 
-#include "runtime/chain.h"
 #include "runtime/scratch.h"
+#include "runtime/tickets.h"
 
 #include <numeric>
 
@@ -77,7 +77,7 @@ float * Rig::output(int64_t count) { return place(std::vector<float>(count, NAN)
 Resources Rig::resources(int64_t scratch_bytes, int64_t kept_bytes) {
     const auto room = [&](int64_t bytes) { return bytes ? allocate(bytes) : nullptr; };
     return {room(scratch_bytes),
-            place(std::vector<unsigned>(N_TICKET)),
+            place(std::vector<unsigned>(ALL_TICKETS)),
             queue ? queue->ordinal() : -1,
             queue ? queue->stream() : nullptr,
             0,

@@ -356,8 +356,8 @@ Plan plan(const Problem & p, Regime regime, std::string_view choice, const Card 
         return p.is_grouped() ? grouped::plan(p, choice, card)
                               : gemm::plan(p.weights, p.activations.n_token, choice, card);
     }
-    if (choice == "few") {
-        return plan_together({p}, Path::FEW, card)[0];
+    if (choice == "few" || choice == "batch") {
+        return plan_together({p}, choice == "few" ? Path::FEW : Path::BATCH, card)[0];
     }
     const bool suits_vectors = choice == "matvec" || (choice != "mma" && (p.is_grouped() || p.n_token() == 1));
     const std::optional<Plan> by_vectors = suits_vectors ? matvec::plan(p, card) : std::nullopt;
@@ -374,7 +374,7 @@ bool can_hand_over(const Plan & giver, const Plan & taker, const Activations & a
 
 const char * path_name(Path path) {
     constexpr const char * NAMES[] = {"wgmma", "cublas", "fp8-cublas", "fp8-mma", "fp8-scalar", "mma", "int8",
-                                      "wgmma", "mma",    "int8",       "mma",     "matvec",     "few"};
+                                      "wgmma", "mma",    "int8",       "mma",     "matvec",     "few", "batch"};
     return NAMES[int(path)];
 }
 
@@ -413,6 +413,10 @@ std::string describe_blocks(const Plan & plan) {
     if (const auto * l = std::get_if<few::Layout>(&plan.layout)) {
         return format("%d x %d blocks of %d warps, with %d passes and %d stages%s", l->n_group, l->n_split,
                       l->n_warp + 2, l->n_pass, l->n_stage, company);
+    }
+    if (const auto * l = std::get_if<batch::Layout>(&plan.layout)) {
+        return format("%d blocks of %d rows, each for %d of %d x %d steps, with %d stages%s", l->n_block(),
+                      l->n_team * batch::TEAM_ROWS, l->block_steps, l->n_tile, l->n_step, l->n_weight_stage, company);
     }
     const auto & l = std::get<split_k::Layout>(plan.layout);
     return format("%d blocks of %d tokens, each for %d of %d x %d steps%s", l.n_block() * l.n_group,

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "matmul/batch.h"
 #include "matmul/few.h"
 #include "runtime/chain.h"
 
@@ -241,6 +242,7 @@ enum class Path {
     SPLIT_K,
     MATVEC,
     FEW,
+    BATCH,
 };
 
 // Whether a dense path's main loop is ours, and decodes weights as it loads them.
@@ -256,6 +258,8 @@ enum class Encoding {
     F16_STEPS,  // rows of whole steps, each in the order in which the weights are decoded
     BF16_STEPS, // the same with no scales
     INT8_SPANS,
+    F16_PANELS, // see batch::Layout, as for the next
+    F16_INTERLEAVED,
 };
 
 struct Plan {
@@ -264,7 +268,7 @@ struct Plan {
     int slab_tokens; // the most that scratch holds at once
     int64_t scratch_bytes;
     Link link;
-    std::variant<gemm::Layout, grouped::Layout, split_k::Layout, matvec::Layout, few::Layout> layout;
+    std::variant<gemm::Layout, grouped::Layout, split_k::Layout, matvec::Layout, few::Layout, batch::Layout> layout;
     bool joins = false; // it shares launches with the product before it, or runs beside that
 };
 
@@ -280,11 +284,12 @@ Plan plan(const Problem & problem, Regime regime, std::string_view choice, const
 
 // For products of generation on one path, none of which reads or writes what another writes. As many as gain by it
 // share their launches. A summed product may come last on SPLIT_K, with another's result as its residual. On
-// FEW they have the same activations.
+// FEW and BATCH they have the same activations.
 std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card);
 
 // Those of one launch.
 std::vector<Plan> plans_of(const std::vector<few::Layout> & layouts, int n_token, const Card & card);
+std::vector<Plan> plans_of(const std::vector<batch::Layout> & layouts, int n_token, const Card & card);
 
 // For a prompt's dense products of the same activations, none of which reads or writes what another writes. Two
 // neighbours that each leave most SMs idle run side by side, on half of them each. The second must be `is_prepared`.

@@ -134,11 +134,14 @@ bool put_side_by_side(const Problem * problems, Plan * plans) {
     return first.leads = second.follows = plans[1].joins = true;
 }
 
-std::vector<Plan> plan_few(const std::vector<Problem> & problems, const Card & card) {
+// For the paths on which up to MOST_PARTS products are one launch.
+template <class Layout>
+std::vector<Plan> plan_launches(const std::vector<Problem> & problems, const Card & card,
+                                std::vector<Layout> (*lay_out)(const std::vector<Problem> &, const Card &)) {
     std::vector<Plan> plans;
     for (auto first = problems.begin(); first != problems.end(); first = problems.begin() + plans.size()) {
         const std::vector<Problem> parts(first, first + lesser<int64_t>(problems.end() - first, MOST_PARTS));
-        for (Plan & plan : plans_of(few::lay_out(parts, card), first->n_token(), card)) {
+        for (Plan & plan : plans_of(lay_out(parts, card), first->n_token(), card)) {
             plan.scratch_bytes = greater(plan.scratch_bytes, plans.empty() ? 0 : plans.back().scratch_bytes);
             plans.push_back(plan);
         }
@@ -170,9 +173,20 @@ std::vector<Plan> plans_of(const std::vector<few::Layout> & layouts, int n_token
     return plans;
 }
 
+std::vector<Plan> plans_of(const std::vector<batch::Layout> & layouts, int n_token, const Card & card) {
+    std::vector<Plan> plans;
+    for (const batch::Layout & l : layouts) {
+        const Encoding encoding = l.operands[1] ? Encoding::F16_INTERLEAVED : Encoding::F16_PANELS;
+        plans.push_back({Path::BATCH, encoding, n_token, l.scratch_end() + SCRATCH_ALIGNMENT, Link::of_any_size(card),
+                         l, !plans.empty()});
+    }
+    return plans;
+}
+
 std::vector<Plan> plan_together(const std::vector<Problem> & problems, Path path, const Card & card) {
-    if (path == Path::FEW) {
-        return plan_few(problems, card);
+    if (path == Path::FEW || path == Path::BATCH) {
+        return path == Path::FEW ? plan_launches(problems, card, few::lay_out)
+                                 : plan_launches(problems, card, batch::lay_out);
     }
     std::vector<Plan> plans;
     for (const Problem & problem : problems) {

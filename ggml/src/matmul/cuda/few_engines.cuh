@@ -28,7 +28,75 @@ SSD_DEVICE void mma(float * sums, uint32_t a0, uint32_t a1, uint32_t a2, uint32_
 template <class Format> constexpr bool IS_SMALL_BLOCKS = false;
 template <WeightType TYPE, int N_WORD> constexpr bool IS_SMALL_BLOCKS<SmallBlocks<TYPE, N_WORD>> = true;
 
-// Any format, by its decoder. A lane takes two adjacent quarters.
+// Lane 4g + q has two adjacent quarters of the 256 columns at `row`, from 64q on. This is quarter i of those.
+template <class Format>
+SSD_DEVICE Codes<__half> decode_quarter(const char * row, int i, bool is_past_row, const void * codebook) {
+    const int q = lane() % 4;
+    Codes<__half> codes;
+    if constexpr (IS_SMALL_BLOCKS<Format>) { // two blocks are whole words, so the shift is a constant
+        constexpr int BYTES = Format::piece(0, 0).bytes / 4;
+        codes = Format::template decode_words<__half>(
+            reinterpret_cast<const uint32_t *>(row + q * 2 * BYTES + i * (BYTES - 2)), 2 * i);
+    } else {
+        const char * pieces[Format::N_PIECE];
+        SSD_UNROLL
+        for (int p = 0; p < Format::N_PIECE; ++p) {
+            pieces[p] = row + Format::piece(p, q / 2).offset;
+        }
+        codes = Format::template decode<__half>(pieces, {q / 2, q % 2 * 2 + i, codebook});
+    }
+    if (Format::N_PIECE == 1 && is_past_row) {
+        codes.clear();
+    }
+    return codes;
+}
+
+// Of those two quarters of a block of Q4_K: a byte for the first's scale, for its minimum, and the same for the second.
+SSD_DEVICE uint32_t scales_and_minima(const uint4 & header) {
+    const int q = lane() % 4;
+    const uint32_t bytes = q % 2 ? 0x7362 : 0x5140, low_mask = q < 2 ? 0 : NIBBLES;
+    const uint32_t lows = __byte_perm(header.w, header.w >> 4, bytes);
+    const uint32_t rest = __byte_perm(header.y, header.z, bytes) >> (q & 2);
+    return ptx::select_bits(low_mask, lows, rest) & 0x3f3f3f3f;
+}
+
+// A block of Q6_K, for an interleaved operand: lane 4g + q has 8 of each quarter's columns, from 8q on.
+class InterleavedQ6K {
+  public:
+    // It begins `shift` bytes, 0 or 2, into a word.
+    SSD_DEVICE InterleavedQ6K(const char * block, int shift)
+        : block(block), words(reinterpret_cast<const uint32_t *>(block - shift)), shift(shift) {}
+
+    // A pair of 1152 + the scale, for the quarters 2i and 2i + 1 of a half.
+    SSD_DEVICE uint32_t biased_scales(int half, int i) const {
+        const uint32_t * const at = words + SCALES + 2 * half + i;
+        return (__byte_perm(at[0], at[1], 0x0200 + 0x0101 * (shift + lane() % 4 / 2)) & 0x00ff00ff) ^ 0x64806480;
+    }
+
+    // For each quarter of a half, the codes of the lane's columns from 4u on.
+    SSD_DEVICE void get(uint32_t (&codes)[4], int half, int u) const {
+        const uint32_t * const own = words + lane() % 4 * 2 + u;
+        const auto word = [&](int at) { return __funnelshift_r(own[at], own[at + 1], 8 * shift); };
+        const uint32_t highs = word(HIGHS + 8 * half);
+        SSD_UNROLL
+        for (int j = 0; j < 2; ++j) {
+            const uint32_t nibbles = word(16 * half + 8 * j), twos = highs >> 2 * j & 0x33333333;
+            codes[j] = ptx::select_bits(NIBBLES, nibbles, twos * 16);
+            codes[j + 2] = ptx::select_bits(NIBBLES, nibbles >> 4, twos);
+        }
+    }
+
+    SSD_DEVICE uint16_t factor() const { return *reinterpret_cast<const uint16_t *>(block + 4 * FACTOR); }
+
+  private:
+    static constexpr int HIGHS = 32, SCALES = 48, FACTOR = 52; // words
+
+    const char * block;
+    const uint32_t * words;
+    int shift;
+};
+
+// Any format, by its decoder.
 template <class Format> class Engine {
   public:
     static constexpr float UNIT = 1;
@@ -41,7 +109,8 @@ template <class Format> class Engine {
         float chains[2][4] = {};
         SSD_UNROLL
         for (int i = 0; i < 2; ++i) {
-            const Codes<__half> a = decode(first, i), b = decode(second, i);
+            const Codes<__half> a = decode_quarter<Format>(first, i, is_past_row, codebook);
+            const Codes<__half> b = decode_quarter<Format>(second, i, is_past_row, codebook);
             SSD_UNROLL
             for (int w = 0; w < 8; ++w) {
                 mma(chains[w % 2], a.pair(w, 0, 2, exponents), b.pair(w, 0, 2, exponents), a.pair(w, 1, 3, exponents),
@@ -55,27 +124,6 @@ template <class Format> class Engine {
     }
 
   private:
-    SSD_DEVICE Codes<__half> decode(const char * row, int i) const {
-        const int q = lane() % 4;
-        Codes<__half> codes;
-        if constexpr (IS_SMALL_BLOCKS<Format>) { // two blocks are whole words, so the shift is a constant
-            constexpr int BYTES = Format::piece(0, 0).bytes / 4;
-            codes = Format::template decode_words<__half>(
-                reinterpret_cast<const uint32_t *>(row + q * 2 * BYTES + i * (BYTES - 2)), 2 * i);
-        } else {
-            const char * pieces[Format::N_PIECE];
-            SSD_UNROLL
-            for (int p = 0; p < Format::N_PIECE; ++p) {
-                pieces[p] = row + Format::piece(p, q / 2).offset;
-            }
-            codes = Format::template decode<__half>(pieces, {q / 2, q % 2 * 2 + i, codebook});
-        }
-        if (Format::N_PIECE == 1 && is_past_row) {
-            codes.clear();
-        }
-        return codes;
-    }
-
     bool is_past_row;
     uint32_t exponents;
     const void * codebook;
@@ -102,14 +150,11 @@ template <> class Engine<BlocksWithMinima<false>> {
 
     SSD_DEVICE void multiply(float (&sums)[4], const char * first, const char * second, const Operand & x) const {
         const int q = lane() % 4;
-        const uint32_t bytes = q % 2 ? 0x7362 : 0x5140, low_mask = q < 2 ? 0 : NIBBLES;
         uint32_t factors[2], scales[2], minima[2];
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
             const uint4 header = *reinterpret_cast<const uint4 *>(r ? second : first);
-            const uint32_t lows = __byte_perm(header.w, header.w >> 4, bytes);
-            const uint32_t rest = __byte_perm(header.y, header.z, bytes) >> (q & 2);
-            const uint32_t sixes = ptx::select_bits(low_mask, lows, rest) & 0x3f3f3f3f;
+            const uint32_t sixes = scales_and_minima(header);
             factors[r] = header.x;
             scales[r] = fma_pairs(__byte_perm(sixes, EXPONENTS, 0x4240), 0x40005000, 0xe800f800); // times 32, and 2
             minima[r] = fma_pairs(__byte_perm(sixes, EXPONENTS, 0x4341), 0x00200020, 0x98009800); // times 2^-19
@@ -142,7 +187,7 @@ template <> class Engine<BlocksWithMinima<false>> {
     uint32_t column_sums[2]; // of the lane's two quarters, in two terms
 };
 
-// Q6_K, with an interleaved operand: a lane takes 8 bytes of each 32. A code is a subnormal, and one fma takes off its
+// Q6_K, with an interleaved operand. A code is a subnormal, and one fma takes off its
 // zero and applies the 8-bit scale.
 template <> class Engine<Q6KBlocks> {
   public:
@@ -151,19 +196,15 @@ template <> class Engine<Q6KBlocks> {
     SSD_DEVICE Engine(const Operand &, int, const void *) {}
 
     SSD_DEVICE void multiply(float (&sums)[4], const char * first, const char * second, const Operand & x) const {
-        constexpr int HIGHS = 32, SCALES = 48, FACTOR = 208; // two words of a block, and a byte
-        const int q = lane() % 4, shift = ptx::shared_address(first) & 2;
-        const uint32_t * const rows[2] = {reinterpret_cast<const uint32_t *>(first - shift),
-                                          reinterpret_cast<const uint32_t *>(second - shift)};
-        const uint32_t bytes = 0x0200 + 0x0101 * (shift + q / 2);
+        const int shift = ptx::shared_address(first) & 2;
+        const InterleavedQ6K rows[2] = {{first, shift}, {second, shift}};
         float chains[2][4] = {};
         SSD_UNROLL
         for (int step = 0; step < 2; ++step) {
             uint32_t scales[2][2], zeros[2][2];
             SSD_UNROLL
             for (int i = 0; i < 4; ++i) {
-                const uint32_t * const at = rows[i / 2] + SCALES + 2 * step + i % 2;
-                const uint32_t biased = (__byte_perm(at[0], at[1], bytes) & 0x00ff00ff) ^ 0x64806480;
+                const uint32_t biased = rows[i / 2].biased_scales(step, i % 2);
                 scales[i / 2][i % 2] = fma_pairs(biased, 0x50005000, 0xf880f880); // times 32
                 zeros[i / 2][i % 2] = multiply_pairs(scales[i / 2][i % 2], 0x80208020);
             }
@@ -172,15 +213,7 @@ template <> class Engine<Q6KBlocks> {
                 uint32_t codes[2][4];
                 SSD_UNROLL
                 for (int r = 0; r < 2; ++r) {
-                    const uint32_t * const own = rows[r] + 2 * q + u;
-                    const auto word = [&](int at) { return __funnelshift_r(own[at], own[at + 1], 8 * shift); };
-                    const uint32_t highs = word(HIGHS + 8 * step);
-                    SSD_UNROLL
-                    for (int j = 0; j < 2; ++j) {
-                        const uint32_t nibbles = word(16 * step + 8 * j), twos = highs >> 2 * j & 0x33333333;
-                        codes[r][j] = ptx::select_bits(NIBBLES, nibbles, twos * 16);
-                        codes[r][j + 2] = ptx::select_bits(NIBBLES, nibbles >> 4, twos);
-                    }
+                    rows[r].get(codes[r], step, u);
                 }
                 SSD_UNROLL
                 for (int j = 0; j < 4; ++j) {
@@ -195,8 +228,7 @@ template <> class Engine<Q6KBlocks> {
         }
         SSD_UNROLL
         for (int i = 0; i < 4; ++i) {
-            const uint16_t factor = *reinterpret_cast<const uint16_t *>((i / 2 ? second : first) + FACTOR);
-            sums[i] = (chains[0][i] + chains[1][i]) * float_of(factor);
+            sums[i] = (chains[0][i] + chains[1][i]) * float_of(rows[i / 2].factor());
         }
     }
 };

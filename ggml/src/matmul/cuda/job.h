@@ -23,7 +23,7 @@ struct Launch : Problem {
     // For a kernel that awaits the launch before it. Only those of generation leave room on an SM for the next.
     Grid grid(dim3 blocks, int n_thread, int shared_bytes = 0) const {
         Grid grid = chained(link, blocks, n_thread, shared_bytes, context.stream);
-        grid.shares_sms &= path == Path::SPLIT_K || path == Path::MATVEC || path == Path::FEW;
+        grid.shares_sms &= path == Path::SPLIT_K || path == Path::MATVEC || path == Path::FEW || path == Path::BATCH;
         return grid;
     }
 
@@ -74,6 +74,7 @@ void run(const Job<grouped::Layout> & job, bool is_prepared);
 void run(Jobs<split_k::Layout> jobs, bool is_prepared);
 void run(Jobs<matvec::Layout> jobs, bool is_prepared);
 void run(Jobs<few::Layout> jobs, bool is_prepared);
+void run(Jobs<batch::Layout> jobs, bool is_prepared);
 
 // Applies the prologue, and writes the operands and their scales to scratch.
 void encode(const Job<split_k::Layout> & job);

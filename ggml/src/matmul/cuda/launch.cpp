@@ -96,7 +96,7 @@ void multiply_slab(const Slab & slab) {
 
 template <class Layout> void run_alone(const Job<Layout> & job, bool is_prepared) {
     if constexpr (std::is_same_v<Layout, split_k::Layout> || std::is_same_v<Layout, matvec::Layout> ||
-                  std::is_same_v<Layout, few::Layout>) {
+                  std::is_same_v<Layout, few::Layout> || std::is_same_v<Layout, batch::Layout>) {
         run(Jobs<Layout>{job}, is_prepared);
     } else {
         run(job, is_prepared);
@@ -108,12 +108,17 @@ template <class Layout>
 void run_together(const std::vector<Problem> & problems, const std::vector<Plan> & plans, const Context & context) {
     Jobs<Layout> jobs;
     bool has_snapshot = false;
+    const bool is_encoded_once =
+        plans[0].path == Path::BATCH && std::all_of(problems.begin(), problems.end(), [&](const Problem & p) {
+            return batch::is_interleaved(p.weights.type) == batch::is_interleaved(problems[0].weights.type);
+        });
     for (size_t i = 0; i < problems.size(); ++i) {
         jobs.push_back(job_of(problems[i], plans[i], std::get<Layout>(plans[i].layout), context));
         jobs.back().snapshot.is_due &= !has_snapshot;
         if (i + 1 == problems.size() || !plans[i + 1].joins) {
             has_snapshot |= jobs[0].snapshot.is_due;
-            run(std::exchange(jobs, {}), false);
+            const bool is_prepared = is_encoded_once && jobs.size() <= i;
+            run(std::exchange(jobs, {}), is_prepared);
         }
     }
 }
@@ -153,9 +158,10 @@ void multiply(const Problem & problem, const Plan & plan, bool is_prepared, cons
 
 void multiply(const std::vector<Problem> & problems, const std::vector<Plan> & plans, const Context & context) {
     const OnDevice device(context.ordinal);
-    (plans[0].path == Path::MATVEC ? run_together<matvec::Layout>
-     : plans[0].path == Path::FEW  ? run_together<few::Layout>
-                                   : run_together<split_k::Layout>)(problems, plans, context);
+    (plans[0].path == Path::MATVEC  ? run_together<matvec::Layout>
+     : plans[0].path == Path::FEW   ? run_together<few::Layout>
+     : plans[0].path == Path::BATCH ? run_together<batch::Layout>
+                                    : run_together<split_k::Layout>)(problems, plans, context);
 }
 
 } // namespace ssd::matmul

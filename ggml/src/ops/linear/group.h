@@ -212,8 +212,9 @@ template <class Kind> class Group {
 
     // A gate and up that are alike become one product, which writes only their GLU.
     bool join_paired(Take & take, const Source & source) const {
-        if ((first_plan().path != matmul::Path::FEW && first_plan().path != matmul::Path::MATVEC) ||
-            members.size() != 2) {
+        using matmul::Path;
+        if (const Path path = first_plan().path;
+            (path != Path::MATVEC && path != Path::FEW && path != Path::BATCH) || members.size() != 2) {
             return false;
         }
         const std::optional<GluAfter> after = glu_after(nodes, members[0].position, members[1].position);
@@ -221,7 +222,8 @@ template <class Kind> class Group {
             return false;
         }
         Claim claim = take.claim;
-        const Span span{members[0].position, after->position}, phases{claim.next_phase(), LAST_PHASE};
+        const Span span{members[0].position, after->position},
+            phases{claim.next_phase() + is_encoded_once(source), LAST_PHASE};
         claim_source(claim, source);
         for (const Member & member : members) {
             claim.add_intermediate(member.position);

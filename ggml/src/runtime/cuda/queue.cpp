@@ -2,14 +2,14 @@
 #include "runtime/cuda/launching.h"
 #include "runtime/gpu.h"
 #include "runtime/scratch.h"
+#include "runtime/tickets.h"
 
 #include <utility>
 
 namespace ssd::cuda {
 namespace {
 
-constexpr int TICKET_BYTES = 2 * SCRATCH_ALIGNMENT; // before scratch
-static_assert(N_TICKET * sizeof(unsigned) <= TICKET_BYTES);
+constexpr int TICKET_BYTES = round_up(ALL_TICKETS * int(sizeof(unsigned)), SCRATCH_ALIGNMENT); // before scratch
 
 class DeviceQueue : public Queue {
   public:

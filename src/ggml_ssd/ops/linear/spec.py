@@ -144,13 +144,17 @@ _ONE_TYPE = [Sizes(20, 8224, 3), Sizes(20, 4128, 33), Sizes(300, 32, 8), Sizes(3
 # Up to 8 tokens, a warp has 256 columns and a tile 16 rows. Long rows take several blocks, and then several passes.
 _EACH_TYPE += [Sizes(37, 1344, 7)]
 _FEW = [Sizes(5, 256, 2), Sizes(100, 4480, 3), Sizes(20, 15680, 8), Sizes(9, 32768, 6), Sizes(2500, 576, 4)]
+# From 9 on, a tile has up to 256 rows and a step 256 columns. Rows in multiples of 4 come by a tensor map.
+_EACH_TYPE += [Sizes(36, 1984, 10)]
+_BATCH = [Sizes(5, 256, 16), Sizes(270, 832, 17), Sizes(20, 9536, 33), Sizes(200, 1024, 127), Sizes(2500, 512, 9)]
 _EXACT = [Sizes(300, 320, 1), Sizes(37, 1344, 8), Sizes(20, 15680, 2)]
 _LARGE = [Sizes(10304, 2688, 1), Sizes(4480, 15680, 4), Sizes(131072, 256, 32), Sizes(131072, 2048, 8)]
+_LARGE += [Sizes(4480, 15680, 32), Sizes(22656, 4480, 100)]
 _FEW_FOLDED = [Sizes(48, 768, 9), Sizes(48, 3136, 5), Sizes(48, 768, 1)]
 _SIBLINGS = {
     "three types": [Siblings(_MIXED, 512, n_token) for n_token in (1, 5, 33)],
     "seven products": [Siblings([(_Q5_0, 12 * n) for n in range(1, 8)], 288, n_token) for n_token in (1, 2)],
-    "seven of long rows": [Siblings([(_Q5_0, 4 * n) for n in range(1, 8)], 3136, 2)],
+    "seven of long rows": [Siblings([(_Q5_0, 4 * n) for n in range(1, 8)], 3136, n_token) for n_token in (2, 11)],
     "exact weights among them": [Siblings(((_Q5_0, 132), (F32, 48), (_F16, 4), (BF16, 36)), n, 1) for n in (96, 2080)],
 }
 _LARGE_SIBLINGS = [
@@ -160,9 +164,10 @@ _LARGE_SIBLINGS = [
 ]
 
 
-def _skinny_path(n_column: int, n_token: int) -> str:
-    is_few = n_token <= 8 and n_column % 64 == 0 and n_column >= 256
-    return "matvec" if n_token == 1 else "few" if is_few else "mma"
+def skinny_path(card: Card, n_column: int, n_token: int) -> str:
+    """For quantized weights, with the rule on."""
+    is_regular = n_column % 64 == 0 and n_column >= 256 and (n_token <= 32 or card.compute_capability == HOPPER)
+    return "matvec" if n_token == 1 else "mma" if not is_regular else "few" if n_token <= 8 else "batch"
 
 
 class SkinnySpec(_ProductSpec):
@@ -179,35 +184,36 @@ class SkinnySpec(_ProductSpec):
     options = (types_option("q4_K", "q5_0", "q8_0"),)
     example = "--types q4_K q5_0 --tokens 1 8 32"
 
-    def _case(self, kind: WeightType, sizes: Sizes, fold: str = "") -> Case:
+    def _case(self, card: Card, kind: WeightType, sizes: Sizes, fold: str = "") -> Case:
         name, work = named_product(kind, sizes, fold)
-        path = _skinny_path(*work.sizes[1:]) if kind.is_quantized else "few"
+        path = skinny_path(card, *work.sizes[1:]) if kind.is_quantized else "few"
         return self.case(path, name, work, sizes in _LARGE)
 
-    def _gated(self, work: GatedProducts, large: bool = False) -> Case:
-        path = _skinny_path(*work.sizes[1:]) if work.kind.is_quantized else "few"
+    def _gated(self, card: Card, work: GatedProducts, large: bool = False) -> Case:
+        path = skinny_path(card, *work.sizes[1:]) if work.kind.is_quantized else "few"
         return self.case(
             path, "a {} of {}, {}x{}, {} tokens".format(work.glu, work.kind.name, *work.sizes), work, large
         )
 
     def jobs(self, card: Card, sanitized: bool) -> list[Job]:
-        cases = [self._case(kind, sizes) for sizes in _EACH_TYPE for kind in SKINNY_TYPES]
-        cases += [self._case(_Q5_0, sizes) for sizes in _ONE_TYPE]
-        cases += [self._case(kind, sizes) for sizes in _FEW for kind in (_Q4_K, _Q6_K, _Q5_0)]
-        cases += [self._gated(GatedProducts(_Q6_K, Sizes(44, 3072, n), glu=glu)) for glu in GLUS for n in (1, 3)]
-        cases += [self._case(kind, sizes) for sizes in _EXACT for kind in EXACT_TYPES]
-        cases += [self._case(kind, Sizes(48, 1344, 3), fold) for kind, fold in zip(cycle(EXACT_TYPES), FOLDS)]
-        cases += [self._gated(GatedProducts(BF16, Sizes(44, 1344, 1)))]
-        cases += [self._gated(GatedProducts(_Q5_0, Sizes(1204, 320, n))) for n in (1, 8)]
-        cases += [self._gated(GatedProducts(_Q4_K, Sizes(14336, 4096, n)), large=True) for n in (1, 4)]
-        cases += [self._case(_Q5_0, sizes, fold) for sizes in _FEW_FOLDED for fold in FOLDS]
-        cases += [self._siblings(name, each) for name, works in _SIBLINGS.items() for each in works]
-        cases += [self._siblings("a mixer's inputs", each, large=True) for each in _LARGE_SIBLINGS]
-        return [self.job(cases + [self._case(_Q5_0, sizes) for sizes in _LARGE])]
+        cases = [self._case(card, kind, sizes) for sizes in _EACH_TYPE for kind in SKINNY_TYPES]
+        cases += [self._case(card, _Q5_0, sizes) for sizes in _ONE_TYPE]
+        cases += [self._case(card, kind, sizes) for sizes in _FEW + _BATCH for kind in (_Q4_K, _Q6_K, _Q5_0)]
+        cases += [self._gated(card, GatedProducts(_Q6_K, Sizes(44, 3072, n), glu=glu)) for glu in GLUS for n in (1, 3)]
+        cases += [self._case(card, kind, sizes) for sizes in _EXACT for kind in EXACT_TYPES]
+        cases += [self._case(card, kind, Sizes(48, 1344, 3), fold) for kind, fold in zip(cycle(EXACT_TYPES), FOLDS)]
+        cases += [self._gated(card, GatedProducts(BF16, Sizes(44, 1344, 1)))]
+        cases += [self._gated(card, GatedProducts(_Q5_0, Sizes(1204, 320, n))) for n in (1, 8)]
+        cases += [self._gated(card, GatedProducts(_Q4_K, Sizes(14336, 4096, n)), large=True) for n in (1, 4, 16, 64)]
+        cases += [self._gated(card, GatedProducts(_Q5_0, Sizes(n_row, 576, 19))) for n_row in (130, 132)]
+        cases += [self._case(card, _Q5_0, sizes, fold) for sizes in _FEW_FOLDED for fold in FOLDS]
+        cases += [self._siblings(card, name, each) for name, works in _SIBLINGS.items() for each in works]
+        cases += [self._siblings(card, "a mixer's inputs", each, large=True) for each in _LARGE_SIBLINGS]
+        return [self.job(cases + [self._case(card, _Q5_0, sizes) for sizes in _LARGE])]
 
-    def _siblings(self, name: str, work: Siblings, large: bool = False) -> Case:
+    def _siblings(self, card: Card, name: str, work: Siblings, large: bool = False) -> Case:
         name = f"{name}, rows of {work.n_column}, {work.n_token} tokens"
-        return self.case(_skinny_path(work.n_column, work.n_token), name, replace(work), large)
+        return self.case(skinny_path(card, work.n_column, work.n_token), name, replace(work), large)
 
     def trials(self, card: Card) -> list[Trial]:
         """One token has a kernel of its own, and so a case of its own."""

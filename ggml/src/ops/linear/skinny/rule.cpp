@@ -12,7 +12,8 @@ namespace {
 
 using namespace linear;
 
-// A matrix with fewer weights is *small*. Up to as many, `mma` is faster than `few` despite its three launches.
+// A matrix with fewer weights is *small*. Up to as many, `mma` is faster than `few` and `batch` despite its three
+// launches.
 constexpr int64_t LEAST_WEIGHTS = 1 << 22;
 
 std::string_view setting() {
@@ -51,6 +52,12 @@ const char * why_slower(const Survey & survey, const Tensor & node) {
 bool suits_few(const Survey & survey, const Tensor & node) {
     return tokens_of_product(survey.nodes, node) <= matmul::few::MOST_TOKENS &&
            matmul::few::has_form(node.src[0]->ne[0], survey.target.card());
+}
+
+bool suits_batch(const Survey & survey, const Tensor & node) {
+    const int64_t n_token = tokens_of_product(survey.nodes, node);
+    return n_token > matmul::few::MOST_TOKENS &&
+           matmul::batch::has_form(node.src[0]->ne[0], n_token, survey.target.card());
 }
 
 // For a node that would be taken.
@@ -109,14 +116,15 @@ double saving_of_product(Target & target, const matmul::Problem & p, matmul::Pat
         matmul::few::has_form(p.weights.n_column, target.card())) {
         return -1.5;
     }
+    const bool is_mma = path == matmul::Path::SPLIT_K;
     if (is_small) {
-        return is_few ? 0 : -1;
+        return is_mma ? -1 : 0;
     }
     if (p.weights.type == WeightType::Q5_0 && (is_few || n_token > DECODE_TOKENS)) {
         return (is_few ? MATVEC_SAVING : 0.25) * megabytes_of(p.weights);
     }
     if (host_is_fast_with(p.weights)) {
-        return is_few ? 0 : -LOSS_FOR_A_WEIGHT * double(n_weight);
+        return is_mma ? -LOSS_FOR_A_WEIGHT * double(n_weight) : 0;
     }
     constexpr double OF_FURTHER_TOKEN = 0.04; // for a megabyte: the host's matvec slows with each, and `few` does not
     return is_few ? OF_FURTHER_TOKEN * (n_token - 1) * megabytes_of(p.weights) : 0;
@@ -168,6 +176,7 @@ template <matmul::Path PATH> struct Kind {
 using MmaKind = Kind<matmul::Path::SPLIT_K>;
 using MatvecKind = Kind<matmul::Path::MATVEC>;
 using FewKind = Kind<matmul::Path::FEW>;
+using BatchKind = Kind<matmul::Path::BATCH>;
 
 // Whether it has the function before its first product, unless another take has that, and all that can follow its last.
 bool folds_all(const Survey & survey, int position, const Take & take) {
@@ -204,11 +213,12 @@ Verdict examine(const Survey & survey, int position) {
     if (const char * reason = why_not(survey, node)) {
         return reason;
     }
+    const bool is_large = setting() == "on" || node.src[0]->n_element() > LEAST_WEIGHTS;
     return !is_quantized(node)                          ? take_group<FewKind>(survey, position)
            : tokens_of_product(survey.nodes, node) == 1 ? take_in_one_launch<MatvecKind>(survey, position)
-           : suits_few(survey, node) && (setting() == "on" || node.src[0]->n_element() > LEAST_WEIGHTS)
-               ? take_in_one_launch<FewKind>(survey, position)
-               : take_group<MmaKind>(survey, position);
+           : is_large && suits_few(survey, node)        ? take_in_one_launch<FewKind>(survey, position)
+           : is_large && suits_batch(survey, node)      ? take_group<BatchKind>(survey, position)
+                                                        : take_group<MmaKind>(survey, position);
 }
 
 bool reads(const Survey & survey, int position, const Tensor & result) {
