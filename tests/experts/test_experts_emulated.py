@@ -21,6 +21,7 @@ ON_BOTH_PATHS = (
 )
 SAMPLES = {name: sample for samples in GROUPS.values() for name, sample in samples.items()}
 IN_INT8 = (*RAGGED, *ON_BOTH_PATHS, "gate in q4_K, 1e-14 to 1e14", "only ids of -1, squared ReLU", "2 rows")
+IN_INT8 += ("those counts among empty experts, alone", "q4_K", "q6_K")
 NAMES = {
     "wgmma": (*RAGGED, *ON_BOTH_PATHS, "counts at the edges of tiles, gate", "130 outputs", "32 columns", "q6_K"),
     "mma": (*ON_BOTH_PATHS, "gate in mxfp4"),

@@ -10,7 +10,7 @@ TOOL = Path(__file__).parents[2] / "tools/predict-loops"
 CODE = [
     "MOV R0, RZ",
     "MOV R1, RZ",
-    "IMMA.16832.S8.S8 R4, R8.ROW, R12.COL, R16",  # 5
+    "IMMA.16832.S8.S8 R4, R8.ROW, R12.COL, R16",  # 5, but it takes 5.7
     "FFMA R20, R22.reuse, R4, R23.reuse",  # 2
     "FFMA R21, R22, R5, R23",  # 1
     "FFMA R24, R26, R20, R24",  # 3
@@ -31,8 +31,8 @@ def test_the_busiest_unit_sets_the_rate():
     kernel += "".join(f"    /*{16 * i:04x}*/    {line} ;\n" for i, line in enumerate(CODE))
     rows = predict(f"code for sm_86\n{kernel}code for sm_90a\n{kernel}").stdout.splitlines()[-2:]
     assert [" ".join(row.split()) for row in rows] == [
-        f"RTX 3090 int8 q6_K 6.5 14.5 20.0 {8192 / 20 * 4 * 82 * 1.695e-3:.0f}",
-        f"H100 SXM int8 q6_K 6.5 14.5 4.5 {8192 / 14.5 * 4 * 132 * 1.98e-3:.0f}",
+        f"RTX 3090 int8 q6_K 6.5 15.2 20.0 {8192 / 20 * 4 * 82 * 1.695e-3:.0f}",
+        f"H100 SXM int8 q6_K 6.5 15.2 4.5 {8192 / 15.2 * 4 * 132 * 1.98e-3:.0f}",
     ]
 
 

@@ -19,9 +19,9 @@ struct TileCosts {
     double step, store, fix_up;
 };
 constexpr TileCosts WGMMA_COSTS[] = {{WIDE_TOKENS, 1.35, 4, 4}, {TILE_TOKENS, 0.85, 2.5, 2.5}};
-// Of these, only the wide tiles' steps are measured.
+// Of these, only the steps are measured, and for MMA only the wide tiles'.
 constexpr TileCosts MMA_COSTS[] = {{WIDE_TOKENS, 2.9, 6, 4}, {TILE_TOKENS, 1.8, 4, 2.5}};
-constexpr TileCosts INT8_COSTS[] = {{WIDE_TOKENS, 6.6, 6, 4}, {TILE_TOKENS, 3.7, 4, 2.5}};
+constexpr TileCosts INT8_COSTS[] = {{WIDE_TOKENS, 6.6, 6, 4}, {TILE_TOKENS, 4.2, 4, 2.5}};
 
 // Whether dequantizing once and cuBLAS's faster product beat the wgmma kernel on Hopper. At 8192 tokens the host needs
 // as long for the next mask as the GPU for a ubatch. cuBLAS's many launches would fill CUDA's queue, and keep it
@@ -136,6 +136,15 @@ namespace {
 
 constexpr int64_t MAX_ASSIGNMENTS = 1 << 24, MAX_EXPERT_BYTES = 1 << 30; // so that offsets within one have 32 bits
 
+constexpr int NARROW_MEAN = 40; // assignments of an expert, up to which few need a second narrow tile
+
+int tile_tokens(Path path, const Routing & r) {
+    if (path == Path::GROUPED_INT8) {
+        return r.n_assignment() <= NARROW_MEAN * r.n_expert ? NARROW_TOKENS : TILE_TOKENS;
+    }
+    return path == Path::GROUPED_MMA ? MMA_TOKENS : WGMMA_TOKENS;
+}
+
 // Operands come from the L2 cache and weights from memory, so the weights get the room that is left.
 void add_stages(Layout & l, const Weights & w, bool on_wgmma, const Card & card) {
     const int block_units = on_wgmma ? whole_block_units(w.format()) : 0;
@@ -168,7 +177,7 @@ Plan plan(const Problem & p, std::string_view choice, const Card & card) {
     require(!is_int8 || w.format().suits_int8(), NOT_IN_INT8);
     Layout l{};
     l.n_processor = card.n_processor;
-    l.tile_tokens = tile_tokens(path);
+    l.tile_tokens = tile_tokens(path, r);
     l.most_tiles = r.n_assignment() / l.tile_tokens + lesser(r.n_expert + 1, r.n_assignment());
     l.n_sorter = lesser(ceil_div(r.n_assignment(), SORT_THREADS), MAX_SORTERS);
 
@@ -192,10 +201,6 @@ Plan plan(const Problem & p, std::string_view choice, const Card & card) {
 }
 
 } // namespace
-
-int tile_tokens(Path path) {
-    return path == Path::GROUPED_MMA ? MMA_TOKENS : path == Path::GROUPED_WGMMA ? WGMMA_TOKENS : TILE_TOKENS;
-}
 
 } // namespace grouped
 

@@ -29,7 +29,6 @@ namespace int8 {
 constexpr int PANEL = 64, SPAN = 256, PANELS = SPAN / PANEL; // the first two count columns
 constexpr int SCALE_BYTES = 8, SUM_BYTES = 16;               // of a line's panel, and of its span
 constexpr int SPAN_BYTES = SPAN + PANELS * SCALE_BYTES + SUM_BYTES;
-constexpr int BLOCK_ROWS = 128;
 
 SSD_ANYWHERE constexpr int64_t line_bytes(int n_column) { return int64_t(ceil_div(n_column, SPAN)) * SPAN_BYTES; }
 
@@ -91,8 +90,8 @@ constexpr int64_t MAX_OPERAND_BYTES = UINT32_MAX;
 constexpr int SORT_THREADS = 1024, MAX_SORTERS = 32;
 constexpr int MAX_STAGES = 8, BARRIER_BYTES = 2 * MAX_STAGES * 16;
 
-// Of a tile in int8, and in BF16. Even routing gives an expert about a power of two, so wgmma's has some to spare.
-constexpr int TILE_TOKENS = 128, WGMMA_TOKENS = 144, MMA_TOKENS = 64;
+// Of two tiles in int8, and of BF16's. Even routing gives an expert about a power of two, so wgmma's has some to spare.
+constexpr int TILE_TOKENS = 128, NARROW_TOKENS = 48, WGMMA_TOKENS = 144, MMA_TOKENS = 64;
 
 // On wgmma a stage has a whole block of each row where that is two steps. These are its units then, or else 0.
 constexpr int whole_block_units(const WeightFormat & f) {
@@ -101,7 +100,6 @@ constexpr int whole_block_units(const WeightFormat & f) {
                : 0;
 }
 
-int tile_tokens(Path path);
 SSD_ANYWHERE constexpr int64_t operand_pitch(int n_column) { return round_up(n_column, STEP); }
 
 // Of a row in a stage of weights. The gaps after each 2 and 16 rows spread a warp's loads over the banks.

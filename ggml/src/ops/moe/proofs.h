@@ -10,8 +10,8 @@
 #include <vector>
 
 namespace ssd::experts {
-// `products` are the routed ones of one take, in order.
-void prove(graph::Target & target, matmul::Path path, const std::vector<matmul::Problem> & products,
+// `products` are the routed ones of one take, in order, and `last` is the last one's plan.
+void prove(graph::Target & target, const matmul::Plan & last, const std::vector<matmul::Problem> & products,
            const moe::SharedExpert & shared);
 } // namespace ssd::experts
 

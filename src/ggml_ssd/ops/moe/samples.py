@@ -153,6 +153,7 @@ _ROUTED = {
     "only ids of -1": (_SMALL, _all_skipped),
     "ids out of range": (_SMALL, out_of_range),
     "counts at the edges of tiles": (_COUNTED, _counted),
+    "those counts among empty experts": (_COUNTED._replace(n_expert=64), _counted),  # which get narrow tiles in int8
     "512 experts, top 22": (Shape(512, 22, 128, 96, 130), even),
     "4095 experts": (Shape(4095, 4, 32, 64, 300), even),
     "a single expert": (Shape(1, 1, 160, 96, 70), even),

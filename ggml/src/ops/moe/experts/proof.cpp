@@ -7,15 +7,18 @@ namespace ssd::experts {
 
 using namespace matmul;
 
-void prove(graph::Target & target, Path path, const std::vector<Problem> & like, const moe::SharedExpert & shared) {
+void prove(graph::Target & target, const Plan & last, const std::vector<Problem> & like,
+           const moe::SharedExpert & shared) {
+    const Path path = last.path;
+    const int tile = std::get<grouped::Layout>(last.layout).tile_tokens;
     const bool is_summed = like.back().epilogue.is_summed;
     const graph::Kernel kernel{"experts",
                                path_name(path),
                                like[0].weights.format().name,
-                               {samples::form_of(like), is_summed, form_of(shared)}};
+                               {samples::form_of(like), is_summed, form_of(shared), tile}};
     target.prove(kernel, [&](graph::Rig & rig) {
-        // Each expert has a whole tile and a narrow one.
-        const int n_token = 7 * grouped::tile_tokens(path) / 4;
+        // Each expert has more than a tile, unless so many would be given a wider one.
+        const int n_token = tile == grouped::NARROW_TOKENS ? tile : 7 * tile / 4;
         const moe::SampleBlock block(rig, like, shared, n_token, is_summed);
         const Weights & down = block.stages.back().weights;
         const int n_assignment = block.routing.n_assignment();

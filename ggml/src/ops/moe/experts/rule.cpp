@@ -301,7 +301,7 @@ class Planner {
                 take.steps.emplace_back(&step == &steps.back() ? last_of(block) : first_step_of(block), step);
             }
         }
-        prove(survey.target, down.plan.path, problems, shared);
+        prove(survey.target, down.plan, problems, shared);
         return take;
     }
 

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace ssd::ptx {
+
+inline void scheduling_fence() {}
+
+} // namespace ssd::ptx
