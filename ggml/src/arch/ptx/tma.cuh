@@ -12,15 +12,6 @@ struct Corner {
     int column, row, batch;
 };
 
-// True in the same one lane each time. The whole warp must ask.
-__device__ __forceinline__ bool is_elected() {
-    int elected = 0;
-#if __CUDA_ARCH__ >= 900
-    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
-#endif
-    return elected;
-}
-
 // What lies outside the tensor arrives as zeros.
 __device__ __forceinline__ void load_tile([[maybe_unused]] uint32_t to, [[maybe_unused]] const void * map,
                                           [[maybe_unused]] Corner at, [[maybe_unused]] uint32_t barrier) {

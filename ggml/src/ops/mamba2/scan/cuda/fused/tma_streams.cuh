@@ -6,6 +6,7 @@
 #pragma once
 
 #include "arch/ptx/cluster.cuh"
+#include "arch/ptx/copy.cuh"
 #include "arch/ptx/tma.cuh"
 #include "ops/mamba2/scan/cuda/fused/convolution.cuh"
 #include "ops/mamba2/scan/cuda/fused/readiness.cuh"
@@ -61,7 +62,7 @@ template <bool MIXER> class TmaStreams {
             pair(y_tile(), i / 4 * TILE + i % 4) = {y[i / 4](0, i % 4), y[i / 4](1, i % 4)};
         }
         release_buffers();
-        if (ptx::is_elected()) {
+        if (ptx::elect_one()) {
             ptx::store_tile(&maps.y, corner(c * CHUNK), ptx::shared_address(y_tile()));
         }
         fetch(c + SLOTS, slot);
@@ -107,7 +108,7 @@ template <bool MIXER> class TmaStreams {
     SSD_DEVICE ptx::Corner corner(int token) const { return {column, token, work.seq.batch}; }
 
     SSD_DEVICE void fetch(int c, int to) const {
-        if (c < work.end && ptx::is_elected()) {
+        if (c < work.end && ptx::elect_one()) {
             ptx::arrive_and_expect(barrier(to), LEAD * TmaTiles::ROW_BYTES + (MIXER ? 2 : 1) * TmaTiles::BYTES);
             ptx::load_tile(ptx::shared_address(x_tile(to)), &maps.x, corner(c * CHUNK - LEAD), barrier(to));
             if constexpr (MIXER) {
