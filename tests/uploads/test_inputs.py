@@ -124,3 +124,16 @@ def test_contexts_on_three_threads(machine, model_of):
         return [run["hash"] for run in session.ask("run", 3, 0, 8, 100, 1, 20, 100, 2, 70, 100)]
 
     assert compare(machine, play)["staged"] > 0
+
+
+def test_large_inputs_while_another_thread_uploads(machine, model_of):
+    """Uploads call the backend while they hold their own lock, and a queued input passes through their hook."""
+
+    def play(session):
+        session.load(model_of("moe").path, r"_exps\.weight")
+        session.load(model_of("dense").path, model=1)
+        session.open(32)
+        session.open(160, context=1, model=1)
+        return [run["hash"] for _ in range(4) for run in session.ask("run", 2, 0, 512, 0, 1, 960, 0)]
+
+    assert compare(machine, play, uploads="staged", prefetch_mib=0)["queued_copies"] > 0

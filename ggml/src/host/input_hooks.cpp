@@ -142,47 +142,58 @@ template <int... SLOT> constexpr std::pair<Functions, Functions> guards(std::int
 
 constexpr auto GUARDS = guards(std::make_integer_sequence<int, MAX_SLOTS>());
 
-// This needs the mutex too.
-bool stage(Buffer buffer, Tensor & to, const void * from, size_t offset, size_t bytes) {
+// These two need the mutex too. The first gives the backend that this write is an input of, if it is known to be idle.
+Stager * stager_for(Buffer buffer, const Tensor & to, size_t offset, size_t bytes) {
     Hooks & all = hooks();
     Stager * const stager = all.idle;
     if (!all.is_on || !stager || all.waiter != std::this_thread::get_id() || to.view_src || offset != 0 ||
         bytes != all.abi->ggml.nbytes(&to) || all.abi->ggml.backend_buffer_get_type(buffer) != stager->buffer_type ||
         std::strncmp(to.name, stager->prefix.c_str(), stager->prefix.size()) != 0) {
-        return false;
+        return nullptr;
     }
     if (all.holder != stager || all.buffer != buffer) {
         settle();
         stager->inputs.clear();
     }
-    if (!stager->inputs.add(to.data, from, bytes, all.more.backend_buffer_get_alignment(buffer))) {
-        if (!stager->has_copied || !stager->inputs.add_queued(to.data, bytes)) {
-            return false;
-        }
-        behind_guard(all.more.backend_set)(stager->backend, &to, from, 0, bytes);
-        ++stager->counts.queued_copies;
-    }
+    return stager;
+}
+
+void hold(Stager & stager, Buffer buffer) {
+    Hooks & all = hooks();
     for (int slot = 0; !all.holder && slot < all.more.n_buffer_slot; ++slot) {
         AnyFunction *& function = functions_of(buffer)[slot];
         all.of_buffer[slot] = function;
         function = function && slot != all.more.buffer_set.index ? GUARDS.first[slot] : function;
     }
-    all.holder = stager;
+    all.holder = &stager;
     all.buffer = buffer;
-    ++stager->counts.staged;
-    return true;
+    ++stager.counts.staged;
 }
 
+// Uploads hook the queued copy, and call the backend under a lock of their own. So the mutex is free during it, and
+// if another thread has called a backend meanwhile, the copy becomes a blocking one.
 void set(Buffer buffer, Tensor * to, const void * from, size_t offset, size_t bytes) {
     Hooks & all = hooks();
     std::unique_lock lock(all.mutex);
     if (all.holder && all.holder->inputs.overlaps(to->data + offset, bytes)) {
         settle();
     }
-    if (!stage(buffer, *to, from, offset, bytes)) {
-        lock.unlock();
-        all.set(buffer, to, from, offset, bytes);
+    Stager * const stager = stager_for(buffer, *to, offset, bytes);
+    if (stager && stager->inputs.add(to->data, from, bytes, all.more.backend_buffer_get_alignment(buffer))) {
+        return hold(*stager, buffer);
     }
+    lock.unlock();
+    if (!stager || !stager->has_copied) {
+        return all.set(buffer, to, from, offset, bytes);
+    }
+    behind_guard(all.more.backend_set)(stager->backend, to, from, 0, bytes);
+    lock.lock();
+    if (stager_for(buffer, *to, offset, bytes) == stager && stager->inputs.add_queued(to->data, bytes)) {
+        ++stager->counts.queued_copies;
+        return hold(*stager, buffer);
+    }
+    lock.unlock();
+    behind_guard(all.more.backend_finish)(stager->backend);
 }
 
 // A backend was idle when it staged its first bytes, and has been asked for nothing as long as it holds them.

@@ -54,7 +54,7 @@ class StagedInputs {
         return true;
     }
 
-    // Notes a larger one, which the caller queues at once. False if there are too many.
+    // Notes a larger one, which the caller has queued. False if there are too many.
     bool add_queued(char * to, size_t bytes) {
         return queued.size() < MOST_RANGES && (queued.push_back({to, nullptr, bytes}), true);
     }
