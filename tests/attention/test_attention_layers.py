@@ -89,11 +89,25 @@ def test_a_rope_that_the_kernels_do_not_know_stays_with_the_host(child):
     assert child(run_layer, Layer(replace(SMALL_QWEN, rope=Rope(20)), 1, 256))[0] == {LAYER: 1}
 
 
-def test_a_prompt_with_latent_heads(play, tmp_path):
-    model = write_small_model(OTHER_SPECS["kimi-linear"], tmp_path / "model.gguf", gains={"attn_output.weight": 32})
-    playback = play(model, steps([40], [1], [30]), cut_after="FLASH_ATTN_EXT")
+@pytest.fixture(scope="module")
+def kimi(tmp_path_factory):
+    path = tmp_path_factory.mktemp("kimi") / "model.gguf"
+    return write_small_model(OTHER_SPECS["kimi-linear"], path, gains={"attn_output.weight": 32})
+
+
+@pytest.mark.parametrize("has_lora", [False, True], ids=["callback", "lora"])
+def test_a_prompt_with_latent_heads(play, kimi, tmp_path, has_lora):
+    lora = write_lora(kimi.spec, tmp_path / "lora.gguf", roles=("attn_q.weight", "attn_output.weight"))
+    options = {"lora": lora} if has_lora else {"cut_after": "FLASH_ATTN_EXT"}
+    playback = play(kimi, steps([40], [1], [30]), **options)
     assert (playback.paths(PREFILL), playback.paths(DECODE)) == ({"classify+wgmma": 2}, {})
     assert "4/1 latent heads of 576" in playback.log
+
+
+def test_latent_heads_on_a_full_card(play, kimi, variant, faulty_library):
+    on_gpu = {"GGML_SSD_LIBRARY": str(faulty_library), "GGML_SSD_FAULT": "scratch"}
+    playback = play(kimi, steps([40]), on_gpu if variant.on_gpu else {"GGML_SSD_FAULT": "always-full"})
+    assert (playback.paths(PREFILL), list(playback.declined(PREFILL))) == ({}, ["there is no memory for scratch"])
 
 
 def run_stock(device, layer):
