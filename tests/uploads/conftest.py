@@ -4,12 +4,14 @@ from pathlib import Path
 
 import pytest
 from emulated import emulated_library_path
-from llama_session import Session, build
+from llama_session import Session, TimeLimit, build
 from small_models import OTHER_SPECS, SPECS, write_small_model
 
 from ggml_ssd import library
 from ggml_ssd.hosts import Host
 from ssd_gguf.spec import Experts
+
+GPU_SECONDS, POSED_SECONDS = 60, 180  # for each test
 
 _MOE = replace(OTHER_SPECS["gpt-oss"], experts=Experts(n_expert=8, n_used=2, n_ff=128, n_ff_shared=0))
 _SPECS = {
@@ -39,6 +41,7 @@ class Machine:
     host: Host
     program: Path
     root: Path | None  # None for the real machine
+    limit: TimeLimit
 
     def set_memory(self, available_kib, total_kib=64 << 20):
         (self.root / "proc").mkdir(exist_ok=True)
@@ -48,11 +51,12 @@ class Machine:
         environment = self.host.environment() | {"GGML_SSD_UPLOADS": uploads, "GGML_SSD_LOG": "quiet"}
         environment |= {f"GGML_SSD_{name.upper()}": str(value) for name, value in settings.items()}
         if not self.root:
-            return Session(self.program, environment | {"GGML_CUDA_DEVICES": str(n_card)}, library.library_path())
+            environment |= {"GGML_CUDA_DEVICES": str(n_card)}
+            return Session(self.limit, self.program, environment, library.library_path())
         rules = ("SCAN", "PROJECTION", "EXPERTS", "DELTA_NET", "SHORT_DELTA_NET", "DECODE_ATTENTION")
         environment |= {f"GGML_SSD_{rule}": "off" for rule in (*rules, "PREFILL_ATTENTION")}  # they are slow there
         environment |= {"CUDA_VISIBLE_DEVICES": "", "GGML_SSD_MACHINE": str(self.root)}
-        return Session(self.program, environment, emulated_library_path(), n_card)
+        return Session(self.limit, self.program, environment, emulated_library_path(), n_card)
 
     def compare(self, play, uploads="on", **settings):
         """Plays with uploads off and on, and requires the same results. Returns the counters and the warnings."""
@@ -65,9 +69,9 @@ class Machine:
 
 
 @pytest.fixture
-def posed_in(program_for, tmp_path):
+def posed_in(request, program_for, tmp_path):
     def posed_in(host):
-        machine = Machine(host, program_for(host), tmp_path)
+        machine = Machine(host, program_for(host), tmp_path, TimeLimit(request.node.name, POSED_SECONDS))
         machine.set_memory(available_kib=32 << 20)
         return machine
 
@@ -81,4 +85,6 @@ def posed(posed_in, host):
 
 @pytest.fixture(params=["posed", pytest.param("gpu", marks=pytest.mark.gpu)])
 def machine(request, posed, host, program_for):
-    return posed if request.param == "posed" else Machine(host, program_for(host), None)
+    if request.param == "posed":
+        return posed
+    return Machine(host, program_for(host), None, TimeLimit(request.node.name, GPU_SECONDS))

@@ -3,7 +3,10 @@
 import json
 import subprocess
 import tempfile
+import threading
+import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ggml_ssd.hosts.programs import compile_program
@@ -15,8 +18,20 @@ def build(host, folder):
     return compile_program(host, Path(__file__).with_suffix(".c"), folder)
 
 
+@dataclass
+class TimeLimit:
+    """For all the sessions of one test."""
+
+    test: str
+    seconds: float
+    start: float = field(default_factory=time.monotonic)
+
+    def left(self) -> float:
+        return self.start + self.seconds - time.monotonic()
+
+
 class Session:
-    def __init__(self, program, environment, backend="-", n_posed_card=0):
+    def __init__(self, limit, program, environment, backend="-", n_posed_card=0):
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
             [program, backend, str(n_posed_card)],
@@ -27,6 +42,9 @@ class Session:
             text=True,
         )
         self._counted = defaultdict(Counter)
+        self._limit = limit
+        self._watchdog = threading.Timer(limit.left(), self._process.kill)
+        self._watchdog.start()
 
     def __enter__(self):
         return self
@@ -35,8 +53,14 @@ class Session:
         with self._log:
             if kind:
                 self._process.kill()
-            self._process.communicate(timeout=60)
-            assert kind or self._process.returncode == 0, self.log()[-3000:]
+            self._process.communicate()
+            self._watchdog.cancel()
+            assert kind or self._process.returncode == 0, self._ending("exit")
+
+    def _ending(self, *words: object) -> str:
+        status, limit = self._process.wait(), self._limit
+        what = f"ended with {status}" if limit.left() > 0 else f"ran past its {limit.seconds} s"
+        return f"{limit.test} {what} at `{' '.join(map(str, words))}`: {self.log()[-3000:]}"
 
     def log(self):
         self._log.seek(0)
@@ -48,7 +72,7 @@ class Session:
     def ask(self, *words):
         print(*words, file=self._process.stdin, flush=True)
         answer = self._process.stdout.readline()
-        assert answer.endswith("\n"), f"{words} ended with {self._process.wait()}: {self.log()[-3000:]}"
+        assert answer.endswith("\n"), self._ending(*words)
         return json.loads(answer)
 
     def load(self, path, on_cpu=NOTHING, *, model=0, n_gpu_layer=999, maps=True):
