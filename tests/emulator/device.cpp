@@ -9,7 +9,10 @@
 namespace ssd::cuda {
 namespace {
 
-constexpr int SM_COUNT = 8;
+int count_processors() {
+    const char * const given = std::getenv("EMULATE_PROCESSORS");
+    return given ? std::atoi(given) : 8;
+}
 
 class EmulatedQueue : public Queue {
   public:
@@ -50,8 +53,8 @@ Card device_facts(int ordinal) {
     if (ordinal != 0 && ordinal != 1) {
         throw Error(GGML_SSD_UNAVAILABLE, format("there is no CUDA device %d among 2", ordinal));
     }
-    return ordinal == 0 && !std::getenv("EMULATE_CONSUMER_CARD") ? ggml_ssd_device{90, SM_COUNT, emulator::SHARED_BYTES}
-                                                                 : ggml_ssd_device{89, SM_COUNT, 99 * 1024};
+    const bool is_hopper = ordinal == 0 && !std::getenv("EMULATE_CONSUMER_CARD");
+    return ggml_ssd_device{is_hopper ? 90 : 89, count_processors(), is_hopper ? emulator::SHARED_BYTES : 99 * 1024};
 }
 
 const void * upload(const void * table, int64_t bytes, int) { return std::memcpy(new char[bytes], table, bytes); }

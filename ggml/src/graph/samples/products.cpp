@@ -20,7 +20,7 @@ void multiply_by(std::vector<float> & exact, float factor) {
 } // namespace
 
 SampleTokens sample_tokens(Rig & rig, const Activations & like, int n_token, const SampleMatrix & weights) {
-    constexpr int DISTINCT_TOKENS = 7;
+    constexpr int DISTINCT_TOKENS = 7, SCALED_RUN = 32; // values that share a scale in int8
     const int n_column = weights.values.n_column;
     const float size = std::exp2(std::round(std::log2(2 / (weights.magnitude * std::sqrt(float(n_column))))));
     Periodic data(lesser(n_token, DISTINCT_TOKENS), n_column), factors = data;
@@ -33,7 +33,7 @@ SampleTokens sample_tokens(Rig & rig, const Activations & like, int n_token, con
     for (size_t i = 0; i < data.values.size(); ++i) {
         float &x = data.values[i], &value = values.values[i];
         if (a.prologue == Prologue::NONE) {
-            value = x = std::copysign(size * std::exp2(std::round(-4 * std::abs(x))), x);
+            value = x = std::copysign(i / SCALED_RUN % 3 ? size / 2 : size / 4, x);
         } else if (a.prologue == Prologue::SQUARED_RELU) {
             value = squared_relu(x *= std::sqrt(size));
         } else if (a.is_gated()) {

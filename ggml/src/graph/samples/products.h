@@ -17,7 +17,8 @@ struct SampleTokens {
     Periodic values;         // after their prologue
 };
 
-// They have the prologue of `like`, and their products with `weights` are about 1. With none, they fit FP8 exactly.
+// They have the prologue of `like`, and their products with `weights` are about 1. With none, they fit FP8 and int8
+// exactly, as a gate would double their error and bring a right kernel near the tolerance.
 SampleTokens sample_tokens(Rig & rig, const Activations & like, int n_token, const SampleMatrix & weights);
 
 // Rows from `first_row` on. The result has a row of `n_row` for each token.
