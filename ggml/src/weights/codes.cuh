@@ -70,8 +70,8 @@ template <class T> struct Codes {
             const uint32_t low = zero == 128 ? biased & 0xff7fff7f : biased;
             const uint32_t origin = zero == 128 ? (biased & 0xff80ff80) ^ 0x00800080 : (0x4300 + zero) * 0x10001;
             const uint32_t centred = ptx::fma_bf16(origin, 0xbf80bf80, low);
-            return ptx::fma_bf16(centred, __bfloat16_as_ushort(scale[w / 4]) * 0x10001,
-                                 (__bfloat16_as_ushort(minimum[w / 4]) ^ 0x8000) * 0x10001);
+            return ptx::fma_bf16(centred, __bfloat16_as_ushort(scale[w / 4]) * 0x10001u,
+                                 (__bfloat16_as_ushort(minimum[w / 4]) ^ 0x8000) * 0x10001u);
         }
     }
 
