@@ -6,6 +6,9 @@ import pytest
 import random_work
 from host_process import EMULATED, GPU, Child
 
+from ggml_ssd.check.command import find_card
+from ggml_ssd.spec.jobs import HOPPER
+
 PROOF_TOLERANCE = 2.5e-4
 CARDS = [
     pytest.param(EMULATED, {}, 0, id="emulated-hopper"),
@@ -19,6 +22,9 @@ CARDS = [
 def test_random_work_is_taken_and_right(host, variant, card, first_seed, name):
     """A proof's error varies with the weights. So one that comes near its tolerance would fail for some model."""
     family = random_work.FAMILIES[name]
+    is_hopper = find_card("cuda").compute_capability == HOPPER if variant.on_gpu else not card
+    if family.needs_hopper and not is_hopper:
+        pytest.skip(f"{family.rule} needs Hopper")
     child = Child(host, variant, GGML_SSD_LOG="1", **card, **family.settings)
     log = []
     for seed in range(first_seed, first_seed + 14):
