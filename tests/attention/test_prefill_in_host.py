@@ -10,7 +10,7 @@ from attention_harness import refuse, with_mask
 from host_process import EMULATED, GPU, Child
 from ml_dtypes import bfloat16
 
-from ggml_ssd.ops.attention.prefill_problems import FIRST_PATH, FORMS, Prompt, draw_prompt
+from ggml_ssd.ops.attention.prefill_problems import FIRST_PATH, FORMS, Prompt, draw_form, draw_prompt
 from ggml_ssd.ops.attention.problems import in_rows
 from ggml_ssd.ops.attention.reference import PEER_ATTENTION, attention_reference
 from ggml_ssd.ops.attention.spec import in_pytorch
@@ -117,7 +117,7 @@ def test_latent_rows_have_scales_of_their_own_and_repeat(child):
 
 @pytest.mark.parametrize("form", ["no mask", "alibi"])
 def test_latent_heads_that_the_cuda_host_has_no_kernel_for(host, form):
-    problem = FORMS[form](draw_prompt(Prompt(1, 1, 70, 202, head_dim=576)))
+    problem = draw_form(Prompt(1, 1, 70, 202, head_dim=576), form)
     assert_right(Child(host, EMULATED, **FORCED)(graphs.run, [problem]), [problem], 1)
 
 

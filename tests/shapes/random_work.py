@@ -13,10 +13,11 @@ from ggml_ssd.ops.attention.layer import MODELS, Layer
 from ggml_ssd.ops.attention.prefill_problems import (
     FORMS,
     HEAD_DIMS,
+    LATENT_FORMS,
     LATENT_HEAD_DIMS,
     STORED_TYPES,
     Prompt,
-    draw_prompt,
+    draw_form,
 )
 from ggml_ssd.ops.attention.workload import Attention
 from ggml_ssd.ops.linear.spec import COMMON_TYPES
@@ -134,17 +135,13 @@ def attention_layer(dice, n_weight):
     return Layer(design, n_query, dice.size(16, n_weight // 256), dice.size(1, 5), dice.flag(), dice.flag())
 
 
-def _draw_form(prompt, form):
-    return FORMS[form](draw_prompt(prompt))
-
-
 def prompt_attention(dice, n_weight):
     """The host takes latent heads only in groups, with a mask, and with 256 keys at a time."""
     dim, n_kv_head, n_query = dice.choice(HEAD_DIMS + LATENT_HEAD_DIMS), dice.randint(1, 2), dice.size(17, 100)
     n_key = 256 + dice.size(1, n_weight // 256, 256 if dim in LATENT_HEAD_DIMS else 2)
     prompt = Prompt(n_kv_head * dice.size(2, 8), n_kv_head, n_query, n_key, dice.randint(1, 2), dim)
-    form = dice.choice([each for each in FORMS if dim in HEAD_DIMS or each not in ("no mask", "alibi")])
-    return Attention(partial(_draw_form, prompt, form), dice.choice(STORED_TYPES))
+    form = dice.choice(LATENT_FORMS if dim in LATENT_HEAD_DIMS else list(FORMS))
+    return Attention(partial(draw_form, prompt, form), dice.choice(STORED_TYPES))
 
 
 @dataclass(frozen=True)

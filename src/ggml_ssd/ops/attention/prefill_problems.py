@@ -103,3 +103,8 @@ FORMS: dict[str, Callable[[AttentionProblem], AttentionProblem]] = {
     "slots": _slots,
     "shuffled rows": in_rows,
 }
+LATENT_FORMS = tuple(form for form in FORMS if form not in ("no mask", "alibi"))  # which the CUDA host takes
+
+
+def draw_form(prompt: Prompt, form: str) -> AttentionProblem:
+    return FORMS[form](draw_prompt(prompt))

@@ -19,9 +19,11 @@ from ggml_ssd.ops.attention.prefill_problems import (
     FIRST_PATH,
     FORMS,
     HEAD_DIMS,
+    LATENT_FORMS,
     LATENT_HEAD_DIMS,
     STORED_TYPES,
     Prompt,
+    draw_form,
     draw_prompt,
 )
 from ggml_ssd.ops.attention.problems import AttentionProblem, causal_mask, draw_attention, in_pages, in_rows
@@ -138,10 +140,6 @@ def _tuned(heads: tuple[int, int], n_seq: int, n_key: int) -> Attention:
     return Attention(partial(_draw_repeating, Prompt(*heads, 1, n_key, n_seq)))
 
 
-def _draw_form(prompt: Prompt, form: str) -> AttentionProblem:
-    return FORMS[form](draw_prompt(prompt))
-
-
 def _tuned_layer(design: Design, n_seq: int, n_key: int) -> Layer:
     return Layer(design, 1, n_key, n_seq)
 
@@ -239,7 +237,7 @@ class DecodeSpec(Spec):
             for n_split in _SPLITS[given[0]]
         ]
         others = [
-            self.case("split-kv", f"{prompt}, {kind}, {form}", Attention(partial(_draw_form, prompt, form), kind))
+            self.case("split-kv", f"{prompt}, {kind}, {form}", Attention(partial(draw_form, prompt, form), kind))
             for prompt, kind, form in _OTHER_DIMS
         ]
         full = [(*step, step[2] > 1, False) for step in _FULL_STEPS]
@@ -278,7 +276,7 @@ _SMALL = [
     (Prompt(1, 1, 300, 300), "f16", "causal"),
     (Prompt(2, 1, 33, 77), "f16", "no mask"),
     (Prompt(2, 1, 17, 33 * 128, 1, 64), "bf16", "window"),
-    *((_LATENT, "f16", form) for form in FORMS if form not in ("no mask", "alibi")),
+    *((_LATENT, "f16", form) for form in LATENT_FORMS),
     *(
         (Prompt(8, 2, 17, 256, 2, dim), kind, "slots")
         for dim, kind in zip(2 * LATENT_HEAD_DIMS, STORED_TYPES, strict=True)
@@ -364,7 +362,7 @@ class PrefillSpec(Spec):
         return Layers(partial(_draw_timed, Prompt(n_head, n_kv_head, n_query, row.size, 1, head_dim)), most_queries=4)
 
     def _case(self, prompt: Prompt, kind: str, form: str, large: bool = False) -> Case:
-        workload = Attention(partial(_draw_form, prompt, form), kind, most_queries=8 if large else 300)
+        workload = Attention(partial(draw_form, prompt, form), kind, most_queries=8 if large else 300)
         name = f"{prompt}, {prompt.n_key} keys, {kind}, {form}"
         return self.case(FIRST_PATH, name, workload, large, HOST_RUNS if large else 1)
 
