@@ -34,7 +34,7 @@ def test_demo_prints_each_part(cli, host, path, measured):
 def test_a_text_that_was_cut_short_is_made_again():
     outputs = iter([" so full of", " so full of her\n\n"])
     host = SimpleNamespace(run=lambda *_, environment: next(outputs))
-    assert demo._whole_text(host, "llama-completion", [], {}) == "so full of her"
+    assert demo.whole_text(host, "llama-completion", [], {}) == " so full of her\n\n"
 
 
 def test_demo_with_no_host_names_the_remedy(cli):

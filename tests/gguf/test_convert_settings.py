@@ -6,6 +6,7 @@ import pytest
 from gguf import GGUFReader
 
 from ggml_ssd.commands.convert import describe_host
+from ggml_ssd.commands.demo import whole_text
 from ggml_ssd.hosts.tokenizer import run_tokenizer
 from ssd_gguf.convert.llama_cpp import LlamaCpp
 
@@ -107,8 +108,8 @@ def test_a_checkpoint_that_samples_gets_transformers_defaults_and_order(editable
     assert order.index("temperature") < order.index("top_k") < order.index("top_p")
     flags = ("-m", path, "-p", "a", "-n", 8, "-t", 1, "-s", 1, "-no-cnv", "--ignore-eos")
     own = ("--samplers", "temperature;top_k", "--temp", 0.5, "--top-k", 50)
-    texts = [host.run("llama-completion", *flags, *more, environment=host.environment()) for more in ((), own)]
-    assert texts[0] == texts[1]
+    texts = [whole_text(host, "llama-completion", [*flags, *more], host.environment()) for more in ((), own)]
+    assert texts[0] == texts[1] != ""
 
 
 def test_tokens_that_are_never_generated(editable, converted, differing):

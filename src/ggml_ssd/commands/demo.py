@@ -91,12 +91,12 @@ def _agreement(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
     }
 
 
-def _whole_text(host: Host, tool: str, arguments: list[object], environment: dict[str, str]) -> str:
+def whole_text(host: Host, tool: str, arguments: list[object], environment: dict[str, str]) -> str:
     """The tool exits without waiting for its logger, so a run that lacks its closing blank line is repeated."""
     for _ in range(_TEXT_ATTEMPTS):
         if (text := host.run(tool, *arguments, environment=environment)).endswith("\n\n"):
             break
-    return text.strip()
+    return text
 
 
 def _texts(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def _texts(host: Host, ubatch: int, flags: list[str]) -> dict[str, Any]:
         prompt_file.write_text(prompt, encoding="utf-8")
         arguments = ["-m", MODEL, "-f", prompt_file, "-c", 2 * _N_PROMPT, "-ub", ubatch, *flags, *sampling]
         environments = {"stock": host.environment(), "ours": host.backend_environment(stats_file)}
-        texts = {side: _whole_text(host, tool, arguments, each) for side, each in environments.items()}
+        texts = {side: whole_text(host, tool, arguments, each).strip() for side, each in environments.items()}
         _paths_taken(tool, library.read_stats(stats_file))
     return {"prompt_end": " ".join(prompt.split()[-24:]), "text": texts}
 
