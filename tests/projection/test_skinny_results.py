@@ -143,8 +143,13 @@ def test_a_paired_matvec_goes_round_its_ring(run):
     assert (found.counts.paths, found.folds) == ({"matvec": 2}, ["with up and the gate"])
 
 
-def test_few_tokens_go_round_their_ring_with_several_waves_of_blocks(run):
-    assert run(graphs.one_product, Q4_K, 4200, 512, 8).counts.paths == {"few": 1}
+@pytest.mark.parametrize(
+    ("n_row", "n_column"),
+    [(1100, 512), (4200, 512), (30000, 256), (900, 16384)],
+    ids=["partials-in-the-block", "in-scratch", "gathered-in-parts", "of-many-splits"],
+)
+def test_few_tokens_go_round_their_ring_and_end_in_several_rounds(run, n_row, n_column):
+    assert run(graphs.one_product, Q4_K, n_row, n_column, 8).counts.paths == {"few": 1}
 
 
 def test_a_batch_goes_round_its_rings_with_several_tiles_in_a_block(run):

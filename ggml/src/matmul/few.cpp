@@ -7,8 +7,10 @@
 namespace ssd::matmul::few {
 namespace {
 
-constexpr int MOST_TOTAL_BYTES = 16 << 10;        // past which a product takes several waves of blocks
+constexpr int MOST_PARTIAL_BYTES = 16 << 10;      // in a block's shared memory
+constexpr int MOST_ROWS = 1 << 20;                // so that the partials' offsets fit an int
 constexpr int LEAST_PANEL_BYTES = 30 + SUM_BYTES; // that hold a warp's sums, wherever the row and the panel begin
+constexpr int N_WEIGHED = 3;                      // cuts, from the fewest splits that fit on
 constexpr int SCHEDULERS = 4;                     // of an SM
 
 int panels_of(const Problem & p) { return ceil_div(p.weights.n_column, panel_columns(p.weights.format())); }
@@ -44,6 +46,7 @@ void share_groups(const std::vector<Problem> & problems, std::vector<Layout> & l
 // so that rows use different banks.
 bool add_stages(Layout & l, const Problem & p, const Card & card) {
     const Weights & w = p.weights;
+    l.rows = Shares::of(w.n_row, l.n_group);
     l.most_tiles = ceil_div(ceil_div(w.n_row, l.n_group), tile_outputs(p));
     l.panel_bytes = int(w.format().row_bytes(panel_columns(w.format())));
     l.most_skew = l.panel_bytes % 16 || w.row_bytes % 16 ? 14 : 0;
@@ -53,34 +56,41 @@ bool add_stages(Layout & l, const Problem & p, const Card & card) {
     l.sums_step = is_narrow ? SUM_BYTES : l.panel_bytes;
     l.pitch = ((units + (is_narrow ? l.n_warp * SUM_BYTES / 16 : 0)) | 1) * 16;
 
-    const int buffer_bytes = l.is_exact ? 0 : l.n_warp * BUFFER_BYTES, square_bytes = 4 * l.n_warp * MOST_TOKENS;
-    const int total_bytes = l.n_split == 1 || l.n_pass > 1 ? 16 * (l.most_tiles + 1) * l.tile_slots() : 0;
-    const int fixed = buffer_bytes + total_bytes + square_bytes + MOST_STAGES * STAGE_BARRIER_BYTES;
-    const int n_wanted = lesser(l.n_pass * l.most_tiles, MOST_STAGES);
-    l.n_stage = lesser((room_of(card) - fixed) / (TILE_ROWS * l.pitch), n_wanted);
+    const int buffer_bytes = l.is_exact ? 0 : l.n_warp * BUFFER_BYTES, square_bytes = l.n_warp * SQUARE_BYTES;
+    const int partial_bytes = l.uses_scratch ? 0 : l.partial_bytes(l.most_tiles);
+    const int fixed = buffer_bytes + square_bytes + partial_bytes + MOST_STAGES * STAGE_BARRIER_BYTES;
+    const int n_wanted = lesser(l.most_tiles, MOST_STAGES), room = room_of(card) - fixed;
+    l.n_stage = lesser(room / (TILE_ROWS * l.pitch), n_wanted);
     l.has_tma = card.has_tma();
+    l.round_tiles = (l.n_warp + 1) * 32 >> l.slot_shift;
     l.buffers = l.n_stage * TILE_ROWS * l.pitch;
-    l.totals = l.buffers + buffer_bytes;
-    l.squares = l.totals + total_bytes;
-    l.barriers = l.squares + square_bytes;
+    if (l.uses_scratch) {
+        const int n_fit = (room - l.partial_bytes(0)) / l.tile_bytes();
+        l.round_tiles = lesser(l.round_tiles, n_fit);
+        l.gathered_tiles = n_fit / l.round_tiles * l.round_tiles;
+        l.buffers = greater(l.buffers, l.partial_bytes(lesser(l.gathered_tiles, l.most_tiles)));
+    }
+    l.squares = l.buffers + buffer_bytes;
+    l.partials = partial_bytes ? l.squares + square_bytes : 0;
+    l.barriers = l.squares + square_bytes + partial_bytes;
     l.shared_bytes = l.buffers + fixed;
-    return l.n_stage >= lesser(2, n_wanted);
+    return l.n_stage >= lesser(2, n_wanted) && partial_bytes <= MOST_PARTIAL_BYTES;
 }
 
-// Microseconds, fitted to chains of five presets' layers on an H100 and an H200. Each pass begins with a trip to the L2
-// cache. The last block of a group finishes its tiles, a warp for each.
-double cost_of(const std::vector<Layout> & layouts, int n_token, const Card & card) {
-    constexpr double STAGE_TIME = 0.1, PANEL_TIME = 0.0875, LEAST_TIME = 0.55, SHORT_RING = 1.1;
-    constexpr double PASS_TIME = 0.75, TOKEN_TIME = 0.08, TICKET_TIME = 0.5, FINISH_TIME = 0.2;
-    constexpr int Q4_K_BYTES = 144;
+// Microseconds, fitted to chains of three presets' layers on an H200. A stage takes as long as its bytes, or as the
+// scheduler that has the most warps. Q4_K has half the instructions of other quantized types.
+double cost_of(const std::vector<Problem> & problems, const std::vector<Layout> & layouts, const Card & card) {
+    constexpr double BYTE_TIME = 1 / 33e3, STAGE_TIME = 0.17, WARP_TIME = 0.14, SHORT_RING = 1.1, SPLIT_TIME = 0.08;
     double most = 0;
     int n_block = 0;
-    for (const Layout & l : layouts) {
-        const bool is_short = l.n_stage < lesser(3, l.n_pass * l.most_tiles);
-        const double stage = greater(STAGE_TIME + PANEL_TIME * l.n_warp, LEAST_TIME) * (is_short ? SHORT_RING : 1) *
-                             greater(l.panel_bytes, Q4_K_BYTES) / Q4_K_BYTES;
-        const double join = l.n_split > 1 ? TICKET_TIME + FINISH_TIME * ceil_div(l.most_tiles, l.n_warp + 1) : 0;
-        most = greater(most, l.n_pass * (l.most_tiles * stage + PASS_TIME + TOKEN_TIME * n_token) + join);
+    for (size_t i = 0; i < layouts.size(); ++i) {
+        const Layout & l = layouts[i];
+        const int length = l.is_exact || problems[i].weights.type == WeightType::Q4_K ? 1 : 2;
+        const double stage = greater(BYTE_TIME * TILE_ROWS * l.n_warp * l.panel_bytes,
+                                     STAGE_TIME + WARP_TIME * length * ceil_div(l.n_warp, SCHEDULERS));
+        const bool is_short = l.n_stage < lesser(3, l.most_tiles);
+        most =
+            greater(most, l.most_tiles * stage * (is_short ? SHORT_RING : 1) + SPLIT_TIME * l.n_split + l.uses_scratch);
         n_block += l.n_block();
     }
     return most * ceil_div(n_block, card.n_processor);
@@ -90,31 +100,24 @@ double cost_of(const std::vector<Layout> & layouts, int n_token, const Card & ca
 
 std::vector<Layout> lay_out(const std::vector<Problem> & problems, Cut cut, const Card & card) {
     const Activations & a = problems[0].activations;
-    const int n_panel = panels_of(problems[0]), most_panels = ceil_div(n_panel, cut.n_split);
+    const int n_panel = panels_of(problems[0]);
     Layout common{};
+    static_cast<Cut &>(common) = cut;
     common.is_exact = !problems[0].weights.format().is_quantized();
-    common.n_panel = n_panel;
+    common.panels = Shares::of(n_panel, cut.n_split);
     common.lone_bytes = lone_bytes_of(card);
-    common.n_split = cut.n_split;
-    common.n_warp = ceil_div(most_panels, cut.n_pass);
-    common.n_pass = ceil_div(most_panels, common.n_warp);
-    common.n_pair = ceil_div(a.n_token, 2);
-    if (cut.n_split > lesser(n_panel, MOST_SPLITS) || common.n_warp > MOST_WARPS) {
+    common.n_warp = ceil_div(n_panel, cut.n_split);
+    common.slot_shift = 3 + (a.n_token > 2) + (a.n_token > 4);
+    if (cut.n_split > n_panel || common.n_warp > MOST_WARPS) {
         return {};
     }
-
-    int64_t total_bytes = 0;
-    for (const Problem & p : problems) {
-        total_bytes += int64_t(16) * tiles_of(p) * common.tile_slots();
-    }
-    const int n_wave = int(ceil_div(total_bytes, int64_t(MOST_TOTAL_BYTES) * card.n_processor));
     std::vector<Layout> layouts(problems.size(), common);
-    share_groups(problems, layouts,
-                 cut.n_split > 1 ? lesser(card.n_processor / cut.n_split, N_TICKET) : n_wave * card.n_processor);
+    const int n_group = card.n_processor / cut.n_split;
+    share_groups(problems, layouts, cut.n_split > 1 ? lesser(n_group, N_TICKET) : n_group);
     for (size_t i = 0; i < problems.size(); ++i) {
         if (i > 0) {
             layouts[i].first_ticket = layouts[i - 1].first_ticket + layouts[i - 1].n_group;
-            layouts[i].partials = layouts[i - 1].partials + layouts[i - 1].partial_bytes();
+            layouts[i].scratch = layouts[i - 1].scratch + layouts[i - 1].scratch_bytes();
         }
         if (!add_stages(layouts[i], problems[i], card)) {
             return {};
@@ -129,6 +132,7 @@ std::vector<Layout> lay_out(const std::vector<Problem> & problems, const Card & 
             "it has more than 8 tokens, or a grouped norm");
     require(has_form(a.n_column, card), "it needs Ampere or later, and rows of 256 to 32768 in multiples of 64");
     for (const Problem & p : problems) {
+        require(p.weights.n_row <= MOST_ROWS, "it has more than 1048576 rows");
         require(has_type(p.weights.format()) && panels_of(p) == panels_of(problems[0]) && !p.is_grouped(),
                 "there is no kernel for its type of weights");
     }
@@ -136,19 +140,13 @@ std::vector<Layout> lay_out(const std::vector<Problem> & problems, const Card & 
     std::vector<Layout> best;
     double least = 0;
     const int n_panel = panels_of(problems[0]);
-    for (int n_split = 1; n_split <= lesser(n_panel, MOST_SPLITS); ++n_split) {
-        // The two fewest numbers of passes that fit. Fewer warps than schedulers are only a last resort.
-        const int most_panels = ceil_div(n_panel, n_split);
-        for (int n_pass = ceil_div(most_panels, MOST_WARPS), n_fit = 0; n_pass <= most_panels && n_fit < 2; ++n_pass) {
-            if (!best.empty() && ceil_div(most_panels, n_pass) < SCHEDULERS) {
-                break;
-            }
-            std::vector<Layout> layouts = lay_out(problems, {n_split, n_pass}, card);
-            n_fit += !layouts.empty();
-            if (const double cost = cost_of(layouts, a.n_token, card); cost > 0 && (best.empty() || cost < least)) {
-                best = std::move(layouts);
-                least = cost;
-            }
+    for (int n_split = ceil_div(n_panel, MOST_WARPS), n_fit = 0; n_split <= n_panel && n_fit < N_WEIGHED; ++n_split) {
+        std::vector<Layout> layouts = n_split == 1 ? lay_out(problems, {1, false}, card) : std::vector<Layout>();
+        layouts = layouts.empty() ? lay_out(problems, {n_split, true}, card) : layouts;
+        n_fit += !layouts.empty();
+        if (const double cost = cost_of(problems, layouts, card); cost > 0 && (best.empty() || cost < least)) {
+            best = std::move(layouts);
+            least = cost;
         }
     }
     require(!best.empty(), "the card has too little shared memory");

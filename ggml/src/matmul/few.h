@@ -11,27 +11,44 @@ namespace ssd::matmul::few {
 
 constexpr int MOST_TOKENS = 8;
 
-// A consumer warp has a *panel* of the columns. A stage has a *tile* of rows, as wide as the warps' panels. A *pass*
-// takes all of a block's tiles, with one panel for each warp. A paired tile has 8 rows of each matrix.
+// A consumer warp has a *panel* of the columns. A stage has a *tile* of rows, as wide as the warps' panels. A paired
+// tile has 8 rows of each matrix.
 constexpr int PANEL = 256, EXACT_PANEL = 128, TILE_ROWS = 16;
-constexpr int MOST_WARPS = 10, MOST_SPLITS = 9, MOST_STAGES = 12;
+constexpr int MOST_WARPS = 10, MOST_STAGES = 12;
 
 constexpr int LINE_UNITS = 36, BUFFER_BYTES = 2 * LINE_UNITS * 16; // through which a warp transposes two tokens
 constexpr int SUM_BYTES = 32;                                      // of a warp, in each row of a stage
 constexpr int STAGE_BARRIER_BYTES = 32;
 
-// A *group* of `n_split` blocks has a run of rows, and shares their panels (split-K).
+constexpr int SQUARE_BYTES = 4 * MOST_TOKENS; // of a warp, or a split
+
+// A *group* of `n_split` blocks has a run of rows, and shares their panels (split-K). Their *partials*, the sums over
+// each block's panels, go to scratch. A block that is alone can keep them in its shared memory.
 struct Cut {
-    int n_split, n_pass;
+    int n_split;
+    bool uses_scratch;
 };
 
+// Of things that are dealt out in runs, the first `n_longer` have one more.
+struct Shares {
+    int least, n_longer;
+
+    static Shares of(int n_thing, int n_share) { return {n_thing / n_share, n_thing % n_share}; }
+    SSD_ANYWHERE int first(int share) const { return share * least + lesser(share, n_longer); }
+    SSD_ANYWHERE int count(int share) const { return least + (share < n_longer); }
+};
+
+// Partials are float [split][MOST_TOKENS] of a norm's squares, and then float4 [tile][split][slot]. A *slot* has a
+// tile's rows g and g + 8 for two tokens.
 struct Layout : Cut {
     bool is_exact;
-    int n_panel;
-    int n_warp; // of consumers. Two more are the reducer and the producer.
-    int n_pair; // of tokens
+    int n_warp;     // of consumers. Two more are the reducer and the producer.
+    int slot_shift; // a tile has 8 slots for each 1, 2 or 4 pairs of tokens
     int n_group, first_ticket;
-    int most_tiles; // of a group. A norm's squares are added up as one more.
+    Shares rows, panels; // of groups, and of splits
+    int most_tiles;      // of a group
+    int round_tiles;     // that a block finishes at once
+    int gathered_tiles;  // that it brings from scratch at once, in whole rounds
 
     int panel_bytes, pitch; // of a row in a stage
     int most_skew;          // of a row's start within 16 bytes, which a stage keeps
@@ -41,19 +58,18 @@ struct Layout : Cut {
 
     // Offsets in shared memory, after the stages.
     int buffers;
-    int totals;  // float4 [tile][8][n_pair]
-    int squares; // float [warp][MOST_TOKENS]
+    int squares;  // float [warp][MOST_TOKENS]
+    int partials; // or 0, as those from scratch take the stages' place
     int barriers, shared_bytes;
 
     int lone_bytes; // of shared memory, with which a block has an SM's half and a little more
 
-    int64_t partials; // in scratch: float4 [group][tile][split][8][n_pair]
+    int64_t scratch; // the offset of the groups' partials there
 
     SSD_ANYWHERE int n_block() const { return n_group * n_split; }
-    SSD_ANYWHERE int tile_slots() const { return 8 * n_pair; }
-    int64_t partial_bytes() const {
-        return n_split > 1 ? int64_t(16) * n_block() * (most_tiles + 1) * tile_slots() : 0;
-    }
+    SSD_ANYWHERE int tile_bytes() const { return 16 * n_split << slot_shift; }
+    SSD_ANYWHERE int partial_bytes(int n_tile) const { return n_split * SQUARE_BYTES + n_tile * tile_bytes(); }
+    int64_t scratch_bytes() const { return uses_scratch ? int64_t(n_group) * partial_bytes(most_tiles) : 0; }
 };
 
 // *Exact* weights are those that are not quantized. They share a launch only with each other.

@@ -416,8 +416,8 @@ std::string describe_blocks(const Plan & plan) {
                       l->n_warp + 1, l->shared_bytes, l->n_stage, l->stage_rows, l->n_early, company);
     }
     if (const auto * l = std::get_if<few::Layout>(&plan.layout)) {
-        return format("%d x %d blocks of %d warps, with %d passes and %d stages%s", l->n_group, l->n_split,
-                      l->n_warp + 2, l->n_pass, l->n_stage, company);
+        return format("%d x %d blocks of %d warps, with %d stages%s", l->n_group, l->n_split, l->n_warp + 2, l->n_stage,
+                      company);
     }
     if (const auto * l = std::get_if<batch::Layout>(&plan.layout)) {
         return format("%d blocks of %d rows, each for %d of %d x %d steps, with %d stages%s", l->n_block(),

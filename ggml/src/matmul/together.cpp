@@ -166,7 +166,7 @@ std::vector<Plan> plans_of(const std::vector<few::Layout> & layouts, int n_token
     }
     std::vector<Plan> plans;
     for (const few::Layout & l : layouts) {
-        const int64_t bytes = l.n_split > 1 ? l.partials + l.partial_bytes() + SCRATCH_ALIGNMENT : 0;
+        const int64_t bytes = l.scratch_bytes() ? l.scratch + l.scratch_bytes() + SCRATCH_ALIGNMENT : 0;
         plans.push_back(
             {Path::FEW, Encoding::NONE, n_token, bytes, Link::for_each_sm(card, n_block), l, !plans.empty()});
     }

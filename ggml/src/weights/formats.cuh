@@ -44,7 +44,8 @@ constexpr bool holds(bool (WeightFormat::*property)() const, const WeightFormat 
     return (format.*property)();
 }
 
-template <int I> using FormatAt = decltype(format_of<WEIGHT_FORMATS[I].type>());
+template <WeightType TYPE> using FormatOf = decltype(format_of<TYPE>());
+template <int I> using FormatAt = FormatOf<WEIGHT_FORMATS[I].type>;
 template <int I> constexpr WeightType TYPE_AT = WEIGHT_FORMATS[I].type;
 template <bool (WeightFormat::*WANTED)() const, int I> constexpr bool IS_WANTED = holds(WANTED, WEIGHT_FORMATS[I]);
 constexpr int N_FORMAT = std::size(WEIGHT_FORMATS);
@@ -82,6 +83,17 @@ SSD_DEVICE void with_device_format(WeightType type, Use use) {
         }
         with_device_format<WANTED, I + 1>(type, use);
     }
+}
+
+template <WeightType... FIRST, class Use> SSD_DEVICE void with_first_formats(WeightType type, Use use) {
+    if (!((type == FIRST && (use(FormatOf<FIRST>()), true)) || ...)) {
+        with_device_format<&WeightFormat::is_quantized>(type, use);
+    }
+}
+
+// It asks for the commonest types before all others, as each question is a branch that delays the first row.
+template <class Use> SSD_DEVICE void with_quantized_format(WeightType type, Use use) {
+    with_first_formats<WeightType::Q4_K, WeightType::Q6_K, WeightType::Q5_0, WeightType::Q8_0>(type, use);
 }
 
 } // namespace ssd::cuda

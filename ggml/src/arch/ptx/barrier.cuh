@@ -71,6 +71,27 @@ __device__ __forceinline__ int load_acquire(const int * flag) {
     return value;
 }
 
+// Four words that one block writes while another may read them. Nothing else is ordered by that. The address may be one
+// of shared memory.
+__device__ __forceinline__ void store_relaxed(void * to, const uint4 & v, bool wanted) {
+    asm volatile(
+        "{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0; @wanted st.relaxed.gpu.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"l"(
+            to),
+        "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(int(wanted))
+        : "memory");
+}
+
+// Of global memory. It gives anything, unless it is wanted.
+__device__ __forceinline__ uint4 load_relaxed(const void * from, bool wanted) {
+    uint4 v;
+    asm volatile(
+        "{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0; @wanted ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+        : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+        : "l"(from), "r"(int(wanted))
+        : "memory");
+    return v;
+}
+
 // Counts from 0 to `last`, and then from 0 again. Whoever draws a number sees what the warps that drew before it wrote.
 __device__ __forceinline__ unsigned draw_ticket(unsigned * counter, unsigned last) {
     unsigned number;

@@ -129,9 +129,9 @@ template <class Format> class Engine {
     const void * codebook;
 };
 
-// Q4_K. A masked nibble is a subnormal, and its product with the 6-bit scale is exact. The minima have a product of
-// their own, with the sums of their columns.
-template <> class Engine<BlocksWithMinima<false>> {
+// Q4_K and Q5_K. A masked code is a subnormal, and its product with the 6-bit scale is exact. The minima have a product
+// of their own, with the sums of their columns.
+template <bool FIVE_BITS> class Engine<BlocksWithMinima<FIVE_BITS>> {
   public:
     static constexpr float UNIT = 0x1p19f;
 
@@ -149,30 +149,28 @@ template <> class Engine<BlocksWithMinima<false>> {
     }
 
     SSD_DEVICE void multiply(float (&sums)[4], const char * first, const char * second, const Operand & x) const {
-        const int q = lane() % 4;
         uint32_t factors[2], scales[2], minima[2];
         SSD_UNROLL
         for (int r = 0; r < 2; ++r) {
             const uint4 header = *reinterpret_cast<const uint4 *>(r ? second : first);
             const uint32_t sixes = scales_and_minima(header);
             factors[r] = header.x;
-            scales[r] = fma_pairs(__byte_perm(sixes, EXPONENTS, 0x4240), 0x40005000, 0xe800f800); // times 32, and 2
+            scales[r] = fma_pairs(__byte_perm(sixes, EXPONENTS, 0x4240), FIVE_BITS ? 0x50005000 : 0x40005000,
+                                  FIVE_BITS ? 0xf800f800 : 0xe800f800); // times 32, or 2 for a high nibble
             minima[r] = fma_pairs(__byte_perm(sixes, EXPONENTS, 0x4341), 0x00200020, 0x98009800); // times 2^-19
         }
         float chains[2][4] = {}, least[4] = {};
         mma(least, minima[0], minima[1], minima[0], minima[1], column_sums);
         SSD_UNROLL
         for (int half = 0; half < 2; ++half) {
-            uint32_t a[4], b[4];
-            load_words<4, 16>(a, first + 16 + 32 * q + 16 * half);
-            load_words<4, 16>(b, second + 16 + 32 * q + 16 * half);
+            const Half a(first, half), b(second, half);
             SSD_UNROLL
             for (int n = 0; n < 8; ++n) {
                 const int w = n / 2, i = n % 2;
-                const auto weights = [&](uint32_t word, int r) {
-                    return multiply_pairs(word & 0x000f000f << 4 * i, twice(scales[r], i));
+                const auto weights = [&](int r, int odd) {
+                    return multiply_pairs((r ? b : a).pair(w, i, odd), twice(scales[r], i));
                 };
-                mma(chains[i], weights(a[w], 0), weights(b[w], 1), weights(a[w] >> 8, 0), weights(b[w] >> 8, 1),
+                mma(chains[i], weights(0, 0), weights(1, 0), weights(0, 1), weights(1, 1),
                     x.words + 16 * i + 8 * half + 2 * w);
             }
         }
@@ -184,6 +182,28 @@ template <> class Engine<BlocksWithMinima<false>> {
     }
 
   private:
+    // Of a row: 16 columns of each of the lane's two quarters.
+    struct Half {
+        SSD_DEVICE Half(const char * block, int half) {
+            load_words<4, 16>(nibbles, block + BlocksWithMinima<FIVE_BITS>::HEADER_BYTES + lane() % 4 * 32 + 16 * half);
+            if constexpr (FIVE_BITS) {
+                load_words<4, 16>(fifths, block + 16 + 16 * half);
+            }
+        }
+
+        // Codes 4w + odd and 4w + odd + 2 of quarter i. Q4_K's high nibbles stay where they are.
+        SSD_DEVICE uint32_t pair(int w, int i, int odd) const {
+            if constexpr (FIVE_BITS) {
+                const uint32_t turned = __funnelshift_r(fifths[w], fifths[w], lane() % 4 * 2 + i - 4);
+                return ptx::select_bits(NIBBLES, nibbles[w] >> 4 * i, turned) >> 8 * odd & 0x001f001f;
+            } else {
+                return nibbles[w] >> 8 * odd & 0x000f000f << 4 * i;
+            }
+        }
+
+        uint32_t nibbles[4], fifths[4];
+    };
+
     uint32_t column_sums[2]; // of the lane's two quarters, in two terms
 };
 

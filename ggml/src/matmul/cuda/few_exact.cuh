@@ -20,7 +20,7 @@ template <WeightType TYPE> class ExactEngine {
     static constexpr int QUADS = EXACT_PANEL / 16, UNIT_QUADS = IS_FP8 ? 4 : 2, UNITS = QUADS / UNIT_QUADS; // of a lane
 
   public:
-    // A norm adds each token's squares to `squares`.
+    // A norm leaves each token's squares in `squares`.
     SSD_DEVICE ExactEngine(const Activations & a, int panel, float * squares)
         : is_whole((panel + 1) * EXACT_PANEL <= a.n_column) {
         Quad values[QUADS];
@@ -87,7 +87,7 @@ template <WeightType TYPE> class ExactEngine {
         }
         sum = Function::IS_NORM ? row_sum(sum) : 0;
         if (Function::IS_NORM && lane() % 4 == 0) {
-            squares[lane_row()] += sum;
+            squares[lane_row()] = sum;
         }
     }
 

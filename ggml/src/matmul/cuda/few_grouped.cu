@@ -169,7 +169,6 @@ class Consumer : Block {
     SSD_DEVICE Consumer(const Launch & launch, int warp) : Block(launch), warp(warp) {}
 
     SSD_DEVICE void run() {
-        ptx::await_previous_launch();
         for (Runs runs(launch); runs.advance();) {
             take(runs.run(), runs.product(), runs.part());
         }
@@ -189,7 +188,7 @@ class Consumer : Block {
         const int row = (team * tile_rows(p) + lane_row()) * part.pitch + own * part.panel_bytes +
                         (part.is_padded ? start % 16 : 0);
         const int apart = (p.is_paired() ? stage_rows(p, part) : TILE_ROWS / 2) * part.pitch;
-        with_device_format<&WeightFormat::is_quantized>(p.weights.type, [&](auto format) {
+        with_quantized_format(p.weights.type, [&](auto format) {
             const few::Multiplier<decltype(format)> multiply(x, p.weights, panel);
             for_stages(run, stage_rows(p, part),
                        [&](const char * stage) { return multiply(stage + row, stage + row + apart); });

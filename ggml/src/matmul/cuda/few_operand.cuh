@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "arch/ptx/barrier.cuh"
 #include "arch/ptx/math.cuh"
 #include "arch/reductions.cuh"
 #include "arch/rows.cuh"
@@ -25,7 +26,7 @@ template <int PAIRS, class RowOf> class Encoder {
     SSD_DEVICE Encoder(const Activations & a, int n_token, RowOf row_of, int panel)
         : a(a), n_token(n_token), row_of(row_of), column(panel * PANEL + 4 * lane()) {}
 
-    // A norm adds each token's squares to `squares`. Lanes whose token does not exist get one that does, or zeros.
+    // A norm leaves each token's squares in `squares`. Lanes whose token does not exist get one that does, or zeros.
     template <class Function>
     SSD_DEVICE void run(Function function, bool is_interleaved, char * buffer, float * squares, Operand & x) const {
         Quad values[4][2], weights[2] = {};
@@ -101,7 +102,7 @@ template <int PAIRS, class RowOf> class Encoder {
             sum += __shfl_xor_sync(ALL_LANES, sum, distance);
         }
         if (lane() < 2) {
-            squares[lane()] += sum;
+            squares[lane()] = sum;
         }
     }
 
@@ -138,11 +139,15 @@ template <int PAIRS, class RowOf> class Encoder {
     int column;
 };
 
-// Each function has code for 2, 4 and 8 tokens. With branches between the pairs, ptxas spills them.
+// Each function has code for 2, 4 and 8 tokens. With branches between the pairs, ptxas spills them. It awaits the
+// launch before only once it has found its code.
 template <class Function, class RowOf>
 SSD_DEVICE void encode(Function function, const Activations & a, int n_token, RowOf row_of, int panel,
                        bool is_interleaved, char * buffer, float * squares, Operand & x) {
-    const auto run = [&](auto encoder) { encoder.run(function, is_interleaved, buffer, squares, x); };
+    const auto run = [&](auto encoder) {
+        ptx::await_previous_launch();
+        encoder.run(function, is_interleaved, buffer, squares, x);
+    };
     n_token <= 2   ? run(Encoder<1, RowOf>(a, n_token, row_of, panel))
     : n_token <= 4 ? run(Encoder<2, RowOf>(a, n_token, row_of, panel))
                    : run(Encoder<4, RowOf>(a, n_token, row_of, panel));

@@ -26,8 +26,6 @@ namespace {
 #define SSD_REGISTER_LIMIT __launch_bounds__(MOST_WARPS * WARP)
 #endif
 
-template <WeightType TYPE> using FormatOf = decltype(format_of<TYPE>());
-
 // For a dividend under 2^20, in a quarter of a division's instructions.
 SSD_DEVICE int quotient(int dividend, int divisor) {
     return int((float(dividend) + 0.5f) * ptx::reciprocal(float(divisor)));
@@ -39,13 +37,6 @@ template <class T> SSD_DEVICE T computed_here(T value) { return __shfl_sync(ALL_
 SSD_DEVICE Quad quad_or_zeros(const float * from, bool wanted) {
     const float4 v = ptx::load_quad(from, wanted);
     return {{v.x, v.y, v.z, v.w}};
-}
-
-// It asks for the FIRST types before all others, as each question is a branch that delays the first row.
-template <WeightType... FIRST, class Use> SSD_DEVICE void with_quantized_format(WeightType type, Use use) {
-    if (!((type == FIRST && (use(FormatOf<FIRST>()), true)) || ...)) {
-        with_device_format<&WeightFormat::is_quantized>(type, use);
-    }
 }
 
 // What the producer finds out for the consumers.
@@ -282,9 +273,8 @@ class Consumer : Block {
                 factor *=
                     norm_factor<4>(quotient(slice * QUARTER, a.norm_length) * (a.norm_length / unsigned(NORM_SEGMENT)));
             }
-            using W = WeightType;
             const Slice * const slices = shared<Slice>(l.slices) + (place >> 16) * n_slice;
-            with_quantized_format<W::Q4_K, W::Q6_K, W::Q5_0, W::Q8_0>(job.weights.type, [&](auto format) {
+            with_quantized_format(job.weights.type, [&](auto format) {
                 multiply(Dp2a<decltype(format)>(slices, slice, factor, job.weights.codebook), own, count);
             });
         }

@@ -141,7 +141,7 @@ class ProjectionSpec(_ProductSpec):
 # On tensor cores a block has 128 rows and 8 to 64 tokens, and its steps have 128 columns.
 _EACH_TYPE = [Sizes(37, 288, 1), Sizes(37, 1312, 9)]
 _ONE_TYPE = [Sizes(20, 8224, 3), Sizes(20, 4128, 33), Sizes(300, 32, 8), Sizes(300, 672, 127), Sizes(5, 31744, 1)]
-# Up to 8 tokens, a warp has 256 columns and a tile 16 rows. Long rows take several blocks, and then several passes.
+# Up to 8 tokens, a warp has 256 columns and a tile 16 rows. Long rows take several blocks.
 _EACH_TYPE += [Sizes(37, 1344, 7)]
 _FEW = [Sizes(5, 256, 2), Sizes(100, 4480, 3), Sizes(20, 15680, 8), Sizes(9, 32768, 6), Sizes(2500, 576, 4)]
 # From 9 on, a tile has up to 256 rows and a step 256 columns. Rows in multiples of 4 come by a tensor map.

@@ -32,8 +32,7 @@ Problem sample_pair(Rig & rig, const Problem & like, const SampleMatrix & weight
     return p;
 }
 
-// Whether it has several splits, and several passes.
-few::Cut sample_cut(const few::Layout & like) { return {lesser(like.n_split, 2), lesser(like.n_pass, 2)}; }
+few::Cut sample_cut(const few::Layout & like) { return {lesser(like.n_split, 2), like.uses_scratch}; }
 
 // With so few SMs that a block has several stages.
 std::vector<Plan> sample_plans(const std::vector<Problem> & problems, const Plan & like, Card card) {
@@ -52,7 +51,7 @@ std::vector<Plan> sample_plans(const std::vector<Problem> & problems, const Plan
 
 int tiling_of(const Plan & plan) {
     if (const auto * l = std::get_if<few::Layout>(&plan.layout)) {
-        return l->n_pair << 2 | graph::bits_of(l->n_split > 1, l->n_pass > 1);
+        return l->slot_shift << 2 | graph::bits_of(l->n_split > 1, l->uses_scratch);
     }
     if (const auto * l = std::get_if<batch::Layout>(&plan.layout)) {
         return (l->width + l->n_team) << 2 | graph::bits_of(l->finishes, l->has_map);

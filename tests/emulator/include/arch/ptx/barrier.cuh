@@ -22,6 +22,16 @@ inline void named_arrive(int name, int n_thread) { emulator::arrive_at_named(nam
 
 inline void store_release(int * flag, int value, bool wanted) { *flag = wanted ? value : *flag; }
 
+inline void store_relaxed(void * to, const uint4 & v, bool wanted) {
+    if (wanted) {
+        *static_cast<uint4 *>(to) = v;
+    }
+}
+
+inline uint4 load_relaxed(const void * from, bool wanted) {
+    return wanted ? *static_cast<const uint4 *>(from) : uint4{~0u, ~0u, ~0u, ~0u};
+}
+
 constexpr auto draw_ticket = atomicInc;
 
 // Clusters run one after another, so a flag that is not set yet never will be.
