@@ -80,20 +80,19 @@ template <class Format, int TOKENS> class Loop {
             if (!has_operands && panel % 2) { // the step's last panel is unpacked
                 renew_weights(panel / 2 + 2);
             }
-            // Each scheduler has one warp of each kind. Where unpacking is long, one multiplies while the other
-            // unpacks.
-            const bool is_early = int8::HAS_HALVES<Format> && !has_operands;
-            if (is_early) {
-                unpack(rows, panel + 1);
-            }
+            // With no branch between these two, ptxas interleaves them where there are no fences.
             multiply(sums, panel);
-            if (!is_early) {
-                unpack(rows, panel + 1);
+            unpack(rows, panel + 1);
+            if (HAS_MINIMA && panel % PANELS == PANELS - 1) {
+                Engine::subtract_minima(sums, minima(panel) + (own_row() + lane()) * SUM_BYTES,
+                                        shared + SUMS + own_token() * SUM_BYTES, WARP_TOKENS);
             }
         }
     }
 
   private:
+    SSD_DEVICE int own_row() const { return role % ROW_WARPS * WARP_ROWS; }
+    SSD_DEVICE int own_token() const { return role / ROW_WARPS * WARP_TOKENS; }
     SSD_DEVICE char * raw(unsigned step) const { return shared + RAW + step % 2 * RAW_BYTES; }
     SSD_DEVICE char * unpacked(unsigned panel) const { return shared + UNPACKED + panel % 2 * UNPACKED_BYTES; }
     SSD_DEVICE char * minima(unsigned panel) const { return shared + MINIMA + panel / PANELS % 2 * MINIMA_BYTES; }
@@ -138,11 +137,10 @@ template <class Format, int TOKENS> class Loop {
     }
 
     SSD_DEVICE void multiply(typename Engine::Sums & sums, unsigned panel) const {
-        const int own_row = role % ROW_WARPS * WARP_ROWS, own_token = role / ROW_WARPS * WARP_TOKENS;
         int8::Left lefts[STRIPES];
         SSD_UNROLL
         for (int i = 0; i < 2 * STRIPES; ++i) {
-            const char * const stripe = unpacked(panel) + (own_row + i / 2 * TILE) * ROW_BYTES;
+            const char * const stripe = unpacked(panel) + (own_row() + i / 2 * TILE) * ROW_BYTES;
             ptx::load_matrices(lefts[i / 2].words[i % 2], ptx::shared_address(stripe) + lane() % TILE * ROW_BYTES +
                                                               i % 2 * QUARTER + lane() / TILE * 16);
             lefts[i / 2].scales[i % 2] =
@@ -150,11 +148,7 @@ template <class Format, int TOKENS> class Loop {
         }
         const char * const stage = shared + panel % 2 * STAGE_BYTES;
         engine.template multiply<true>(sums, lefts,
-                                       {stage + own_token * PANEL, stage + CODE_BYTES + own_token * SCALE_BYTES});
-        if (HAS_MINIMA && panel % PANELS == PANELS - 1) {
-            Engine::subtract_minima(sums, minima(panel) + (own_row + lane()) * SUM_BYTES,
-                                    shared + SUMS + own_token * SUM_BYTES, WARP_TOKENS);
-        }
+                                       {stage + own_token() * PANEL, stage + CODE_BYTES + own_token() * SCALE_BYTES});
     }
 
     const Slab & slab;
