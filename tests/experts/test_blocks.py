@@ -7,7 +7,7 @@ import pytest
 from host_process import CPU, EMULATED, GPU, Child
 
 from ggml_ssd.check.worker import PASSED
-from ggml_ssd.ops.moe.block import BLOCKS, PARTED_BLOCKS, WIDE_BLOCKS, Block, SkinnyBlock
+from ggml_ssd.ops.moe.block import BLOCKS, LARGE_BLOCKS, PARTED_BLOCKS, WIDE_BLOCKS, Block, SkinnyBlock
 from ggml_ssd.ops.registry import specs
 from ggml_ssd.spec.jobs import HOPPER, Card
 
@@ -58,6 +58,12 @@ def test_few_tokens(folded, name, path, n_token):
 def test_long_rows_take_the_path_few(folded, name, n_token):
     design = WIDE_BLOCKS[name]
     assert folded("skinny-experts", "few", SkinnyBlock(design, n_token)) == {RESIDUAL, *[SHARED] * bool(design.shared)}
+
+
+@pytest.mark.parametrize(("n_token", "path"), [(2, "matvec"), (3, "few")])
+def test_a_large_shared_expert_is_read_once_from_three_tokens_on(folded, n_token, path):
+    design = replace(LARGE_BLOCKS["the 30B's"], shape=WIDE_BLOCKS["Nemotron's, wide"].shape._replace(n_embd=2688))
+    assert folded("skinny-experts", path, SkinnyBlock(design, n_token)) == {SHARED, RESIDUAL}
 
 
 @pytest.mark.parametrize("name", DESIGNS)

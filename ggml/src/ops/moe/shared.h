@@ -23,6 +23,14 @@ struct SharedExpert {
     const float * token_gate = nullptr; // [n_column], or NULL
 
     explicit operator bool() const { return !stages.empty(); }
+
+    int64_t bytes() const {
+        int64_t all = 0;
+        for (const matmul::Problem & stage : stages) {
+            all += stage.weights.bytes();
+        }
+        return all;
+    }
 };
 
 // With their results in the `bytes` from `memory` on.

@@ -107,12 +107,13 @@ Rounds::Rounds(const Problem & problem, Path path, char * memory) {
 
 // By whole blocks on an H200, with even routing. A matvec decodes most types faster, but reads an expert, and a shared
 // one, again for each token.
-int least_few_tokens(const std::vector<matmul::Problem> & stages, bool has_shared) {
+int least_few_tokens(const std::vector<matmul::Problem> & stages, int64_t shared_bytes) {
     const WeightType up = stages[0].weights.type, down = stages.back().weights.type;
     const bool is_k_quant = up == WeightType::Q4_K && (down == up || down == WeightType::Q6_K);
     const bool is_block = stages.size() > 1;
     return is_block && up == WeightType::MXFP4 && down == up ? 2
-           : is_block && is_k_quant                          ? (has_shared ? 4 : 8)
+           : is_block && is_k_quant                          ? (shared_bytes ? 4 : 8)
+           : shared_bytes > LARGE_SHARED_BYTES               ? 3
                                                              : matmul::matvec::MOST_TOKENS + 1;
 }
 
@@ -127,7 +128,7 @@ Plan plan(const Problem & problem, const Card & card, std::optional<Path> path) 
                 "its experts are not aligned to 16 bytes");
     }
     const bool tries_few =
-        path ? path == Path::FEW : r.n_token >= least_few_tokens(problem.stages, bool(problem.shared));
+        path ? path == Path::FEW : r.n_token >= least_few_tokens(problem.stages, problem.shared.bytes());
     const std::optional<Plan> on_few = tries_few ? plan_few(problem, card) : std::nullopt;
     require(on_few || path != Path::FEW, "the path few has no kernel for it");
     Plan p = on_few ? *on_few : Plan{choose_path(problem, card), {}, {}, 0, 0};

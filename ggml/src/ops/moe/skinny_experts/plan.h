@@ -55,8 +55,10 @@ struct Plan {
     int64_t scratch_bytes;
 };
 
+constexpr int64_t LARGE_SHARED_BYTES = 13'000'000; // from which on a shared expert is much of a short step's block
+
 // From this many tokens on, the path `few` is chosen for a problem that it runs.
-int least_few_tokens(const std::vector<matmul::Problem> & stages, bool has_shared);
+int least_few_tokens(const std::vector<matmul::Problem> & stages, int64_t shared_bytes);
 bool runs_on_few(const Problem & problem, const Card & card);
 
 // `path` is that of a problem of the same form, or by default the fastest is chosen. Throws an Error that is

@@ -199,15 +199,12 @@ Take take_of(const Survey & survey, const Match & match, Claim claim) {
 // cost less. And their logits would wait for a large shared expert beside them, whose weights are not all fetched
 // early.
 bool is_better_apart(const Match & match) {
-    constexpr int64_t MOST_REREAD_BYTES = 32'000'000, MOST_BYTES_BESIDE_ROUTER = 13'000'000;
+    constexpr int64_t MOST_REREAD_BYTES = 32'000'000;
     const int64_t n_token = match.first().ne[2];
     const router::Problem * const r = match.router ? &match.router->problem : nullptr;
-    int64_t of_shared = 0;
-    for (const matmul::Problem & stage : match.ending.shared.stages) {
-        of_shared += stage.weights.bytes();
-    }
+    const int64_t of_shared = match.ending.shared.bytes();
     const int64_t reread = (n_token - 1) * (of_shared + (r ? int64_t(4) * r->n_expert * r->activations.n_column : 0));
-    return (r && n_token > 1 && of_shared > MOST_BYTES_BESIDE_ROUTER) ||
+    return (r && n_token > 1 && of_shared > LARGE_SHARED_BYTES) ||
            (n_token <= matmul::matvec::MOST_TOKENS && reread > MOST_REREAD_BYTES);
 }
 
@@ -221,7 +218,7 @@ bool prefers_few(const Survey & survey, Match match) {
     const int64_t n_token = match.first().ne[2];
     match.router = nullptr;
     return n_token <= matmul::matvec::MOST_TOKENS &&
-           n_token >= least_few_tokens(match.products, bool(match.ending.shared)) &&
+           n_token >= least_few_tokens(match.products, match.ending.shared.bytes()) &&
            attempt([&] { return runs_on_few(problem_of(survey, match), survey.target.card()); }).value_or(false);
 }
 
