@@ -107,6 +107,12 @@ def test_a_small_product_pays_where_the_host_would_read_it_for_each_sequence(hos
     assert described(graphs.run, graphs.few_sequences, Q5_0, shape, 1, rule="skinny").counts.paths == paths
 
 
+@pytest.mark.parametrize(("n_row", "paths"), [(4096, {}), (65536, {"few": 1})])
+def test_a_lone_product_of_a_drafts_tokens_pays_once_it_is_as_large_as_an_output_layer(host, n_row, paths):
+    described = Child(host, CPU, GGML_SSD_EXPLAIN=str(CARDS["h100"]), GGML_SSD_SKINNY="auto")
+    assert described(graphs.run, graphs.one_product, Q6_K, (n_row, 2048, 4), 1, rule="skinny").counts.paths == paths
+
+
 @pytest.mark.parametrize("kind", EXACT_TYPES, ids=lambda kind: kind.name)
 def test_weights_that_are_not_quantized_get_whole_activations(run, kind):
     bound = projection_bound(kind, "few")

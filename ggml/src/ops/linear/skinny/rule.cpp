@@ -90,12 +90,12 @@ bool host_is_fast_with(const matmul::Weights & w) {
     return std::count(std::begin(TYPES), std::end(TYPES), w.type) && w.n_column % 256 == 0 && w.n_column >= 2048;
 }
 
-// By tools/time-presets on an H100. With 4 tokens, a layer of Llama-8B takes the host 82 microseconds, `mma` 90 and
-// `few` 68, which the launches that it saves account for. The host is slower with Q5_0, and from 25 tokens on slower by
+// By tools/time-presets on an H100. With 4 tokens, a layer of Llama-8B takes the host 82 microseconds and `mma` 90.
+// `few` gains a little beyond the launches that it saves. The host is slower with Q5_0, and from 25 tokens on slower by
 // a third. On other cards, a tuning record has found a gain.
 double saving_of_product(Target & target, const matmul::Problem & p, matmul::Path path) {
     constexpr int64_t MOST_HOST_TOKENS = 24;
-    constexpr double LOSS_FOR_A_WEIGHT = 0.085e-6;
+    constexpr double LOSS_FOR_A_WEIGHT = 0.085e-6, FEW_SAVING = 0.04; // the second is for a megabyte
     const int n_token = p.activations.n_token;
     const int64_t n_weight = int64_t(p.weights.n_row) * p.weights.n_column;
     const bool is_small = n_weight < LEAST_WEIGHTS, is_few = path == matmul::Path::FEW;
@@ -124,10 +124,10 @@ double saving_of_product(Target & target, const matmul::Problem & p, matmul::Pat
         return (is_few ? MATVEC_SAVING : 0.25) * megabytes_of(p.weights);
     }
     if (host_is_fast_with(p.weights)) {
-        return is_mma ? -LOSS_FOR_A_WEIGHT * double(n_weight) : 0;
+        return is_mma ? -LOSS_FOR_A_WEIGHT * double(n_weight) : is_few ? FEW_SAVING * megabytes_of(p.weights) : 0;
     }
-    constexpr double OF_FURTHER_TOKEN = 0.04; // for a megabyte: the host's matvec slows with each, and `few` does not
-    return is_few ? OF_FURTHER_TOKEN * (n_token - 1) * megabytes_of(p.weights) : 0;
+    // The host's matvec slows with each token, and `few` does not.
+    return is_few ? FEW_SAVING * (n_token - 1) * megabytes_of(p.weights) : 0;
 }
 
 // With one token, the host's own matvec applies a gate, a scale and the first sum. It has one launch for two sums.
