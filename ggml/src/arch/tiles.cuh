@@ -45,6 +45,12 @@ SSD_DEVICE int warp() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); } 
 SSD_DEVICE int lane_row() { return lane() / 4; }                                // g
 SSD_DEVICE int lane_column() { return lane() % 4 * 4; }                         // 4q
 
+// For a whole warp. ptxas moves arithmetic behind the wait for the launch before, but not that of a shuffle's operand.
+template <class T> SSD_DEVICE T computed_here(T value) { return __shfl_sync(ALL_LANES, value, lane()); }
+template <class T> SSD_DEVICE T * computed_here(T * pointer) {
+    return reinterpret_cast<T *>(computed_here(reinterpret_cast<uintptr_t>(pointer)));
+}
+
 SSD_DEVICE char * dynamic_shared() {
     extern __shared__ __align__(128) char shared[];
     return shared;

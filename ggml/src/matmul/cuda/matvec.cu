@@ -31,9 +31,6 @@ SSD_DEVICE int quotient(int dividend, int divisor) {
     return int((float(dividend) + 0.5f) * ptx::reciprocal(float(divisor)));
 }
 
-// For a whole warp. ptxas moves arithmetic behind the wait for the launch before, but not that of a shuffle's operand.
-template <class T> SSD_DEVICE T computed_here(T value) { return __shfl_sync(ALL_LANES, value, lane()); }
-
 SSD_DEVICE Quad quad_or_zeros(const float * from, bool wanted) {
     const float4 v = ptx::load_quad(from, wanted);
     return {{v.x, v.y, v.z, v.w}};

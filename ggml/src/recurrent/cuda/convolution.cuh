@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arch/activations.cuh"
+#include "arch/ptx/copy.cuh"
 #include "recurrent/convolution.h"
 
 namespace ssd::cuda {
@@ -23,7 +24,9 @@ struct Window {
     }
 
     SSD_DEVICE void take(const float * row) { values.v[CONV_HISTORY] = row[channel]; }
-    SSD_DEVICE void take(float first) { values.v[CONV_HISTORY] = first; }
+    SSD_DEVICE void wind_back() {
+        values = {{0, values[0], values[1], values[2]}};
+    } // so that the first token slides in
     SSD_DEVICE void slide(float next) { values = {{values[1], values[2], values[3], next}}; }
     SSD_DEVICE float convolved() const { return convolve(weights, bias, values.v); }
 
@@ -51,7 +54,17 @@ struct Column {
         return token >= 0 || history ? *from : 0;
     }
 
+    // What is there before the first token is.
+    SSD_DEVICE void prefetch() const {
+        ptx::prefetch(conv.weights + channel * CONV_WIDTH);
+        ptx::prefetch(conv.bias + channel);
+        if (history) {
+            ptx::prefetch(history - 1);
+        }
+    }
+
     SSD_DEVICE void store_histories(float * windows, int n_window, int history_size) const {
+#pragma unroll 1
         for (int window = 0; window < n_window; ++window) {
             const int end = n_token - (n_window - 1 - window);
             const float a = (*this)[end - 3], b = (*this)[end - 2], c = (*this)[end - 1];

@@ -94,7 +94,11 @@ MIXERS = [
 ]
 
 SHORT_MIXERS = [
-    *(Sample((8, head_dim, 2, d_state, 19)) for head_dim, d_state in [(80, 128), (64, 64), (96, 96), (256, 256)]),
+    *(
+        Sample((8, head_dim, 2, d_state, n_token))
+        for head_dim, d_state in [(80, 128), (64, 64), (96, 96), (256, 256)]
+        for n_token in (4, 7, 19)  # each has a tile of its own
+    ),
     Sample((4, 64, 2, 64, 1), {"norm": False}),
     Sample((4, 64, 2, 64, 1, 3), {"ids": (1, 0, 2)}),
     Sample((4, 64, 2, 64, 64, 1, 3), {"ids": (2,)}),

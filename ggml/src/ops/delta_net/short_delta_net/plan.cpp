@@ -17,6 +17,10 @@ Plan plan(const Problem & problem, const Card & card, int block_channels) {
     require(card.has_mma(), "the card is older than Turing");
     require(p.gates_channels == p.norm.is_sigmoid, "its output's gate is not the one that goes with its form of g");
     require(p.n_seq <= MOST_SEQUENCES && p.n_head <= MOST_HEADS, "it is too large");
+    for (const delta_net::Heads & input :
+         std::initializer_list<delta_net::Heads>{p.q, p.k, p.v, p.norm.z, p.g, p.beta}) {
+        require(p.n_token == 1 || input.stride_token <= INT32_MAX, "its tokens are too far apart");
+    }
     require(!problem.is_lone() || p.n_key_head <= N_TICKET, "it has too many key heads");
     require(is_aligned(p.state_in, 16) && is_aligned(store.data, 16) && (store.stride_slot | store.stride_seq) % 4 == 0,
             "its caches are not aligned to 16 bytes");

@@ -11,6 +11,10 @@ namespace ssd::short_delta_net {
 
 constexpr int NARROW = 32, WIDE = 64; // value channels in a block
 
+constexpr int SHORT_TILE = 4, LONG_TILE = 8; // tokens that a block takes at once
+
+inline int tile_tokens(int n_token) { return n_token == 1 ? 1 : n_token <= SHORT_TILE ? SHORT_TILE : LONG_TILE; }
+
 struct Plan {
     int block_channels; // of one head
     Link mixing, committing;

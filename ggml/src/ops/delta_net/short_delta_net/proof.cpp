@@ -8,15 +8,14 @@ namespace ssd::short_delta_net {
 using namespace graph;
 
 void prove(Target & target, const Problem & real, const Plan & chosen) {
-    const bool has_one_token = real.mixer.n_token == 1;
-    const Kernel kernel{
-        "short_delta_net",
-        "recurrent",
-        "",
-        {chosen.block_channels, delta_net::form_of(real.mixer), bits_of(real.is_lone(), has_one_token)}};
+    const int count = tile_tokens(real.mixer.n_token);
+    const Kernel kernel{"short_delta_net",
+                        "recurrent",
+                        "",
+                        {chosen.block_channels, delta_net::form_of(real.mixer), count, real.is_lone()}};
     target.prove(kernel, [&](Rig & rig) {
         rig.tolerance = 1e-8; // it is all in F32, and its norms would hide much of an error of scale
-        const delta_net::Sample sample(rig, real.mixer, real.is_lone() ? 1 : 2, has_one_token ? 1 : 11);
+        const delta_net::Sample sample(rig, real.mixer, real.is_lone() ? 1 : 2, count == LONG_TILE ? count + 3 : count);
         Problem p{sample.problem};
         p.lone_output = real.is_lone() ? rig.output(2 * p.d_inner()) : nullptr;
         const Plan small = plan(p, target.card(), chosen.block_channels);

@@ -6,7 +6,8 @@
 namespace ssd::short_mixer {
 namespace {
 
-constexpr int MOST_SEQUENCES = 65535; // a grid's second axis
+constexpr int MOST_SEQUENCES = 65535;    // a grid's second axis
+constexpr int64_t AHEAD_BYTES = 8 << 20; // on an H200, twice as many gained nothing
 
 } // namespace
 
@@ -27,6 +28,7 @@ Plan plan(const Problem & problem, const Card & card) {
     ScratchCursor scratch;
     const int64_t word_each = int64_t(4) * p.n_seq;
     return {channels,
+            int(ceil_div(AHEAD_BYTES, 4 * problem.state_size())),
             problem.is_lone() ? Link::for_blocks(card, 1, problem.d_inner() / channels) : Link::of_any_size(card),
             Link::of_any_size(card),
             scratch.take(word_each * p.n_token * problem.d_inner()),

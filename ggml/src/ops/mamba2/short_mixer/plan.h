@@ -11,8 +11,15 @@ namespace ssd::short_mixer {
 
 constexpr int WARP_CHANNELS = 8, MOST_BLOCK_CHANNELS = 96;
 
+constexpr int SHORT_TILE = 4, MIDDLE_TILE = 8, LONG_TILE = 16; // tokens that a block takes at once
+
+constexpr int tile_tokens(int d_state, int n_token) {
+    return n_token <= SHORT_TILE ? SHORT_TILE : n_token <= MIDDLE_TILE || d_state > 128 ? MIDDLE_TILE : LONG_TILE;
+}
+
 struct Plan {
     int block_channels; // of one head
+    int seqs_ahead;     // with one token, a block has the L2 cache fetch its channels of so much later a sequence
     Link mixing, committing;
 
     // Offsets in scratch.

@@ -26,7 +26,7 @@
 namespace ssd::short_delta_net {
 namespace {
 
-constexpr int THREADS = 2 * HEAD_DIM, TILE_TOKENS = THREADS / WARP;
+constexpr int THREADS = 2 * HEAD_DIM;
 
 struct Job : Problem {
     CacheRows written;                    // only the rows of the snapshots
@@ -54,6 +54,7 @@ template <int CHANNELS> struct Block {
 
     SSD_DEVICE static bool has_k() { return threadIdx.x >= HEAD_DIM; }
     SSD_DEVICE const delta_net::Input & q_or_k() const { return has_k() ? p.k : p.q; }
+    SSD_DEVICE const delta_net::Heads & v_or_z() const { return has_v() ? p.v : p.norm.z; }
     SSD_DEVICE int own_key() const { return key_head * HEAD_DIM + threadIdx.x % HEAD_DIM; }
 
     // Among those of a row of the histories.
@@ -73,15 +74,14 @@ template <int CHANNELS> struct Block {
         return __syncthreads_or(found);
     }
 
-    // Of the history that ends at `token`; NULL if none does, or if the host would drop it.
-    SSD_DEVICE float * next_history(int token) const {
+    // Of the first window; NULL if the host would drop a lone mixer's.
+    SSD_DEVICE float * next_history() const {
         const HistoryStore & store = p.q.next_history;
         if (m.is_lone()) {
             const int slot = store.slot_of(0);
             return slot >= 0 && slot < store.n_slot ? store.data + slot * store.stride_slot : nullptr;
         }
-        const int window = token - (p.n_token - store.n_window);
-        return window >= 0 ? m.histories + (int64_t(seq) * store.n_window + window) * m.history_size() : nullptr;
+        return m.histories + int64_t(seq) * store.n_window * m.history_size();
     }
 
     SSD_DEVICE int64_t row(int token) const { return (int64_t(seq) * p.n_token + token) * m.d_inner(); }
@@ -92,25 +92,47 @@ template <int CHANNELS> struct Block {
     int own; // the thread's channel of v or z
 };
 
+// One value of each token. All that can be is worked out before the wait for the launch before.
+struct Stream {
+    SSD_DEVICE Stream(const float * first, int64_t stride) : first(computed_here(first)), stride(int(stride)) {}
+
+    SSD_DEVICE float operator[](int token) const {
+        return __uint_as_float(ptx::load_word(first + int64_t(token) * stride, true));
+    }
+
+    const float * first;
+    int stride;
+};
+
+// A thread that has neither v nor z reads some z too.
+struct Streams {
+    template <int CHANNELS>
+    SSD_DEVICE Streams(const Block<CHANNELS> & block, bool is_kda)
+        : q_or_k(block.q_or_k().at(block.seq, 0, 0) + block.own_key(), block.q_or_k().stride_token),
+          v_or_z(block.v_or_z().at(block.seq, 0, block.head) + block.own % HEAD_DIM, block.v_or_z().stride_token),
+          alpha(block.p.g_at(block.seq, 0, block.head) + (is_kda ? threadIdx.x % HEAD_DIM : 0), block.p.g.stride_token),
+          beta(block.p.beta_at(block.seq, 0, block.head), block.p.beta.stride_token) {}
+
+    Stream q_or_k, v_or_z, alpha, beta;
+};
+
 // What a thread reads for a tile. Tokens past the end repeat the last, so that no load has a branch of its own.
-template <int CHANNELS, int COUNT, bool IS_KDA> struct Share {
-    SSD_DEVICE Share(const Block<CHANNELS> & block, int first) {
-        const delta_net::Problem & p = block.p;
-        const delta_net::Heads &keys = block.q_or_k(), &own = block.has_v() ? p.v : p.norm.z;
+template <int COUNT, bool IS_KDA> struct Share {
+    SSD_DEVICE Share(const Streams & streams, int first, int n_token) {
         SSD_UNROLL
         for (int t = 0; t < COUNT; ++t) {
-            const int token = lesser(first + t, p.n_token - 1);
-            q_or_k[t] = keys.at(block.seq, token, 0)[block.own_key()];
-            v_or_z[t] = threadIdx.x < 2 * CHANNELS ? own.at(block.seq, token, block.head)[block.own % HEAD_DIM] : 0;
+            const int token = lesser(first + t, n_token - 1);
+            q_or_k[t] = streams.q_or_k[token];
+            v_or_z[t] = streams.v_or_z[token];
             if (IS_KDA) {
-                alphas[t] = block.has_k() ? p.g_at(block.seq, token, block.head)[threadIdx.x % HEAD_DIM] : 0;
+                alphas[t] = streams.alpha[token];
             }
         }
-        const int token = lesser(first + int(threadIdx.x / WARP), p.n_token - 1);
+        const int token = lesser(first + int(threadIdx.x / WARP), n_token - 1);
         if (!IS_KDA) {
-            alphas[0] = *p.g_at(block.seq, token, block.head);
+            alphas[0] = streams.alpha[token];
         }
-        beta = *p.beta_at(block.seq, token, block.head);
+        beta = streams.beta[token];
     }
 
     float q_or_k[COUNT], v_or_z[COUNT], beta;
@@ -122,48 +144,52 @@ template <int CHANNELS> struct Windows {
     SSD_DEVICE explicit Windows(const Block<CHANNELS> & block)
         : key(block.q_or_k().conv, block.p.first_history(block.q_or_k(), block.seq), block.own_key(), false),
           value(block.p.v.conv, block.p.first_history(block.p.v, block.seq), block.own, false),
-          norm_weight(block.p.norm.weights[block.own % HEAD_DIM]) {}
+          norm_weight(block.p.norm.weights[block.own % HEAD_DIM]), next(computed_here(block.next_history())),
+          stores_keys(computed_here(int(!block.m.is_lone() && block.leads()))) {
+        key.wind_back();
+        value.wind_back();
+    }
 
     // Fills the tile's q, k and v, and writes the norm's factors and the histories that are due.
     template <int COUNT, bool IS_KDA>
-    SSD_DEVICE void pass(const Block<CHANNELS> & block, const Share<CHANNELS, COUNT, IS_KDA> & share, int first,
-                         int count, Tokens<CHANNELS, COUNT, IS_KDA> & tile) {
+    SSD_DEVICE void pass(const Block<CHANNELS> & block, const Share<COUNT, IS_KDA> & share, int first, int count,
+                         Tokens<CHANNELS, COUNT, IS_KDA> & tile) {
+        const int first_window = COUNT == 1 ? 0 : first - (block.p.n_token - block.p.q.next_history.n_window);
         const auto convolve_to = [&](Window & window, int channel, const float (&inputs)[COUNT], float * to, int pitch,
                                      bool stores) {
             SSD_UNROLL
             for (int t = 0; t < COUNT; ++t) {
-                if (t < count) {
-                    first + t == 0 ? window.take(inputs[t]) : window.slide(inputs[t]);
-                    to[t * pitch] = window.convolved();
-                    if (float * const next = stores ? block.next_history(first + t) : nullptr) {
-                        store_history(next, channel, window.values);
-                    }
+                window.slide(inputs[t]);
+                to[t * pitch] = window.convolved();
+                if (stores && t < count && first_window + t >= 0) {
+                    store_history(next + (first_window + t) * block.m.history_size(), channel, window.values);
                 }
             }
         };
-        convolve_to(key, block.key_channel(), share.q_or_k, tile.q_and_k[0] + threadIdx.x, 2 * HEAD_DIM,
-                    !block.m.is_lone() && block.leads());
+        convolve_to(key, block.key_channel(), share.q_or_k, tile.q_and_k[0] + threadIdx.x, 2 * HEAD_DIM, stores_keys);
         if (block.has_v()) {
-            convolve_to(value, block.value_channel(), share.v_or_z, tile.v[0] + threadIdx.x, CHANNELS, true);
+            convolve_to(value, block.value_channel(), share.v_or_z, tile.v[0] + threadIdx.x, CHANNELS, next);
         } else if (block.has_z()) {
+            float * const factors = block.m.factors + block.row(first) + block.own;
             SSD_UNROLL
             for (int t = 0; t < COUNT; ++t) {
-                if (t < count) {
-                    const float z = share.v_or_z[t];
-                    block.m.factors[block.row(first + t) + block.own] = norm_weight * (IS_KDA ? sigmoid(z) : silu(z));
-                }
+                const float z = share.v_or_z[t], factor = norm_weight * (IS_KDA ? sigmoid(z) : silu(z));
+                ptx::store_word(factors + t * block.m.d_inner(), __float_as_uint(factor), t < count);
             }
         }
     }
 
     Window key, value;
     float norm_weight;
+    float * next; // see Block::next_history()
+    bool stores_keys;
 };
 
+// With a tile of SHORT_TILE or fewer tokens there is only one, and the next product's block fits beside this.
 template <int CHANNELS, int COUNT, bool IS_KDA>
-__global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const __grid_constant__ Job m) {
+__global__ void __launch_bounds__(THREADS, COUNT <= SHORT_TILE ? 3 : 2) mix_kernel(const __grid_constant__ Job m) {
     constexpr int ROWS = CHANNELS * ROW_LANES / THREADS;
-    static_assert(ROWS * THREADS == CHANNELS * ROW_LANES && CHANNELS % WARP == 0 && COUNT <= TILE_TOKENS);
+    static_assert(ROWS * THREADS == CHANNELS * ROW_LANES && CHANNELS % WARP == 0 && COUNT <= THREADS / WARP);
     __shared__ Tokens<CHANNELS, COUNT, IS_KDA> tile;
     ptx::release_next_launch();
     const Block<CHANNELS> block(m);
@@ -182,6 +208,7 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
                 dt_bias = p.dt_bias[IS_KDA ? block.head * HEAD_DIM + threadIdx.x % HEAD_DIM : block.head];
     const auto g_of = [&](float alpha) { return exact_softplus(alpha + dt_bias) * A; };
     const bool crossed = m.may_cross() && block.is_crossed();
+    const Streams streams(block, IS_KDA);
     ptx::await_previous_launch();
 
     const int n_token = COUNT == 1 ? 1 : p.n_token;
@@ -190,10 +217,10 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
         (crossed ? m.waiting_states : p.state_out) + seq * m.state_size() + int64_t(channel) * HEAD_DIM;
     const unsigned last_ticket = p.heads_per_key() * (HEAD_DIM / CHANNELS) - 1;
     unsigned ticket = last_ticket + 1;
-    Share<CHANNELS, COUNT, IS_KDA> share(block, 0);
-    for (int first = 0; first < n_token; first += COUNT) {
+    Share<COUNT, IS_KDA> share(streams, 0, n_token);
+    for (int first = 0; first < (COUNT <= SHORT_TILE ? 1 : n_token); first += COUNT) {
         const int count = lesser(COUNT, n_token - first);
-        const bool has_more = first + COUNT < n_token;
+        const bool has_more = COUNT > SHORT_TILE && first + COUNT < n_token;
         windows.pass(block, share, first, count, tile);
         SSD_UNROLL
         for (int t = 0; t < (IS_KDA ? COUNT : 0); ++t) {
@@ -203,7 +230,7 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
         }
         const float g = IS_KDA ? 0 : g_of(share.alphas[0]), beta = p.beta_is_logit ? sigmoid(share.beta) : share.beta;
         if (has_more) {
-            share = Share<CHANNELS, COUNT, IS_KDA>(block, first + COUNT);
+            share = Share<COUNT, IS_KDA>(streams, first + COUNT, n_token);
         }
         __syncthreads();
         if (COUNT == 1 && m.is_lone() && threadIdx.x == THREADS - 1) {
@@ -233,19 +260,23 @@ __global__ void __launch_bounds__(THREADS, COUNT == 1 ? 3 : 2) mix_kernel(const 
     }
 
     if (COUNT == 1 && m.is_lone()) {
-        if (float * const next = block.next_history(0); __syncthreads_or(ticket == last_ticket) && next) {
-            store_history(next, block.key_channel(), windows.key.values);
+        if (__syncthreads_or(ticket == last_ticket) && windows.next) {
+            store_history(windows.next, block.key_channel(), windows.key.values);
         }
     } else if (blockIdx.x == 0 && threadIdx.x == 0) {
         m.crossed[seq] = crossed;
     }
 }
 
+template <int CHANNELS, bool IS_KDA> auto kernel_for(int n_token) {
+    const int count = tile_tokens(n_token);
+    return count == 1            ? mix_kernel<CHANNELS, 1, IS_KDA>
+           : count == SHORT_TILE ? mix_kernel<CHANNELS, SHORT_TILE, IS_KDA>
+                                 : mix_kernel<CHANNELS, LONG_TILE, IS_KDA>;
+}
+
 template <int CHANNELS> auto kernel_for(const delta_net::Problem & p) {
-    if (p.gates_channels) {
-        return p.n_token == 1 ? mix_kernel<CHANNELS, 1, true> : mix_kernel<CHANNELS, TILE_TOKENS, true>;
-    }
-    return p.n_token == 1 ? mix_kernel<CHANNELS, 1, false> : mix_kernel<CHANNELS, TILE_TOKENS, false>;
+    return p.gates_channels ? kernel_for<CHANNELS, true>(p.n_token) : kernel_for<CHANNELS, false>(p.n_token);
 }
 
 Job job_of(const Problem & problem, const Plan & plan, char * scratch, unsigned * tickets) {

@@ -39,14 +39,21 @@ __global__ void __launch_bounds__(512, D_STATE > 128 ? 1 : 2) // 64 registers, s
     State<D_STATE> state(first_state ? first_state + in_row : nullptr);
     Window own(p.conv, history, channel),
         shared(p.conv, history, block.channel_of<D_STATE>(threadIdx.x % (2 * D_STATE)));
+    if (const int later = seq + m.plan.seqs_ahead; threadIdx.x == 0 && later < p.n_seq) {
+        if (const float * const states = m.first_state(later)) {
+            ptx::prefetch_bulk(states + in_row, 4 * block.width * D_STATE);
+        }
+    }
     const float A = p.A[block.head], D = p.D[block.head], dt_bias = p.dt_bias[block.head];
+    const bool crossed = p.n_seq > 1 && block.is_crossed();
+    const unsigned last = computed_here(p.heads_per_group() * p.head_dim / block.width - 1);
+    float * const next = computed_here(next_history(m, seq));
     ptx::await_previous_launch();
 
     own.take(block.rows(p.x));
     shared.take(block.rows(p.x));
     const float z = block.rows(p.z)[channel], dt = block.rows(p.dt)[block.head];
     const float x = own.convolved(), step = exact_softplus(dt + dt_bias), decay = expf(step * A);
-    float * const next = next_history(m, seq);
     __syncwarp(); // four lanes have read this history
     if (next && lane() % 4 == 0) {
         store_history(next, channel, own.values);
@@ -59,8 +66,7 @@ __global__ void __launch_bounds__(512, D_STATE > 128 ? 1 : 2) // 64 registers, s
             shared.take(block.rows(p.x));
         }
     }
-    const bool crossed = block.is_crossed();
-    const unsigned last = p.heads_per_group() * p.head_dim / block.width - 1;
+    __syncthreads();
     const unsigned ticket = m.is_lone() && threadIdx.x == 0 ? atomicInc(m.tickets + block.group, last) : last + 1;
 
     const float other = __shfl_xor_sync(ALL_LANES, x, 4);

@@ -6,42 +6,38 @@
 namespace ssd::short_mixer {
 namespace {
 
-template <int D_STATE> struct alignas(16) Tokens {
-    static constexpr int COUNT = D_STATE > 128 ? 8 : 16;
-
+template <int D_STATE, int COUNT> struct alignas(16) Tokens {
     float inputs[COUNT][2 * D_STATE + MOST_BLOCK_CHANNELS]; // B, C and the block's x
     float y[COUNT][MOST_BLOCK_CHANNELS];
     float step[COUNT], decay[COUNT];
 };
 
 // What a thread reads for a tile: a column of B or C, a part of one of x and of z, and perhaps a token's dt.
-template <int D_STATE> struct Share {
-    using Tile = Tokens<D_STATE>;
-    static constexpr int PART = Tile::COUNT / THREADS_PER_CHANNEL, PITCH = sizeof Tile::inputs[0] / sizeof(float);
+template <int D_STATE, int COUNT> struct Share {
+    static constexpr int PART = COUNT / THREADS_PER_CHANNEL;
+    static constexpr int PITCH = sizeof Tokens<D_STATE, COUNT>::inputs[0] / sizeof(float);
 
     SSD_DEVICE static int dt_token() { return blockDim.x - 1 - threadIdx.x; }
 
-    SSD_DEVICE Share(const Block & block, const float * history, int first, int channel, int part)
-        : shared(block.column(history, block.channel_of<D_STATE>(threadIdx.x % (2 * D_STATE))), first),
-          own(block.column(history, block.first_channel + channel), first + part) {
+    SSD_DEVICE Share(const Block & block, const Column & B_or_C, const Column & x, int first, int part)
+        : shared(B_or_C, first), own(x, first + part) {
         const ScanProblem & p = block.p;
         dt = block.rows(p.dt)[lesser(first + dt_token(), p.n_token - 1) * p.dt.stride_token + block.head];
         SSD_UNROLL
         for (int i = 0; i < PART; ++i) {
-            z[i] = block.rows(
-                p.z)[lesser(first + part + i, p.n_token - 1) * p.z.stride_token + block.first_channel + channel];
+            z[i] = block.rows(p.z)[lesser(first + part + i, p.n_token - 1) * p.z.stride_token + x.channel];
         }
     }
 
-    Run<Tile::COUNT> shared;
+    Run<COUNT> shared;
     Run<PART> own;
     float z[PART], dt;
 };
 
 // Takes in `count` tokens from `first` on, and leaves their y in the tile.
-template <int D_STATE>
-SSD_DEVICE void advance(State<D_STATE> & state, Tokens<D_STATE> & tile, const Block & block, int first, int count,
-                        float D, float * snapshots, int64_t stride_snapshot) {
+template <int D_STATE, int COUNT>
+SSD_DEVICE void advance(State<D_STATE> & state, Tokens<D_STATE, COUNT> & tile, const Block & block, int first,
+                        int count, float D, float * snapshots, int64_t stride_snapshot) {
     const auto take = [&](int t) {
         const float *const B = tile.inputs[t], *const x = B + 2 * D_STATE + block.own;
         const float y = state.advance(B, B + D_STATE, {x[0], x[1]}, tile.step[t], tile.decay[t]);
@@ -55,7 +51,7 @@ SSD_DEVICE void advance(State<D_STATE> & state, Tokens<D_STATE> & tile, const Bl
     const int last = block.p.n_token - 1 - first, n_snapshot = block.m.finish.n_snapshot;
     int t = 0;
 #pragma unroll 1
-    for (; t + 1 < lesser(count, last + 1 - n_snapshot); t += 2) {
+    for (; COUNT > SHORT_TILE && t + 1 < lesser(count, last + 1 - n_snapshot); t += 2) {
         const float y[] = {take(t), take(t + 1)};
         leave(t, y[0]);
         leave(t + 1, y[1]);
@@ -69,11 +65,13 @@ SSD_DEVICE void advance(State<D_STATE> & state, Tokens<D_STATE> & tile, const Bl
     }
 }
 
-template <int D_STATE>
-__global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
+// Up to MIDDLE_TILE tokens are one tile, and a block has so few registers that it starts beside the product before it.
+template <int D_STATE, int COUNT, bool IS_ONE_TILE = (D_STATE <= 128 && COUNT <= MIDDLE_TILE)>
+__global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL, IS_ONE_TILE ? 2 : 1)
     tokens_kernel(const __grid_constant__ Job m) {
-    constexpr int COUNT = Tokens<D_STATE>::COUNT, PART = Share<D_STATE>::PART, PITCH = Share<D_STATE>::PITCH;
-    __shared__ Tokens<D_STATE> tile;
+    using Own = Share<D_STATE, COUNT>;
+    constexpr int PART = Own::PART, PITCH = Own::PITCH;
+    __shared__ Tokens<D_STATE, COUNT> tile;
     ptx::release_next_launch();
     const Block block(m);
     const ScanProblem & p = m.scan;
@@ -86,12 +84,17 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
     State<D_STATE> state(first_state ? first_state + in_row : nullptr);
     const float A = p.A[block.head], D = p.D[block.head], dt_bias = p.dt_bias[block.head];
     const bool crossed = block.is_crossed();
+    const int channel = computed_here(threadIdx.x % block.width),
+              part = computed_here(threadIdx.x / block.width * PART);
+    const Column B_or_C = block.column(history, computed_here(block.channel_of<D_STATE>(threadIdx.x % (2 * D_STATE))));
+    const Column x = block.column(history, block.first_channel + channel);
+    B_or_C.prefetch();
+    x.prefetch();
     ptx::await_previous_launch();
 
-    const int channel = threadIdx.x % block.width, part = threadIdx.x / block.width * PART;
-    float * const gated = m.gated + int64_t(seq) * p.n_token * m.d_inner() + block.first_channel + channel;
-    Share<D_STATE> share(block, history, 0, channel, part);
-    for (int first = 0; first < p.n_token; first += COUNT) {
+    float * const gated = m.gated + int64_t(seq) * p.n_token * m.d_inner() + x.channel;
+    Own share(block, B_or_C, x, 0, part);
+    for (int first = 0; first < (IS_ONE_TILE ? 1 : p.n_token); first += COUNT) {
         const int count = lesser(COUNT, p.n_token - first);
         if (threadIdx.x < 2 * D_STATE) {
             share.shared.convolve_to(tile.inputs[0] + threadIdx.x, PITCH);
@@ -111,8 +114,8 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
         for (int i = 0; i < PART; ++i) {
             gates[i] = silu(share.z[i]);
         }
-        if (first + COUNT < p.n_token) {
-            share = Share<D_STATE>(block, history, first + COUNT, channel, part);
+        if (!IS_ONE_TILE && first + COUNT < p.n_token) {
+            share = Own(block, B_or_C, x, first + COUNT, part);
         }
         __syncthreads();
         advance(state, tile, block, first, count, D,
@@ -128,6 +131,7 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
     }
 
     float * const windows = m.histories + int64_t(seq) * p.next_history.n_window * m.history_size();
+#pragma unroll 1
     for (int input = threadIdx.x + (block.leads() ? 0 : 2 * D_STATE); input < n_input; input += blockDim.x) {
         block.column(history, block.channel_of<D_STATE>(input))
             .store_histories(windows, p.next_history.n_window, m.history_size());
@@ -137,12 +141,19 @@ __global__ void __launch_bounds__(MOST_BLOCK_CHANNELS * THREADS_PER_CHANNEL)
     }
 }
 
+template <int D_STATE> auto kernel_for(int n_token) {
+    const int count = tile_tokens(D_STATE, n_token);
+    return count == SHORT_TILE    ? tokens_kernel<D_STATE, SHORT_TILE>
+           : count == MIDDLE_TILE ? tokens_kernel<D_STATE, MIDDLE_TILE>
+                                  : tokens_kernel<D_STATE, tile_tokens(D_STATE, MOST_TOKENS)>;
+}
+
 } // namespace
 
 void mix_tokens(const Job & job, void * stream) {
     const int width = job.plan.block_channels;
     chained(job.plan.mixing, dim3(job.d_inner() / width, job.scan.n_seq), width * THREADS_PER_CHANNEL, 0, stream)
-        .run(with_d_state(job.scan.d_state, [](auto size) { return tokens_kernel<size>; }), job);
+        .run(with_d_state(job.scan.d_state, [&](auto size) { return kernel_for<size>(job.scan.n_token); }), job);
 }
 
 } // namespace ssd::short_mixer
