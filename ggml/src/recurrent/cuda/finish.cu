@@ -134,7 +134,7 @@ SSD_DEVICE void commit_row(const FinishProblem & f) {
 
 // `n_normer` blocks for the rows of the norm, and then `n_copier` for each sequence: one for each piece of each
 // of its histories.
-__global__ void __launch_bounds__(THREADS, 10)
+__global__ void __launch_bounds__(THREADS, HAS_ASYNC_COPIES ? 10 : 8) // Turing has 1024 threads an SM
     commit_kernel(const __grid_constant__ CommitProblem m, int n_normer, int n_copier) {
     ptx::release_next_launch();
     const FinishProblem & f = m.finish;
