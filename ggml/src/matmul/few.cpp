@@ -10,7 +10,7 @@ namespace {
 constexpr int MOST_PARTIAL_BYTES = 16 << 10;      // in a block's shared memory
 constexpr int MOST_ROWS = 1 << 20;                // so that the partials' offsets fit an int
 constexpr int LEAST_PANEL_BYTES = 30 + SUM_BYTES; // that hold a warp's sums, wherever the row and the panel begin
-constexpr int N_WEIGHED = 3;                      // cuts, from the fewest splits that fit on
+constexpr int N_WEIGHED = 3;                      // numbers of splits that are compared: the least that fit
 constexpr int SCHEDULERS = 4;                     // of an SM
 
 int panels_of(const Problem & p) { return ceil_div(p.weights.n_column, panel_columns(p.weights.format())); }
@@ -47,7 +47,7 @@ void share_groups(const std::vector<Problem> & problems, std::vector<Layout> & l
 bool add_stages(Layout & l, const Problem & p, const Card & card) {
     const Weights & w = p.weights;
     l.rows = Shares::of(w.n_row, l.n_group);
-    l.most_tiles = ceil_div(ceil_div(w.n_row, l.n_group), tile_outputs(p));
+    l.most_tiles = ceil_div(l.rows.count(0), tile_outputs(p));
     l.panel_bytes = int(w.format().row_bytes(panel_columns(w.format())));
     l.most_skew = l.panel_bytes % 16 || w.row_bytes % 16 ? 14 : 0;
     const int units = ceil_div(l.n_warp * l.panel_bytes + (l.most_skew ? 16 : 0), 16);

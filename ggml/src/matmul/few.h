@@ -19,7 +19,6 @@ constexpr int MOST_WARPS = 10, MOST_STAGES = 12;
 constexpr int LINE_UNITS = 36, BUFFER_BYTES = 2 * LINE_UNITS * 16; // through which a warp transposes two tokens
 constexpr int SUM_BYTES = 32;                                      // of a warp, in each row of a stage
 constexpr int STAGE_BARRIER_BYTES = 32;
-
 constexpr int SQUARE_BYTES = 4 * MOST_TOKENS; // of a warp, or a split
 
 // A *group* of `n_split` blocks has a run of rows, and shares their panels (split-K). Their *partials*, the sums over

@@ -24,9 +24,7 @@ struct Window {
     }
 
     SSD_DEVICE void take(const float * row) { values.v[CONV_HISTORY] = row[channel]; }
-    SSD_DEVICE void wind_back() {
-        values = {{0, values[0], values[1], values[2]}};
-    } // so that the first token slides in
+    SSD_DEVICE void wind_back() { values = {{0, values[0], values[1], values[2]}}; } // before any slide()
     SSD_DEVICE void slide(float next) { values = {{values[1], values[2], values[3], next}}; }
     SSD_DEVICE float convolved() const { return convolve(weights, bias, values.v); }
 
@@ -54,7 +52,7 @@ struct Column {
         return token >= 0 || history ? *from : 0;
     }
 
-    // What is there before the first token is.
+    // Has the L2 cache fetch what does not depend on the launch before.
     SSD_DEVICE void prefetch() const {
         ptx::prefetch(conv.weights + channel * CONV_WIDTH);
         ptx::prefetch(conv.bias + channel);

@@ -19,7 +19,7 @@ constexpr int tile_tokens(int d_state, int n_token) {
 
 struct Plan {
     int block_channels; // of one head
-    int seqs_ahead;     // with one token, a block has the L2 cache fetch its channels of so much later a sequence
+    int seqs_ahead;     // with one token, a block prefetches its channels' state for the sequence this much later
     Link mixing, committing;
 
     // Offsets in scratch.
