@@ -50,8 +50,9 @@ static void print_operand(const struct ggml_tensor * node, const struct ggml_ten
     free(values);
 }
 
-// The scheduler ends a graph after each node that this asks for. It prints the sum of squares of each plain operand.
-static bool wants_op(struct ggml_tensor * node, bool ask, void * op) {
+// The scheduler ends a graph after each node of these ops, which have commas between them. It prints the sum of squares
+// of each plain operand.
+static bool wants_op(struct ggml_tensor * node, bool ask, void * ops) {
     for (int i = 0; !ask && i < GGML_MAX_SRC; i++) {
         const struct ggml_tensor * operand = node->src[i];
         if (operand && operand->type == GGML_TYPE_F32 && operand->op != GGML_OP_NONE && ggml_is_contiguous(operand) &&
@@ -59,7 +60,10 @@ static bool wants_op(struct ggml_tensor * node, bool ask, void * op) {
             print_operand(node, operand);
         }
     }
-    return !ask || strcmp(ggml_op_desc(node), op) == 0;
+    char list[256], own[64];
+    snprintf(list, sizeof list, ",%s,", (const char *)ops);
+    snprintf(own, sizeof own, ",%s,", ggml_op_desc(node));
+    return !ask || strstr(list, own);
 }
 
 static struct llama_context * new_context(struct llama_model * model) {

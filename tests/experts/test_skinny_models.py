@@ -111,6 +111,18 @@ def test_a_block_takes_its_router_its_shared_expert_and_its_residual(play, name,
     assert (places_of_experts(playback) & {"alone"}, playback.declined("skinny")) == (set(), {})
 
 
+@pytest.mark.parametrize(("name", "op"), [("nemotron", "SQR"), ("granite", "SWIGLU")])
+def test_a_shared_expert_moves_before_the_next_mixers_history(play, name, op):
+    """The gather of that history could otherwise lie over the router's choice, and keep the shared expert apart."""
+    log = play(name, script=Script(saves_states=False).decode(5), cut_after=f"{op},FILL").log
+    shared, history = r"ffn_(?:sqr\(relu\)|swiglu)-", "cache_r_l"
+    sides = [
+        re.findall(rf"^the node ({shared}|{history})(\d+)", side, re.MULTILINE) for side in log.split("load_backend")
+    ]
+    stock, ours = ([int(layer) for _, layer in side] for side in sides if side)
+    assert stock != ours == sorted(stock)
+
+
 @pytest.mark.parametrize(("name", "n_seq"), [("nemotron", 1), ("granite", 2)])
 def test_the_hosts_cache_of_experts(play, variant, name, n_seq):
     """As with --moe-cache-mib. Its products read views, by slot."""

@@ -45,6 +45,10 @@ namespace ssd::delta_net {
 void arrange_mixers(graph::Graph &, const graph::Nodes &, graph::Target &);
 }
 
+namespace ssd::moe {
+void arrange_blocks(graph::Graph &, const graph::Nodes &);
+}
+
 namespace ssd::attention {
 void arrange_layers(graph::Graph &, const graph::Nodes &);
 }
@@ -157,6 +161,7 @@ Selection select(const Nodes & nodes, Target & target) {
 
 void arrange(Graph & graph, const Nodes & nodes, Target & target) {
     delta_net::arrange_mixers(graph, nodes, target);
+    moe::arrange_blocks(graph, nodes);
     attention::arrange_layers(graph, nodes);
     linear::arrange_products(graph, nodes);
 }

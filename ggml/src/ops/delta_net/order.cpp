@@ -5,15 +5,17 @@
 //     the fills and gathers of both caches        which the host keeps in a step that moves rows
 //     the rest of the mixer
 
+#include "graph/patterns/order.h"
 #include "ops/delta_net/choice.h"
 #include "ops/delta_net/pattern.h"
 #include "runtime/settings.h"
 
-#include <numeric>
 #include <optional>
 
 namespace ssd::delta_net {
 namespace {
+
+using patterns::Stretch;
 
 constexpr int REACH = 256; // nodes on either side of the recurrence
 
@@ -70,72 +72,31 @@ std::optional<Outline> outline_of(const Nodes & nodes, int position) {
     return std::nullopt;
 }
 
-using Stretch = std::vector<Tensor *>;
-
-size_t index_of(const Stretch & stretch, const Tensor * node) {
-    return std::find(stretch.begin(), stretch.end(), node) - stretch.begin();
-}
-
-// No node's rank is less than that of one of its operands.
-std::vector<int> ranks_of(const Stretch & stretch, const Outline & outline) {
-    const size_t n = stretch.size();
-    std::vector<int> ranks(n + 1, REST); // the last stands for all that are outside
+void rank(Stretch & stretch, const Outline & outline) {
     const auto & convs = outline.convs;
     const auto is_late = [&](const Tensor * operand) {
-        const size_t at = operand ? index_of(stretch, operand) : n;
-        return at < n && ranks[at] == REST;
+        const size_t at = stretch.index_of(operand);
+        return at < stretch.size() && stretch.ranks[at] == REST;
     };
-    for (size_t i = 0; i < n && !std::count(convs.begin(), convs.end(), stretch[i]); ++i) {
-        const bool is_window =
-            std::any_of(convs.begin(), convs.end(), [&](auto * c) { return c->src[0] == stretch[i]; });
-        ranks[i] = is_window || std::any_of(stretch[i]->src, std::end(stretch[i]->src), is_late) ? REST : CACHES;
+    for (size_t i = 0; i < stretch.size() && !std::count(convs.begin(), convs.end(), stretch.members[i]); ++i) {
+        const Tensor * const node = stretch.members[i];
+        const bool is_window = std::any_of(convs.begin(), convs.end(), [&](auto * c) { return c->src[0] == node; });
+        stretch.ranks[i] = is_window || std::any_of(node->src, std::end(node->src), is_late) ? REST : CACHES;
     }
-    for (int rank = N_INPUT - 1; rank >= 0; --rank) {
-        ranks[index_of(stretch, outline.inputs[rank])] = rank;
+    for (int input = N_INPUT - 1; input >= 0; --input) {
+        stretch.ranks[stretch.index_of(outline.inputs[input])] = input;
     }
-    for (size_t i = n; i-- > 0;) {
-        for (const Tensor * operand : stretch[i]->src) {
-            if (operand && ranks[i] < CACHES) {
-                int & rank = ranks[index_of(stretch, operand)];
-                rank = lesser(rank, ranks[i]);
-            }
-        }
-    }
-    ranks.pop_back();
-    return ranks;
-}
-
-// Edges do not show that a node writes in place what another uses.
-bool would_swap_a_write(const Nodes & nodes, const Stretch & stretch, const std::vector<int> & ranks) {
-    for (size_t i = 0; i < stretch.size(); ++i) {
-        const Tensor * const written = nodes.is_view(*stretch[i]) ? nullptr : stretch[i]->view_src;
-        const auto is_written = [&](const Tensor * t) { return t && (t == written || t->view_src == written); };
-        for (size_t j = 0; written && j < stretch.size(); ++j) {
-            const Tensor & other = *stretch[j];
-            if (ranks[lesser(i, j)] > ranks[greater(i, j)] && !nodes.is_view(other) &&
-                (is_written(&other) || std::any_of(other.src, std::end(other.src), is_written))) {
-                return true;
-            }
-        }
-    }
-    return false;
+    stretch.hoist_operands(CACHES);
 }
 
 void arrange_mixer(Graph & graph, const Nodes & nodes, int position, const Outline & outline) {
     Tensor **const at = graph.nodes + position, **const from = at - lesser(position, REACH);
     Tensor ** const first = std::find_if(from, at, [&](Tensor * t) { return t->view_src == outline.history_cache; });
-    const Stretch stretch(first, std::find(at, graph.nodes + graph.n_node, outline.output) + 1);
-    if (index_of(stretch, outline.convs[V]->src[0]) == stretch.size()) {
-        return;
+    Stretch stretch(first, std::find(at, graph.nodes + graph.n_node, outline.output) + 1, REST);
+    if (stretch.index_of(outline.convs[V]->src[0]) < stretch.size()) {
+        rank(stretch, outline);
+        stretch.sort(nodes);
     }
-    const std::vector<int> ranks = ranks_of(stretch, outline);
-    if (would_swap_a_write(nodes, stretch, ranks)) {
-        return;
-    }
-    std::vector<size_t> order(stretch.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return ranks[a] < ranks[b]; });
-    std::transform(order.begin(), order.end(), first, [&](size_t i) { return stretch[i]; });
 }
 
 } // namespace
