@@ -28,15 +28,6 @@ struct Cut {
     bool uses_scratch;
 };
 
-// Of things that are dealt out in runs, the first `n_longer` have one more.
-struct Shares {
-    int least, n_longer;
-
-    static Shares of(int n_thing, int n_share) { return {n_thing / n_share, n_thing % n_share}; }
-    SSD_ANYWHERE int first(int share) const { return share * least + lesser(share, n_longer); }
-    SSD_ANYWHERE int count(int share) const { return least + (share < n_longer); }
-};
-
 // Partials are float [split][MOST_TOKENS] of a norm's squares, and then float4 [tile][split][slot]. A *slot* has a
 // tile's rows g and g + 8 for two tokens.
 struct Layout : Cut {

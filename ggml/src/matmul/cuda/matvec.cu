@@ -59,11 +59,11 @@ struct Block {
 
     SSD_DEVICE Block(const Job<Layout> & job, unsigned block)
         : job(job), l(job.layout), a(job.activations), row_bytes(int(job.weights.row_bytes)), pairs(job.is_paired()) {
-        const int least = unsigned(job.weights.n_row) / l.n_block, n_longer = job.weights.n_row - least * l.n_block;
+        const Shares rows = Shares::of(job.weights.n_row, l.n_block);
         output = block / l.n_block;
         const int number = block - output * l.n_block;
-        first_row = number * least + lesser(number, n_longer);
-        n_row = (least + (number < n_longer)) << pairs;
+        first_row = rows.first(number);
+        n_row = rows.count(number) << pairs;
     }
 
     template <class T> SSD_DEVICE T * shared(int offset) const {
