@@ -172,6 +172,16 @@ def matvec_plans(device, kinds, n_row, widths):
     return [tuple(map(int, match.groups())) for match in found if match]
 
 
+def layouts_checked(device, kind, n_row):
+    """How often the host multiplies by a matrix of this height, to show its layout."""
+    with Graph(device.stock) as graph, device.ours() as backend:
+        one_product(Builder(device.stock.api, graph, kind), n_row, 768, 1)
+        graph.allocate()
+        with captured_stderr() as log:
+            assert count_by_rule(lambda: graph.compute(backend))["skinny"].paths.total() == 1
+    return sum("the self-check of the layout" in line for line in log)
+
+
 def one_product(b, n_row, n_column, n_token):
     b.output(b.product(n_row, b.normal(n_token, n_column), scaled=True))
 

@@ -62,6 +62,12 @@ def test_a_gate_and_up_are_paired(run, n_token, twist, folds, more_tokens, path)
     assert (found.counts.paths, found.folds) == ({path: 3}, folds)
 
 
+@pytest.mark.parametrize("variant", [EMULATED.param(), GPU.param()])
+def test_the_host_is_given_no_matrix_that_it_would_read_past(host, variant):
+    child = Child(host, variant, GGML_SSD_SKINNY="on", GGML_SSD_LOG="1")
+    assert [child(graphs.layouts_checked, Q4_K, n_row) for n_row in (7, 8, 9)] == [0, 1, 1]
+
+
 def test_a_token_of_nan_spoils_no_other(run):
     for kind in (Q5_0, Q4_K, Q6_K):
         assert run(beside_nan, kind, 3).counts.paths == {"few": 1}

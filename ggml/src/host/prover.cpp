@@ -15,6 +15,9 @@ namespace {
 constexpr const char * WRONG_KERNEL = "its kernel failed the self-check on this device";
 constexpr const char * WRONG_LAYOUT = "the host keeps its weights in a layout that the kernels do not know";
 
+// The host reads quantized rows in groups of up to this many, even past the last row.
+constexpr int ROW_GROUP = 8;
+
 struct Verdicts {
     std::mutex mutex;
     std::set<std::array<int64_t, 8>> passed;
@@ -85,6 +88,9 @@ void Prover::prove_layout(const Tensor & w, const Compute & compute) {
     if (usage != WEIGHTS_USAGE && (!is_leaf || (usage == COMPUTE_USAGE && w.ne[2] > 1))) {
         return;
     }
+    if (w.ne[2] == 1 && w.ne[1] < ROW_GROUP && abi.words.type_traits(w.type)->block_length > 1) {
+        return;
+    }
     const auto subject = [&] { return format("the layout of %s weights", abi.words.type_traits(w.type)->name); };
     const auto run = [&](Rig & rig) { multiply_on_host(rig, w, compute); };
     settle(
@@ -92,10 +98,10 @@ void Prover::prove_layout(const Tensor & w, const Compute & compute) {
         std::cref(subject), WRONG_LAYOUT, std::cref(run));
 }
 
-// The token's values are -1, 0 and 1, which no rounding of the host's changes by much. The host reads quantized rows in
-// groups, even past the last row, so it gets whole groups of a matrix, or an expert that has another behind it.
+// The token's values are -1, 0 and 1, which no rounding of the host's changes by much. The host gets whole groups of a
+// matrix's rows, or an expert that has another behind it.
 void Prover::multiply_on_host(Rig & rig, Tensor w, const Compute & compute) const {
-    constexpr int CHECKED_ROWS = 16, ROW_GROUP = 8, ALIGNMENT = 64;
+    constexpr int CHECKED_ROWS = 16, ALIGNMENT = 64;
     const bool has_experts = w.ne[2] > 1;
     if (!has_experts && w.ne[1] > ROW_GROUP && abi.words.type_traits(w.type)->block_length > 1) {
         w.data += w.ne[1] % ROW_GROUP * w.nb[1];
