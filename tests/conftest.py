@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from emulated import emulated_gpu, real_gpu
+from host_process import end_children
 from llama_script import Player
 from stock_llama import StockLlama
 
@@ -35,6 +36,13 @@ def pytest_runtest_setup(item):
         if os.environ.get("GGML_SSD_REQUIRE_GPU") == "1":
             pytest.fail(f"GGML_SSD_REQUIRE_GPU is set, but: {problem}", pytrace=False)
         pytest.skip(problem)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _children_end_with_their_module():
+    """Each has a CUDA context of about 600 MB, and a card allows only about a hundred of those."""
+    yield
+    end_children()
 
 
 @pytest.fixture(scope="session")

@@ -116,6 +116,11 @@ def _pool(host, settings):
     return ProcessPoolExecutor(1, context, initializer=_start, initargs=(dict(settings),))
 
 
+def end_children():
+    """Later calls get new ones."""
+    _pool.cache_clear()
+
+
 class Child:
     """Calls a function with a `Device`, in the one process that holds this host with these settings."""
 
@@ -129,5 +134,5 @@ class Child:
         try:
             return pool.submit(_call, case, self.host, name, arguments, keywords).result(timeout=300)
         except BrokenProcessPool:
-            _pool.cache_clear()  # the next test gets a new one
+            end_children()
             raise
