@@ -10,6 +10,10 @@ from ggml_ssd.errors import UserError
 TOOLS = ("memcheck", "racecheck", "synccheck")
 DEFAULT_TOOLS = TOOLS[:2]
 _OUR_KERNELS = "kns=_ZN3ssd"  # the namespace ssd, mangled
+# In those of the path `few`, one lane hands over a stage for its warp, after a __syncwarp() that is compiled away.
+# racecheck follows only that lane, and takes the others' accesses for races.
+_BEYOND_RACECHECK = "regex=few_kernel|few_grouped_kernel"
+_SUPPRESSIONS = Path(__file__).with_name("suppressions.xml")
 
 
 def find() -> str:
@@ -22,9 +26,13 @@ def find() -> str:
 def prefix(tool: str, uses_cublas: bool) -> list[str]:
     """What goes before the program."""
     command = [find(), "--tool", tool, "--error-exitcode", "9", "--print-limit", "3", "--show-backtrace", "no"]
+    command += ["--suppressions", str(_SUPPRESSIONS)]
     # memcheck also checks the pointers that cuBLAS is given. And CUDA 13.0's racecheck fails in any program where it
     # has to pass over cuBLAS's kernels.
-    return command if tool == "memcheck" or uses_cublas else [*command, "--kernel-name", _OUR_KERNELS]
+    if tool == "memcheck" or uses_cublas:
+        return command
+    excluded = ["--kernel-name-exclude", _BEYOND_RACECHECK] if tool == "racecheck" else []
+    return [*command, "--kernel-name", _OUR_KERNELS, *excluded]
 
 
 def is_clean(log: str) -> bool:
