@@ -1,5 +1,7 @@
 """The places that the delta rule runs on: in a host, and on PyTorch's tensors. And a text for the trained model."""
 
+import inspect
+
 import numpy as np
 import pytest
 from host_process import EMULATED, GPU
@@ -34,6 +36,15 @@ def device(target, monkeypatch):
 
     monkeypatch.setattr("ggml_ssd.ops.delta_net.torch_op.delta_rule", emulated)
     return "cpu"
+
+
+@pytest.fixture
+def modeling(monkeypatch):
+    """transformers' Qwen3.5, with its own PyTorch functions. It would call fla's if it found them, and they use TF32."""
+    module = pytest.importorskip("transformers.models.qwen3_5.modeling_qwen3_5")
+    for name in ("torch_chunk_gated_delta_rule", "torch_recurrent_gated_delta_rule"):
+        monkeypatch.setattr(module, name, inspect.unwrap(getattr(module, name)))
+    return module
 
 
 @pytest.fixture(scope="session")

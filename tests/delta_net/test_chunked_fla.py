@@ -80,8 +80,8 @@ def test_it_is_traced_whole_and_has_no_derivative(device):
         out.sum().backward()
 
 
-def test_it_agrees_with_transformers(device):
-    own = pytest.importorskip("transformers.models.qwen3_5.modeling_qwen3_5").torch_chunk_gated_delta_rule
+def test_it_agrees_with_transformers(device, modeling):
+    own = modeling.torch_chunk_gated_delta_rule
     inputs = tensors(draw(Shape(2, 2, 70)), device)
     rows = [inputs.pop(name) for name in "qkv"]
     options = inputs | {"output_final_state": True, "use_qk_l2norm_in_kernel": True, "cu_seqlens": None, "use_cache": 1}

@@ -15,7 +15,7 @@ from ggml_ssd.ops.delta_net import bounds
 from ggml_ssd.precision.compare import nmse
 
 torch = pytest.importorskip("torch")
-modeling = pytest.importorskip("transformers.models.qwen3_5.modeling_qwen3_5")
+pytest.importorskip("transformers.models.qwen3_5.modeling_qwen3_5")
 
 
 def load(path):
@@ -39,11 +39,10 @@ def all_logits(network, text):
 
 
 @pytest.fixture
-def follow_the_manual(device, monkeypatch):
+def follow_the_manual(device, modeling, monkeypatch):
     """A function that runs the example. It returns a list, which gets the plan of each call of our kernels."""
     from ggml_ssd.ops.delta_net import torch_op
 
-    monkeypatch.setattr(modeling, "torch_chunk_gated_delta_rule", modeling.torch_chunk_gated_delta_rule)  # to restore
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     plans, delta_rule = [], torch_op.delta_rule
     monkeypatch.setattr(torch_op, "delta_rule", lambda *rows, **more: plans.append(delta_rule(*rows, **more).plan))
@@ -56,7 +55,7 @@ def follow_the_manual(device, monkeypatch):
     return follow
 
 
-def test_the_logits_are_the_same(device, text, follow_the_manual, monkeypatch, measured):
+def test_the_logits_are_the_same(device, text, modeling, follow_the_manual, monkeypatch, measured):
     network = load(TRAINED.path).network.to(device)
     theirs = all_logits(network, text)
     plans = follow_the_manual()
