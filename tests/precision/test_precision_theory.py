@@ -97,3 +97,11 @@ def test_mismatch_locates_a_bad_tile():
     assert "in token[64-127/200] head[0,2/4] channel[64-79/80], worst (0, 64, 0, 64) 0.5 for 1" in mismatch(
         "y", actual, exact, bounds.FAST, Y_AXES
     )
+
+
+@pytest.mark.parametrize("name", [name for name, form in FORMATS.items() if form.scaled])
+@pytest.mark.parametrize("exponent", [-1074, -1065, -1040, 0, 1000])
+def test_a_scaled_format_keeps_a_row_of_any_size(name, exponent):
+    """A long decay leaves rows among float64's subnormal numbers."""
+    rows = np.ldexp([[1.0, -3.0, 0.0]], exponent)
+    np.testing.assert_array_equal(FORMATS[name].operand(rows), rows)

@@ -35,7 +35,8 @@ class Format:
     def scale(self, rows: Doubles) -> Doubles:
         if not self.scaled:
             return np.ones((*rows.shape[:-1], 1))
-        return np.asarray(np.ldexp(1.0, np.frexp(np.abs(rows).max(axis=-1, keepdims=True))[1] - _SCALED_EXPONENT))
+        exponents = np.frexp(np.abs(rows).max(axis=-1, keepdims=True))[1] - _SCALED_EXPONENT
+        return np.asarray(np.maximum(np.ldexp(1.0, exponents), np.finfo(np.float64).smallest_subnormal))
 
     def operand(self, rows: Doubles) -> Doubles:
         scale = self.scale(rows)
