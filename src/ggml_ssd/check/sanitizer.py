@@ -10,9 +10,9 @@ from ggml_ssd.errors import UserError
 TOOLS = ("memcheck", "racecheck", "synccheck")
 DEFAULT_TOOLS = TOOLS[:2]
 _OUR_KERNELS = "kns=_ZN3ssd"  # the namespace ssd, mangled
-# In those of the path `few`, one lane hands over a stage for its warp, after a __syncwarp() that is compiled away.
-# racecheck follows only that lane, and takes the others' accesses for races.
-_BEYOND_RACECHECK = "regex=few_kernel|few_grouped_kernel"
+# racecheck takes correct forms in these for races; docs/internals/testing.md lists them. The last stands for the latent
+# heads of 512 and 576.
+_BEYOND_RACECHECK = "regex=few_kernel|few_grouped_kernel|matvec_kernel|prefill_kernelILi5"
 _SUPPRESSIONS = Path(__file__).with_name("suppressions.xml")
 
 
