@@ -40,7 +40,7 @@ def device(target, monkeypatch):
 
 @pytest.fixture
 def modeling(monkeypatch):
-    """transformers' Qwen3.5, with its own PyTorch functions. It would call fla's if it found them, and they use TF32."""
+    """transformers' Qwen3.5, with its own PyTorch functions. It would prefer fla's, which use TF32."""
     module = pytest.importorskip("transformers.models.qwen3_5.modeling_qwen3_5")
     for name in ("torch_chunk_gated_delta_rule", "torch_recurrent_gated_delta_rule"):
         monkeypatch.setattr(module, name, inspect.unwrap(getattr(module, name)))
